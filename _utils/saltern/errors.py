@@ -1,0 +1,39 @@
+"""The one exception family. Each message is written for an operator and needs no traceback."""
+
+from collections.abc import Iterable
+
+
+class SalternError(Exception):
+    """Anything that Saltern can explain."""
+
+
+class InvalidInput(SalternError):
+    """A pillar, argument or file is wrong. Every problem found is reported together."""
+
+    def __init__(self, problems: str | Iterable[str]) -> None:
+        self.problems = [problems] if isinstance(problems, str) else list(problems)
+        super().__init__("\n".join(self.problems))
+
+
+class NotYet(SalternError):
+    """What was seen instead of the condition that is awaited."""
+
+
+class TimedOut(SalternError):
+    """A deadline passed."""
+
+
+class Refused(SalternError):
+    """The request is unsafe or impossible, and nothing was changed."""
+
+    def __init__(self, reason: str, advice: str = "", command: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.advice = advice
+        self.command = command
+
+    def __str__(self) -> str:
+        lines = [f"Refused: {self.reason}", f"Nothing was changed. {self.advice}".rstrip()]
+        if self.command:
+            lines.append(f"  {self.command}")
+        return "\n".join(lines)

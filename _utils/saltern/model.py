@@ -1,0 +1,69 @@
+"""A cluster as the rest of the library sees it: validated, with every default filled in."""
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+ADMIN = "admin"
+CONTROL_PLANE = "control-plane"
+ETCD = "etcd"
+WORKER = "worker"
+ROLES = (ADMIN, CONTROL_PLANE, ETCD, WORKER)
+KUBELET_ROLES = frozenset({CONTROL_PLANE, WORKER})
+
+# Every key of the `saltern:` pillar but `name` and `nodes`, as plain JSON data.
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Node:
+    """One host. `name` is its minion ID, and `node_name` its name in Kubernetes."""
+
+    name: str
+    address: str
+    node_name: str
+    roles: frozenset[str] = frozenset()
+    zone: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[str, ...] = ()  # as kubectl writes them: key[=value]:Effect
+
+    @property
+    def runs_kubelet(self) -> bool:
+        return bool(self.roles & KUBELET_ROLES)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    nodes: Mapping[str, Node]
+    settings: Settings
+
+    def with_role(self, role: str) -> list[Node]:
+        return [node for _, node in sorted(self.nodes.items()) if role in node.roles]
+
+    @property
+    def admin(self) -> Node:
+        return self.with_role(ADMIN)[0]
+
+    @property
+    def external_name(self) -> str:
+        """The name or address at which users reach the API and Dex."""
+        return str(self.settings["api"]["external_fqdn"] or self.admin.address)
+
+
+def dex_enabled(settings: Settings) -> bool:
+    return bool(settings["dex"]["connectors"] or settings["dex"]["static_users"])
+
+
+def service_address(settings: Settings, index: int) -> str:
+    """The API's Service takes the first address of the Service range, and DNS the tenth."""
+    return str(ipaddress.ip_network(settings["kubernetes"]["service_cidr"])[index])
+
+
+def host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def https_url(host: str, port: int) -> str:
+    return f"https://{host_port(host, port)}"

@@ -1,0 +1,29 @@
+"""Where Saltern keeps its files on a node."""
+
+CONFIG = "/etc/saltern"
+OWNER = f"{CONFIG}/owner.json"
+STAMPS = "/var/lib/saltern-node/stamps"
+SNAPSHOTS = "/var/lib/saltern-node/snapshots"
+BINARIES = "/opt/saltern"
+ETCD_DATA = "/var/lib/etcd"
+KUBELET_DATA = "/var/lib/kubelet"
+CNI_BINARIES = "/opt/cni/bin"
+CNI_CONFIG = "/etc/cni/net.d"
+KUBECTL = "/usr/local/bin/kubectl"
+
+
+def folder(component: str) -> str:
+    """Everything that a component reads at start: its configuration, certificates and keys."""
+    return f"{CONFIG}/{component}"
+
+
+def certificate(component: str, name: str) -> str:
+    return f"{folder(component)}/{name}.crt"
+
+
+def key(component: str, name: str) -> str:
+    return f"{folder(component)}/{name}.key"
+
+
+def kubeconfig(component: str) -> str:
+    return f"{folder(component)}/kubeconfig"

@@ -1,0 +1,1 @@
+"""A cluster of real systemd hosts on one machine."""
