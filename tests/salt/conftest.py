@@ -1,0 +1,78 @@
+"""Real Salt with this checkout's modules: in this process (cheap), or as daemons on loopback."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from saltfactories.utils.functional import Loaders
+
+CHECKOUT = Path(__file__).parents[2]
+SYNCED_TREES = ("_modules", "_states", "_utils")
+
+
+@pytest.fixture(scope="session")
+def file_roots(tmp_path_factory):
+    """Salt's `file_roots`. Tests may add SLS files to the first directory."""
+    root = tmp_path_factory.mktemp("file-root")
+    for tree in SYNCED_TREES:
+        shutil.copytree(CHECKOUT / tree, root / tree, ignore=shutil.ignore_patterns("__pycache__"))
+    return {"base": [str(root), str(CHECKOUT / "salt")]}
+
+
+@pytest.fixture(scope="session")
+def masterless(salt_factories, file_roots):
+    """A minion that is never started; `masterless.salt_call_cli()` runs `salt-call` as it."""
+    return salt_factories.salt_minion_daemon(
+        "masterless",
+        overrides={
+            "file_client": "local",
+            "file_roots": file_roots,
+            "module_dirs": [str(CHECKOUT)],
+            "enable_fqdns_grains": False,
+        },
+    )
+
+
+@pytest.fixture(scope="session")
+def loaders(masterless):
+    return Loaders(masterless.config.copy())
+
+
+@pytest.fixture
+def modules(loaders):
+    """Execution modules in this process: `modules.wait_for.port("127.0.0.1:80")`."""
+    yield loaders.modules
+    loaders.reset_state()
+
+
+@pytest.fixture
+def states(loaders):
+    """States, through `state.single`: `states.wait_for.port(name=..., test=True).result`."""
+    yield loaders.states
+    loaders.reset_state()
+
+
+@pytest.fixture(scope="session")
+def master(salt_factories, file_roots):
+    daemon = salt_factories.salt_master_daemon(
+        "master",
+        overrides={
+            "file_roots": file_roots,
+            "module_dirs": [str(CHECKOUT)],
+            "enable_fqdns_grains": False,
+            "open_mode": True,
+            "worker_threads": 3,
+        },
+    )
+    with daemon.started(start_timeout=180):
+        yield daemon
+
+
+@pytest.fixture(scope="session")
+def minion(master):
+    """A minion of `master` that got Saltern as users' minions do, by a sync."""
+    daemon = master.salt_minion_daemon("minion", overrides={"enable_fqdns_grains": False})
+    with daemon.started(start_timeout=180):
+        synced = master.salt_cli(timeout=120).run("saltutil.sync_all", minion_tgt=daemon.id)
+        assert synced.returncode == 0, synced
+        yield daemon
