@@ -1,6 +1,7 @@
 """Real Salt with this checkout's modules: in this process (cheap), or as daemons on loopback."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,15 @@ from saltfactories.utils.functional import Loaders
 
 CHECKOUT = Path(__file__).parents[2]
 SYNCED_TREES = ("_modules", "_states", "_utils")
+
+# Importing Salt installs an import hook with no `find_spec`, which pytest's importer trips over.
+sys.meta_path[:] = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+
+
+@pytest.fixture(scope="session")
+def salt_factories_config(tmp_path_factory):
+    """Keep the daemons' files apart from those of any other run."""
+    return {"root_dir": tmp_path_factory.mktemp("salt")}
 
 
 @pytest.fixture(scope="session")
