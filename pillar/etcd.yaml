@@ -1,0 +1,13 @@
+etcd:
+  # Required, in quotes: '3.5.16'.
+  version: null
+  # How many members bootstrap picks when no node has the etcd role: an odd count.
+  # null leaves the count to bootstrap.
+  members: null
+  client_port: 2379
+  peer_port: 2380
+  extra_args: {}
+
+snapshots:
+  # How many of the newest snapshots are kept.
+  keep: 5

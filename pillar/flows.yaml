@@ -1,0 +1,29 @@
+update:
+  # How many workers are updated at once: a count, or a share such as '25%'.
+  max_unavailable: 1
+
+# In seconds.
+timeouts:
+  # A minion that says nothing for this long is down.
+  silence: 10
+  # Packages and downloads on one node.
+  install: 900
+  # One daemon's health gate.
+  service: 120
+  # One change of etcd's membership.
+  etcd: 120
+  drain: 300
+  addons: 300
+  # The final check.
+  check: 120
+  reboot: 600
+  # Any other step.
+  step: 300
+
+preflight:
+  # Seconds by which a node's clock may differ from the master's.
+  max_clock_skew: 5
+
+check:
+  # Runs the final check's short-lived Pods.
+  image: registry.k8s.io/e2e-test-images/busybox:1.36.1-1
