@@ -1,0 +1,132 @@
+"""Real programs from Debian and conda-forge, fetched once into a cache. Needs no root."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import rattler
+from rattler import exceptions as conda_errors
+
+from saltern.errors import SalternError
+from saltern_lab.programs import call
+
+ETCD_SUITES = {"3.4.23": "bookworm", "3.5.16": "trixie"}
+KUBERNETES_VERSIONS = ("1.33.4", "1.34.3")
+KUBERNETES_PROGRAMS = (
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubelet",
+    "kube-proxy",
+    "kubectl",
+)
+DOWNLOAD_TIMEOUT = 1800
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("SALTERN_CACHE"):
+        return Path(chosen).resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "saltern"
+
+
+def entry_name(label: str, *inputs: object) -> str:
+    """A name for a cache entry that changes whenever what it is made from does."""
+    return f"{label}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+
+
+def cached(name: str, build: Callable[[Path], object]) -> Path:
+    """The folder `name`, which `build` fills the first time. It is either whole or absent."""
+    entry = cache_dir() / name
+    if entry.exists():
+        return entry
+    partial = cache_dir() / "partial" / name
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    with partial.with_name(f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not entry.exists():
+            if partial.exists():
+                call("rm", "-rf", "--one-file-system", partial)
+            partial.mkdir()
+            build(partial)
+            partial.rename(entry)
+    return entry
+
+
+def etcd_bin(version: str) -> Path:
+    """A folder with etcd, etcdctl and, from 3.5, etcdutl."""
+    if version not in ETCD_SUITES:
+        raise SalternError(f"The lab has etcd {' and '.join(ETCD_SUITES)}, not {version}.")
+
+    def build(folder: Path) -> None:
+        tree = debian_packages(ETCD_SUITES[version], "etcd-server", "etcd-client")
+        for program in (tree / "usr/bin").glob("etcd*"):
+            os.link(program, folder / program.name)
+        found = call(folder / "etcd", "--version").splitlines()[0].split()[-1]
+        if found != version:
+            raise SalternError(f"Debian {ETCD_SUITES[version]} has etcd {found}, not {version}.")
+
+    return cached(f"etcd-{version}", build)
+
+
+def kubernetes_bin(version: str) -> Path:
+    """A folder with each of `KUBERNETES_PROGRAMS`."""
+
+    def build(folder: Path) -> None:
+        parts = ("server", "node", "client")
+        prefix = conda_packages(*(f"kubernetes-{part}=={version}" for part in parts))
+        for program in KUBERNETES_PROGRAMS:
+            os.link((prefix / "bin" / program).resolve(), folder / program)
+
+    return cached(f"kubernetes-{version}", build)
+
+
+def debian_packages(suite: str, *names: str) -> Path:
+    """A tree with these packages and their dependencies unpacked. None of their scripts is run."""
+
+    def build(tree: Path) -> None:
+        mmdebstrap(suite, tree, "--variant=extract", f"--include={','.join(names)}")
+
+    return cached(entry_name(f"debian-{suite}", *sorted(names)), build)
+
+
+def mmdebstrap(suite: str, tree: Path, *options: str) -> None:
+    # Ubuntu 22.04's keyring can verify bookworm but not trixie; bookworm's can verify both.
+    if suite != "bookworm":
+        keys = debian_packages("bookworm", "debian-archive-keyring") / "etc/apt/trusted.gpg.d"
+        options = (*options, f"--keyring={keys}")
+    mode = "root" if os.geteuid() == 0 else "chrootless"
+    # Only an installation mounts anything, and its mounts must not outlive an interruption.
+    private = () if "--variant=extract" in options else ("unshare", "--mount")
+    call(*private, "mmdebstrap", f"--mode={mode}", *options, suite, tree, timeout=DOWNLOAD_TIMEOUT)
+
+
+def conda_packages(*specs: str) -> Path:
+    """A prefix with these conda-forge packages and their dependencies."""
+    name = entry_name("conda", *sorted(specs))
+
+    async def install(prefix: Path) -> None:
+        downloads = prefix / ".downloads"
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=cache_dir() / "conda-index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
+        shutil.rmtree(downloads)
+
+    def build(prefix: Path) -> None:
+        try:
+            asyncio.run(install(prefix))
+        except (
+            conda_errors.GatewayError,
+            conda_errors.InstallerError,
+            conda_errors.SolverError,
+        ) as error:
+            raise SalternError(f"Could not fetch {', '.join(specs)}: {error}") from error
+
+    return cached(name, build)
