@@ -1,0 +1,65 @@
+"""What the planner is told: the cluster as it was observed, and what the operator asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from saltern.model import Node
+
+
+@dataclass(frozen=True)
+class Member:
+    """An etcd member. `id` is in hex, and `node` is None for a member that is no known node."""
+
+    id: str
+    node: str | None
+    learner: bool = False
+    healthy: bool = True
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.node or f"member {self.id}"
+
+    @property
+    def healthy_voter(self) -> bool:
+        return self.healthy and not self.learner
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """What an earlier, unfinished run of this removal decided.
+
+    `old_member` is the target's member ID when that run began. It tells the old member from the
+    new one when a host replaces itself.
+    """
+
+    replacement: str | None
+    roles: frozenset[str]
+    old_member: str | None
+
+
+@dataclass(frozen=True)
+class Situation:
+    """`nodes` holds the roles as they were when the removal began; `members` shows its progress."""
+
+    nodes: Mapping[str, Node]
+    members: tuple[Member, ...]
+    leader: str | None
+    silent: frozenset[str] = frozenset()  # minions that do not answer
+    rebuilt: frozenset[str] = frozenset()  # hosts that hold roles but were reinstalled empty
+    reserved: frozenset[str] = frozenset()  # replacements held by other unfinished removals
+    reservation: Reservation | None = None
+
+    def is_up(self, node: str) -> bool:
+        return node not in self.silent and node not in self.rebuilt
+
+    def holders(self, role: str) -> list[str]:
+        return [name for name, node in self.nodes.items() if role in node.roles]
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    replacement: str | None = None
+    shrink: bool = False
+    decommission: bool = False
