@@ -1,7 +1,6 @@
 """Real Salt with this checkout's modules: in this process (cheap), or as daemons on loopback."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,6 @@ from saltfactories.utils.functional import Loaders
 
 CHECKOUT = Path(__file__).parents[2]
 SYNCED_TREES = ("_modules", "_states", "_utils")
-
-# Importing Salt installs an import hook with no `find_spec`, which pytest's importer trips over.
-sys.meta_path[:] = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
 
 
 @pytest.fixture(scope="session")
