@@ -1,0 +1,107 @@
+"""The ``wait_for`` states for the command line, with the same arguments.
+
+Each function returns one sentence, or fails with what it last saw and a non-zero exit code.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from salt.exceptions import CommandExecutionError
+
+from saltern import waits
+from saltern.errors import SalternError
+
+
+def http(
+    name: str,
+    status: int | list[int] = 200,
+    match: str | None = None,
+    json: dict[str, Any] | None = None,
+    header_dict: dict[str, str] | None = None,
+    ca_bundle: str | None = None,
+    cert: str | None = None,
+    key: str | None = None,
+    verify_ssl: bool = True,
+    connect_to: str | None = None,
+    follow_redirects: bool = False,
+    unit: str | None = None,
+    timeout: float = waits.TIMEOUT,
+    interval: float = waits.INTERVAL,
+    successes: int = 1,
+) -> str:
+    """Wait until a GET of the URL ``name`` gets the expected answer.
+
+    For the arguments, see ``sys.state_doc wait_for.http``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' wait_for.http http://127.0.0.1:2381/health json='{health: "true"}' timeout=30
+    """
+    return _run(
+        waits.http,
+        name,
+        status=status,
+        match=match,
+        json=json,
+        header_dict=header_dict,
+        ca_bundle=ca_bundle,
+        cert=cert,
+        key=key,
+        verify_ssl=verify_ssl,
+        connect_to=connect_to,
+        follow_redirects=follow_redirects,
+        unit=unit,
+        timeout=timeout,
+        interval=interval,
+        successes=successes,
+    )
+
+
+def port(
+    name: str,
+    unit: str | None = None,
+    timeout: float = waits.TIMEOUT,
+    interval: float = waits.INTERVAL,
+    successes: int = 1,
+) -> str:
+    """Wait until ``name``, a ``host:port``, accepts a TCP connection.
+
+    For the arguments, see ``sys.state_doc wait_for.port``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' wait_for.port 127.0.0.1:5432 timeout=30
+    """
+    return _run(
+        waits.port, name, unit=unit, timeout=timeout, interval=interval, successes=successes
+    )
+
+
+def service(
+    name: str,
+    timeout: float = waits.TIMEOUT,
+    interval: float = waits.SERVICE_INTERVAL,
+    successes: int = waits.SERVICE_SUCCESSES,
+) -> str:
+    """Wait until the systemd unit ``name`` is active and stays so.
+
+    For the arguments, see ``sys.state_doc wait_for.service``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' wait_for.service containerd
+    """
+    return _run(waits.service, name, timeout=timeout, interval=interval, successes=successes)
+
+
+def _run(wait: Callable[..., str], name: str, **arguments: object) -> str:
+    try:
+        return wait(name, **arguments)
+    except SalternError as error:
+        raise CommandExecutionError(str(error)) from None

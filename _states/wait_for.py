@@ -1,0 +1,134 @@
+"""Wait for a URL, a TCP port or a systemd unit, and say what was last seen if it never comes.
+
+A wait changes nothing. In test mode it checks its arguments and returns at once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from saltern import states, waits
+from saltern.errors import SalternError
+
+__opts__: dict[str, Any]
+
+
+def http(
+    name: str,
+    status: int | list[int] = 200,
+    match: str | None = None,
+    json: dict[str, Any] | None = None,
+    header_dict: dict[str, str] | None = None,
+    ca_bundle: str | None = None,
+    cert: str | None = None,
+    key: str | None = None,
+    verify_ssl: bool = True,
+    connect_to: str | None = None,
+    follow_redirects: bool = False,
+    unit: str | None = None,
+    timeout: float = waits.TIMEOUT,
+    interval: float = waits.INTERVAL,
+    successes: int = 1,
+) -> states.Result:
+    """Wait until a GET of the URL ``name`` gets the expected answer.
+
+    status
+        A code or a list of codes.
+    match
+        Literal text that the body must hold.
+    json
+        A mapping that the body must contain, at any depth.
+    header_dict
+        Headers to send. Put credentials here: Salt itself logs a state's name.
+    ca_bundle, cert, key
+        Paths of the CAs to trust, and of a client certificate and its key.
+    verify_ssl
+        Whether to verify the server's certificate.
+    connect_to
+        ``host`` or ``host:port`` to connect to. The Host header, SNI and the verified name
+        still come from the URL.
+    follow_redirects
+        Whether to judge a redirect's destination. Another origin gets no credentials.
+    unit
+        The systemd unit behind the URL. A failure shows its journal, and a crash loop ends
+        the wait early.
+    timeout, interval, successes
+        Seconds for the whole wait, seconds between tries, and good tries needed in a row.
+
+    .. code-block:: yaml
+
+        The API is ready:
+          wait_for.http:
+            - name: https://api.example.com:6443/readyz
+            - connect_to: 127.0.0.1
+            - ca_bundle: /etc/kubernetes/pki/ca.crt
+            - unit: kube-apiserver
+    """
+    return _run(
+        waits.http,
+        name,
+        status=status,
+        match=match,
+        json=json,
+        header_dict=header_dict,
+        ca_bundle=ca_bundle,
+        cert=cert,
+        key=key,
+        verify_ssl=verify_ssl,
+        connect_to=connect_to,
+        follow_redirects=follow_redirects,
+        unit=unit,
+        timeout=timeout,
+        interval=interval,
+        successes=successes,
+    )
+
+
+def port(
+    name: str,
+    unit: str | None = None,
+    timeout: float = waits.TIMEOUT,
+    interval: float = waits.INTERVAL,
+    successes: int = 1,
+) -> states.Result:
+    """Wait until ``name``, a ``host:port``, accepts a TCP connection.
+
+    The other arguments are those of ``wait_for.http``.
+
+    .. code-block:: yaml
+
+        PostgreSQL listens:
+          wait_for.port:
+            - name: "[::1]:5432"
+            - timeout: 30
+    """
+    return _run(
+        waits.port, name, unit=unit, timeout=timeout, interval=interval, successes=successes
+    )
+
+
+def service(
+    name: str,
+    timeout: float = waits.TIMEOUT,
+    interval: float = waits.SERVICE_INTERVAL,
+    successes: int = waits.SERVICE_SUCCESSES,
+) -> states.Result:
+    """Wait until one run of the systemd unit ``name`` is active for ``successes`` checks in a row.
+
+    The defaults watch it for three seconds. A failure shows its state, restarts and journal.
+
+    .. code-block:: yaml
+
+        containerd stays up:
+          wait_for.service:
+            - name: containerd
+    """
+    return _run(waits.service, name, timeout=timeout, interval=interval, successes=successes)
+
+
+def _run(wait: Callable[..., str], name: str, **arguments: object) -> states.Result:
+    shown = waits.redact_url(name)
+    try:
+        summary = wait(name, dry_run=bool(__opts__["test"]), **arguments)
+    except SalternError as error:
+        return states.failed(shown, str(error))
+    return states.pending(shown, summary) if __opts__["test"] else states.succeeded(shown, summary)
