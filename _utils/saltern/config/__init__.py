@@ -1,0 +1,35 @@
+"""Turn the `saltern:` pillar into a Cluster, or say everything that is wrong with it."""
+
+from saltern import versions
+from saltern.config import formats, limits, nodes, rules, schema, values
+from saltern.config.advice import fixed_changes, warnings
+from saltern.config.schema import defaults
+from saltern.model import Cluster, Settings
+
+__all__ = ["defaults", "fixed_changes", "image", "load", "warnings"]
+
+
+def load(raw: object) -> Cluster:
+    """Validate the value of the `saltern:` key. InvalidInput carries every problem found."""
+    limits.check_size(raw)
+    given = values.mapping("saltern", raw)
+    problems = values.Problems()
+    flat = schema.read(given, problems)
+    members = nodes.read(given.get("nodes"), problems)
+    settings = schema.nested(flat)
+    problems += rules.problems(flat, members) + versions.problems(settings)
+    problems.raise_any()
+    return Cluster(name=settings.pop("name"), nodes=members, settings=settings)
+
+
+def image(settings: Settings, reference: str) -> str:
+    """The reference to pull: with `registry` in place of its own host, when that is set."""
+    registry = settings["registry"]
+    if not registry or reference.startswith(f"{registry}/"):
+        return reference
+    host, slash, path = reference.partition("/")
+    if not (slash and formats.names_registry(host)):
+        host, path = "docker.io", reference
+    if host == "docker.io" and "/" not in path:
+        path = f"library/{path}"
+    return f"{registry}/{path}"

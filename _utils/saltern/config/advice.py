@@ -1,0 +1,78 @@
+"""What is allowed but unwise, and what may not change once a cluster runs."""
+
+import ipaddress
+from collections import Counter
+from collections.abc import Iterator
+
+from saltern import versions
+from saltern.config.rules import subnet_count
+from saltern.config.values import show, some
+from saltern.model import ETCD, WORKER, Cluster, Settings, dex_enabled
+
+FIXED = (
+    ("kubernetes", "pod_cidr"),
+    ("kubernetes", "node_prefix"),
+    ("kubernetes", "service_cidr"),
+    ("kubernetes", "dns_domain"),
+    ("cni", "plugin"),
+    ("flannel", "backend"),
+    ("flannel", "port"),
+    ("flannel", "wireguard_port"),
+    ("flannel", "subnet_manager"),
+    ("etcd", "peer_port"),
+    ("api", "port"),
+    ("api", "backend_port"),
+)
+
+
+def fixed_changes(old_settings: Settings, new_settings: Settings) -> list[str]:
+    """A problem for each change that a live cluster cannot take."""
+    return [
+        f"{section}.{name}: changing {show(old)} to {show(new)} on a live cluster needs a "
+        f"migration, which Saltern does not do. Set it back to {show(old)}."
+        for section, name in FIXED
+        if (old := old_settings[section][name]) != (new := new_settings[section][name])
+    ]
+
+
+def warnings(cluster: Cluster) -> list[str]:
+    return [
+        *_etcd(cluster),
+        *_nodes(cluster),
+        *_dex(cluster.settings),
+        *versions.warnings(cluster.settings),
+    ]
+
+
+def _etcd(cluster: Cluster) -> Iterator[str]:
+    members = cluster.with_role(ETCD)
+    count, wanted = len(members), cluster.settings["etcd"]["members"]
+    if count and wanted and wanted != count:
+        yield f"etcd.members: {wanted} is ignored, because the etcd role is on {count} of the nodes."
+    if count == 1:
+        yield f"nodes: {members[0].name} is the only etcd member. Three would tolerate a failure."
+    elif count and count % 2 == 0:
+        yield f"nodes: {count} etcd members tolerate no more failures than {count - 1}."
+    zones = Counter(node.zone for node in members if node.zone)
+    if count >= 3 and len({node.zone for node in cluster.nodes.values() if node.zone}) >= 3:
+        for zone, held in zones.items():
+            if held > (count - 1) // 2:
+                yield f"nodes: losing zone {zone}, with {held} of {count} members, stops etcd."
+
+
+def _nodes(cluster: Cluster) -> Iterator[str]:
+    nodes, kubernetes = cluster.nodes.values(), cluster.settings["kubernetes"]
+    if not cluster.with_role(WORKER):
+        yield "nodes: no node has the worker role, so ordinary Pods have nowhere to run."
+    if local := [node.name for node in nodes if ipaddress.ip_address(node.address).is_loopback]:
+        yield f"nodes: no other host can reach the loopback address of {some(local)}."
+    manager = cluster.settings["flannel"]["subnet_manager"]
+    subnets = subnet_count(kubernetes["pod_cidr"], kubernetes["node_prefix"], manager)
+    if subnets == sum(node.runs_kubelet for node in nodes):
+        yield "kubernetes.pod_cidr: has no subnet left for a new or replacement node."
+
+
+def _dex(settings: Settings) -> Iterator[str]:
+    for name in ("clients", "groups"):
+        if settings["dex"][name] and not dex_enabled(settings):
+            yield f"dex.{name}: has no effect, since Dex is off without a connector or static user."

@@ -1,0 +1,150 @@
+"""Read `nodes`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from saltern.config import formats, values
+from saltern.config.limits import MAX_NODES
+from saltern.config.values import Problems, child, show
+from saltern.errors import InvalidInput
+from saltern.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node
+
+# The name is also the value of the node's hostname label.
+_MAX_NODE_NAME = 63
+_LABEL_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"(?:(?=[^/]{{1,253}}/){formats.DNS_NAME}/)?{_LABEL_WORD}"
+_LABEL_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+_DERIVED_LABELS = {
+    "kubernetes.io/hostname": "node_name",
+    "topology.kubernetes.io/zone": "zone",
+    **{f"node-role.kubernetes.io/{name}": "roles" for name in ROLES},
+}
+
+role = values.choice(*ROLES, aliases={"kube-master": CONTROL_PLANE, "kube-minion": WORKER})
+minion_id = values.matching(
+    r"\w[\w.@+:-]{0,254}", "a plain minion ID, of letters, digits and any of . _ - @ + :"
+)
+_label_word = values.matching(_LABEL_WORD, f"a label's value: {_LABEL_RULE}")
+_any_label_key = values.matching(_LABEL_KEY, f"a label's key: [DOMAIN/] and {_LABEL_RULE}")
+_taint = values.matching(
+    rf"{_LABEL_KEY}(?:={_LABEL_WORD})?:(?:NoSchedule|PreferNoSchedule|NoExecute)",
+    "a taint: KEY[=VALUE]:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute",
+)
+
+
+def _label_key(key: str, value: object) -> str:
+    name = _any_label_key(key, value)
+    if name in _DERIVED_LABELS:
+        raise InvalidInput(f"{key}: {name} comes from `{_DERIVED_LABELS[name]}`. Set that instead.")
+    return name
+
+
+def _label_value(key: str, value: object) -> str:
+    return "" if value is None or value == "" else _label_word(key, value)
+
+
+def _taints(key: str, value: object) -> list[str]:
+    taints = values.set_of(_taint)(key, value)
+    seen: dict[str, str] = {}
+    for taint in taints:
+        first = seen.setdefault(re.sub(r"=[^:]*", "", taint), taint)
+        if first != taint:
+            raise InvalidInput(f"{key}: {first} and {taint} share a key and an effect. Keep one.")
+    return taints
+
+
+def _address(key: str, value: object) -> str:
+    if value is None:
+        raise InvalidInput(f"{key}: is required. Give the IP address that other nodes reach.")
+    return formats.address(key, value)
+
+
+def _node_name(key: str, value: object) -> str:
+    name = values.text(key, value)
+    if len(name) > _MAX_NODE_NAME or not re.fullmatch(formats.DNS_NAME, name):
+        raise InvalidInput(
+            f"{key}: {show(name)} cannot name a node in Kubernetes. Set node_name to at most "
+            f"{_MAX_NODE_NAME} lower-case letters, digits, '-' and '.'."
+        )
+    return name
+
+
+FIELDS: Mapping[str, values.Reader[Any]] = {
+    "address": _address,
+    "roles": values.set_of(role),
+    "zone": values.optional(_label_word),
+    "node_name": _node_name,
+    "labels": values.mapping_of(_label_key, _label_value),
+    "taints": _taints,
+}
+
+
+def read(raw: object, problems: Problems) -> dict[str, Node]:
+    """The nodes, as far as they can be read. They are complete only if no problem was added."""
+    given = problems.read(values.mapping, "nodes", raw)
+    if given is None:
+        return {}
+    if not given:
+        problems.append("nodes: is required. Map each minion ID to its address and roles.")
+        return {}
+    if len(given) > MAX_NODES:
+        raise InvalidInput(f"nodes: {len(given):,} nodes are past the limit of {MAX_NODES:,}.")
+    fields = {name: _read_fields(name, entry, problems) for name, entry in given.items()}
+    problems += _shared(fields, "address") + _shared(fields, "node_name")
+    if all(node["roles"] is not None for node in fields.values()):
+        problems += _missing_roles(fields)
+    return {
+        name: Node(
+            name=name,
+            address=node["address"],
+            node_name=node["node_name"],
+            roles=frozenset(node["roles"] or ()),
+            zone=node["zone"],
+            labels=node["labels"] or {},
+            taints=tuple(node["taints"] or ()),
+        )
+        for name, node in fields.items()
+        if node["address"]
+    }
+
+
+def _read_fields(name: str, raw: object, problems: Problems) -> dict[str, Any]:
+    key = child("nodes", name)
+    if problems.read(minion_id, "nodes", name) not in (name, None):
+        problems.append(f"nodes: {show(name)} has space around it. Remove the space.")
+    given = problems.read(values.mapping, key, raw)
+    if given is None:
+        return dict.fromkeys(FIELDS)
+    problems += values.unknown_keys(key, given, FIELDS)
+    if given.get("node_name") is None:
+        given["node_name"] = name
+    return {
+        field: problems.read(reader, f"{key}.{field}", given.get(field))
+        for field, reader in FIELDS.items()
+    }
+
+
+def _shared(nodes: Mapping[str, Mapping[str, Any]], field: str) -> list[str]:
+    holders = defaultdict(list)
+    for name, node in nodes.items():
+        if node[field] is not None:
+            holders[node[field]].append(name)
+    return [
+        f"nodes: {values.some(names)} have the same {field}, {value}. Give each its own."
+        for value, names in holders.items()
+        if len(names) > 1
+    ]
+
+
+def _missing_roles(nodes: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    admins = [name for name, node in nodes.items() if ADMIN in node["roles"]]
+    problems = []
+    if not admins:
+        problems.append(f"nodes: no node has the {ADMIN} role. Give it to exactly one.")
+    if len(admins) > 1:
+        problems.append(f"nodes: {values.some(admins)} have the {ADMIN} role. Keep exactly one.")
+    if not any(CONTROL_PLANE in node["roles"] for node in nodes.values()):
+        problems.append(f"nodes: no node has the {CONTROL_PLANE} role. Give it to at least one.")
+    return problems
