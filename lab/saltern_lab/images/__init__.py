@@ -1,0 +1,67 @@
+"""The lab's container images, built from packages under the names that Saltern's manifests use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from saltern import config
+from saltern_lab.artifacts import cached, entry_name
+from saltern_lab.images import layers, oci
+
+HERE = Path(__file__).parent
+PAUSE = "trap 'exit 0' TERM INT; sleep 2147483647 & wait"
+STAND_IN = (layers.busybox, layers.runtime, layers.stand_ins)
+
+
+@dataclass(frozen=True)
+class Image:
+    setting: tuple[str, str]
+    recipes: tuple[layers.Recipe, ...]
+    runs: Mapping[str, object]
+
+
+IMAGES = {
+    "pause": Image(
+        ("kubernetes", "pause_image"),
+        (layers.busybox,),
+        {"Entrypoint": ["/bin/sh", "-c", PAUSE], "User": "65535:65535"},
+    ),
+    "check": Image(("check", "image"), (layers.busybox,), {"Cmd": ["sh"]}),
+    "coredns": Image(
+        ("coredns", "image"), (layers.coredns,), {"Entrypoint": ["/coredns"], "User": "65532:65532"}
+    ),
+    "flannel-cni": Image(("flannel", "cni_image"), (layers.busybox, layers.flannel_plugin), {}),
+    "flannel": Image(("flannel", "image"), STAND_IN, {"Entrypoint": ["/opt/bin/flanneld"]}),
+    "dex": Image(("dex", "image"), STAND_IN, {"User": "1001:1001"}),
+}
+
+
+def archives() -> list[Path]:
+    """An archive of each image, for `ctr -n k8s.io images import`."""
+    return [archive(label) for label in IMAGES]
+
+
+def archive(label: str) -> Path:
+    image = IMAGES[label]
+    section, key = image.setting
+    name = config.defaults()[section][key]
+    parts = [_layer(recipe) for recipe in image.recipes]
+
+    def build(folder: Path) -> None:
+        contents = [part.read_bytes() for part in parts]
+        oci.write_archive(folder / f"{label}.tar", name, contents, image.runs)
+
+    entry = entry_name(f"image-{label}", name, image.runs, [part.parent.name for part in parts])
+    return cached(entry, build) / f"{label}.tar"
+
+
+def _layer(recipe: layers.Recipe) -> Path:
+    sources = [HERE / "layers.py", HERE / "oci.py"]
+    if recipe is layers.stand_ins:
+        sources += sorted(HERE.glob("standins/**/*.py"))
+
+    def build(folder: Path) -> None:
+        (folder / "layer.tar").write_bytes(oci.tar(recipe()))
+
+    entry = entry_name(f"layer-{recipe.__name__}", *(path.read_bytes() for path in sources))
+    return cached(entry, build) / "layer.tar"

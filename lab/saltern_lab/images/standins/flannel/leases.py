@@ -1,0 +1,198 @@
+"""Which host has which subnet, as the Node objects or etcd tell it."""
+
+import argparse
+import base64
+import itertools
+import json
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+from ..client import READ_TIMEOUT, Client, Silent, in_cluster
+from ..process import Fatal, Unavailable, patiently
+from .settings import Config, parse_config
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a host tells the others. `data` belongs to the backend."""
+
+    address: str
+    backend: str
+    data: dict[str, Any] | None
+
+
+Leases = dict[IPv4Network, Host]
+
+
+class KubernetesLeases:
+    def __init__(self, flags: argparse.Namespace) -> None:
+        # Given a URL, client-go does not fall back on the service account.
+        self._api = Client(flags.kube_api_url) if flags.kube_api_url else in_cluster()
+        self._flags = flags
+        try:
+            self.config = parse_config(Path(flags.net_config_path).read_text())
+        except OSError as error:
+            raise Fatal(f"failed to read net conf: {error}") from error
+        self._node = f"/api/v1/nodes/{os.environ.get('NODE_NAME') or self._node_of_pod()}"
+
+    def _node_of_pod(self) -> Any:
+        pod, namespace = os.environ.get("POD_NAME"), os.environ.get("POD_NAMESPACE")
+        if not pod or not namespace:
+            raise Fatal("env variables POD_NAME and POD_NAMESPACE must be set")
+        path = f"/api/v1/namespaces/{namespace}/pods/{pod}"
+        return patiently(lambda: self._api.request("GET", path))["spec"]["nodeName"]
+
+    def previous(self, address: str) -> Host | None:
+        return self._host(self._api.request("GET", self._node))
+
+    def acquire(self, host: Host) -> IPv4Network:
+        node = self._api.request("GET", self._node)
+        if "podCIDR" not in node["spec"]:
+            raise Unavailable(f"node {node['metadata']['name']} pod cidr not assigned")
+        subnet = IPv4Network(node["spec"]["podCIDR"])
+        if not subnet.subnet_of(self.config.network):
+            raise Fatal(f"the network {self.config.network} does not contain the PodCIDR {subnet}")
+        annotations = {
+            self._annotation("backend-data"): json.dumps(host.data, separators=(",", ":")),
+            self._annotation("backend-type"): host.backend,
+            self._annotation("kube-subnet-manager"): "true",
+            self._annotation("public-ip"): host.address,
+        }
+        patch: dict[str, object] = {"metadata": {"annotations": annotations}}
+        if self._flags.set_node_network_unavailable:
+            condition = {"type": "NetworkUnavailable", "status": "False", "reason": "FlannelIsUp"}
+            patch["status"] = {"conditions": [condition]}
+        self._api.request("PATCH", f"{self._node}/status", patch)
+        return subnet
+
+    def follow(self) -> Iterator[Leases]:
+        """Every lease, now and after each event, until the API server is lost."""
+        listing = self._api.request("GET", "/api/v1/nodes")
+        nodes = {node["metadata"]["name"]: node for node in listing["items"]}
+        version = listing["metadata"]["resourceVersion"]
+        # The server ends each watch before the client would, so silence always means trouble.
+        watch = f"/api/v1/nodes?watch=1&allowWatchBookmarks=1&timeoutSeconds={READ_TIMEOUT - 1}"
+        while True:
+            yield self._leases(nodes)
+            for event in self._api.stream("GET", f"{watch}&resourceVersion={version}"):
+                node = event["object"]
+                if event["type"] == "ERROR":
+                    raise Unavailable(f"the watch ended: {node.get('message')}")
+                version = node["metadata"]["resourceVersion"]
+                if event["type"] == "DELETED":
+                    nodes.pop(node["metadata"]["name"], None)
+                elif event["type"] != "BOOKMARK":
+                    nodes[node["metadata"]["name"]] = node
+                yield self._leases(nodes)
+
+    def _leases(self, nodes: dict[str, Any]) -> Leases:
+        return {
+            IPv4Network(node["spec"]["podCIDR"]): host
+            for node in nodes.values()
+            if "podCIDR" in node["spec"] and (host := self._host(node))
+        }
+
+    def _host(self, node: Any) -> Host | None:
+        annotations = node["metadata"].get("annotations", {})
+        names = ("public-ip", "backend-type", "backend-data")
+        address, backend, data = (annotations.get(self._annotation(name)) for name in names)
+        return Host(address, backend, json.loads(data)) if address and backend and data else None
+
+    def _annotation(self, name: str) -> str:
+        return f"{self._flags.kube_annotation_prefix}/{name}"
+
+
+class EtcdLeases:
+    def __init__(self, flags: argparse.Namespace) -> None:
+        try:
+            tls = ssl.create_default_context(cafile=flags.etcd_cafile or None)
+            if flags.etcd_certfile:
+                tls.load_cert_chain(flags.etcd_certfile, flags.etcd_keyfile)
+        except OSError as error:
+            raise Fatal(f"cannot load the etcd certificates: {error}") from error
+        self._members = itertools.cycle(Client(url, tls) for url in flags.etcd_endpoints.split(","))
+        self._member = next(self._members)
+        prefix = flags.etcd_prefix.rstrip("/")
+        self._subnets = f"{prefix}/subnets/"
+        self._range = {"key": _encode(self._subnets), "range_end": _encode(f"{prefix}/subnets0")}
+        self.config = patiently(lambda: self._config(f"{prefix}/config"))
+
+    def previous(self, address: str) -> Host | None:
+        return next((host for host in self._read()[0].values() if host.address == address), None)
+
+    def acquire(self, host: Host) -> IPv4Network:
+        leases, revision = self._read()
+        subnet = choose_subnet(self.config, leases, host.address)
+        key = _encode(self._subnets + str(subnet).replace("/", "-"))
+        value = {"PublicIP": host.address, "BackendType": host.backend, "BackendData": host.data}
+        transaction = {
+            "compare": [
+                {"key": key, "target": "MOD", "result": "LESS", "mod_revision": revision + 1}
+            ],
+            "success": [{"request_put": {"key": key, "value": _encode(json.dumps(value))}}],
+        }
+        if not self._call("txn", transaction).get("succeeded"):
+            raise Unavailable(f"another host took {subnet} first")
+        return subnet
+
+    def follow(self) -> Iterator[Leases]:
+        """Every lease, now and after each event or silence, until etcd is lost."""
+        while True:
+            leases, revision = self._read()
+            yield leases
+            watch = {"create_request": {**self._range, "start_revision": revision + 1}}
+            replies = self._member.stream("POST", "/v3/watch", watch)
+            with suppress(Silent), closing(replies):
+                for reply in replies:
+                    if not reply.get("result", {}).get("created"):
+                        break
+
+    def _config(self, key: str) -> Config:
+        found = self._call("range", {"key": _encode(key)}).get("kvs")
+        if not found:
+            raise Unavailable(f"etcd has no network config at {key}")
+        return parse_config(_decode(found[0]["value"]))
+
+    def _read(self) -> tuple[Leases, int]:
+        reply = self._call("range", self._range)
+        leases = {}
+        for pair in reply.get("kvs", []):
+            subnet = _decode(pair["key"]).removeprefix(self._subnets).replace("-", "/")
+            value = json.loads(_decode(pair["value"]))
+            host = Host(value["PublicIP"], value["BackendType"], value.get("BackendData"))
+            leases[IPv4Network(subnet)] = host
+        return leases, int(reply["header"]["revision"])
+
+    def _call(self, method: str, body: object) -> Any:
+        try:
+            return self._member.request("POST", f"/v3/kv/{method}", body)
+        except Unavailable:
+            self._member = next(self._members)
+            raise
+
+
+def choose_subnet(config: Config, leases: Leases, address: str) -> IPv4Network:
+    """The subnet that `address` holds, or else the lowest free one but the network's first."""
+    if not config.network.prefixlen + 2 <= config.subnet_length <= 30:
+        raise Fatal(f"SubnetLen {config.subnet_length} does not suit {config.network}")
+    held = (subnet for subnet, host in leases.items() if host.address == address)
+    usable = itertools.islice(config.network.subnets(new_prefix=config.subnet_length), 1, None)
+    free = (subnet for subnet in usable if subnet not in leases)
+    chosen = next(itertools.chain(held, free), None)
+    if chosen is None:
+        raise Fatal(f"out of subnets in {config.network}")
+    return chosen
+
+
+def _encode(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
+
+
+def _decode(text: str) -> str:
+    return base64.b64decode(text).decode()
