@@ -29,7 +29,8 @@ class Plan:
     headline: str
     deferred: str = ""  # why the replacement cannot join yet
     abandoned: str | None = None  # a former replacement that this plan backs out
-    reservation: Reservation = field(kw_only=True)  # to be recorded before the first step
+    # Record it before the first step or, with `abandoned`, once the `release` step is done.
+    reservation: Reservation = field(kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         return {

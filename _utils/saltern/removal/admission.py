@@ -1,0 +1,95 @@
+"""Refusals that hold whoever the replacement would be."""
+
+import difflib
+import re
+from collections import Counter
+
+from saltern.commands import orchestrate
+from saltern.errors import Refused
+from saltern.model import ADMIN
+from saltern.removal.situation import Request, Situation
+from saltern.removal.wording import counted, listed, not_answering
+
+PATTERN = re.compile(r"[*?\[\],@|\s]")  # globs, lists and compound matchers
+
+
+def admit(situation: Situation, request: Request) -> None:
+    if request.replacement is not None and request.shrink:
+        raise Refused(
+            f"shrink asks for no replacement, but {request.replacement} is named as one.",
+            "Give one or the other.",
+        )
+    _check_name(situation, request.target, "target")
+    if request.replacement is not None:
+        _check_name(situation, request.replacement, "replacement")
+    for admin in situation.holders(ADMIN):
+        if not situation.is_up(admin):
+            raise Refused(
+                f"the admin node {admin} is down, and a removal reaches the cluster through it.",
+                f"Bring {admin} back first.",
+            )
+    _check_quorum(situation)
+    _check_members_are_distinct(situation)
+    _check_target_is_free(situation, request.target)
+
+
+def _check_name(situation: Situation, name: str, part: str) -> None:
+    if name in situation.nodes:
+        if ADMIN in situation.nodes[name].roles:
+            raise Refused(f"{name} is the admin node, which is never a {part}.")
+    elif PATTERN.search(name):
+        raise Refused(f"the {part} {name!r} is a pattern.", "Name one node by its minion ID.")
+    else:
+        raise Refused(
+            f"the {part} {name!r} is not a node of this cluster.", _suggestion(situation, name)
+        )
+
+
+def _suggestion(situation: Situation, name: str) -> str:
+    for node in situation.nodes.values():
+        if name in (node.node_name, node.address):
+            return f"Did you mean {node.name}? Nodes are named by minion ID."
+    nearest = difflib.get_close_matches(name, situation.nodes, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Its nodes are {listed(situation.nodes)}."
+
+
+def _check_quorum(situation: Situation) -> None:
+    voters = [member for member in situation.members if not member.learner]
+    down = [member for member in voters if not member.healthy]
+    healthy = len(voters) - len(down)
+    if healthy > len(down):
+        return
+    cause = "no member answers"
+    if voters:
+        cause = (
+            f"it has {counted(healthy, 'healthy voter')} of {len(voters)},"
+            f" because {not_answering(down)}"
+        )
+    raise Refused(
+        f"etcd has no quorum: {cause}.",
+        "Bring enough members back, or restore from a snapshot:",
+        orchestrate("restore", snapshot="latest"),
+    )
+
+
+def _check_members_are_distinct(situation: Situation) -> None:
+    for node, count in Counter(member.node for member in situation.members).items():
+        if node is not None and count > 1:
+            ids = listed(member.id for member in situation.members if member.node == node)
+            raise Refused(
+                f"etcd members {ids} each appear to be {node}.",
+                "Remove the wrong one by its ID with `etcdctl member remove` on an etcd node.",
+            )
+
+
+def _check_target_is_free(situation: Situation, target: str) -> None:
+    """Another removal holds on to its replacement only while that node lives."""
+    if target not in situation.reserved:
+        return
+    member = next((member for member in situation.members if member.node == target), None)
+    if situation.is_up(target) if member is None else member.healthy:
+        raise Refused(
+            f"{target} is reserved as the replacement in another, unfinished removal.",
+            "Finish that removal, or give it another replacement. Status names it:",
+            "salt-run saltern.status",
+        )

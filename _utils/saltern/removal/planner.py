@@ -1,0 +1,186 @@
+"""The order of a removal's steps."""
+
+from saltern.errors import Refused
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES
+from saltern.removal import cautions
+from saltern.removal.admission import admit
+from saltern.removal.draft import Draft
+from saltern.removal.situation import Member, Request, Reservation, Situation
+from saltern.removal.steps import Plan
+from saltern.removal.succession import Succession, choose, reserved_replacement
+from saltern.removal.wording import listed
+
+
+def plan(situation: Situation, request: Request) -> Plan:
+    """The steps that are left of the removal, or `Refused`."""
+    admit(situation, request)
+    return _Removal(situation, request, choose(situation, request)).plan()
+
+
+class _Removal:
+    def __init__(self, situation: Situation, request: Request, succession: Succession) -> None:
+        self.situation = situation
+        self.request = request
+        self.succession = succession
+        self.target = situation.nodes[request.target]
+        self.replacement = succession.replacement
+        self.in_place = self.replacement == self.target.name
+        self.joiner = self.replacement if ETCD in succession.roles else None
+
+        former = reserved_replacement(situation)
+        self.resuming = former is not None and former == self.replacement
+        # A target that had begun to replace itself is simply the target again.
+        self.abandoned = None if former in (self.replacement, self.target.name) else former
+        self.old = self._old_member()
+        self.stale = self._stale_member()
+        self.draft = Draft(situation, [member for member in (self.old, self.stale) if member])
+
+    def _member_on(self, node: str | None) -> Member | None:
+        return next((m for m in self.situation.members if m.node == node), None) if node else None
+
+    def _old_member(self) -> Member | None:
+        """The member that the target had when the removal began, unless it has left."""
+        member = self._member_on(self.target.name)
+        earlier = self.situation.reservation
+        if member is None or not self.in_place:
+            return member
+        if self.resuming and earlier and member.id != earlier.old_member:
+            return None
+        if member.healthy:
+            raise Refused(
+                f"{member.name} cannot replace itself: its etcd member {member.id} still answers.",
+                "Check that the old host is off, or name another replacement.",
+            )
+        return member
+
+    def _stale_member(self) -> Member | None:
+        """A member that an earlier run added, and that has no future."""
+        earlier = self.situation.reservation
+        if earlier is None or ETCD not in earlier.roles:
+            return None
+        member = self._member_on(earlier.replacement)
+        if member is None or member == self.old:
+            return None
+        # etcd cannot start empty under the identity of a voter; it must leave and join again.
+        lost_data = member.node in self.situation.rebuilt and not (member.learner or member.healthy)
+        return member if self.abandoned or lost_data else None
+
+    def plan(self) -> Plan:
+        draft, old = self.draft, self.old
+        self._make_room()
+        obstacle = draft.obstacle_to_joining(self.joiner) if self.joiner else None
+        if old and old.healthy_voter:
+            if self.joiner is None or draft.member_on(self.joiner) not in draft.down:
+                draft.require_healthy_voters(old)
+            if obstacle:
+                raise obstacle
+        if obstacle is None:
+            self._bring_in()
+            self._repoint()
+            self._retire()
+        elif self._another_control_plane_is_up():
+            self._repoint()
+        for admin in self.situation.holders(ADMIN):
+            draft.add("verify", admin, "check the cluster", "it must work as its users reach it")
+
+        earlier = self.situation.reservation
+        old_id = old.id if old else earlier.old_member if earlier else None
+        return Plan(
+            target=self.target.name,
+            replacement=self.replacement,
+            roles=self.succession.roles,
+            steps=tuple(draft.steps),
+            warnings=self._warnings(),
+            headline=self._headline(),
+            deferred=self._deferral(obstacle) if obstacle else "",
+            abandoned=self.abandoned,
+            reservation=Reservation(self.replacement, self.succession.roles, old_id),
+        )
+
+    def _make_room(self) -> None:
+        """Back out a former replacement, and remove a target that casts no vote."""
+        old, stale = self.old, self.stale
+        early = old if old and not old.healthy_voter else None
+        if early and stale and stale.healthy_voter:  # no healthy voter leaves beside a dead one
+            self._remove_idle(early)
+            early = None
+        if stale:
+            why = "it is no longer the replacement" if self.abandoned else "it lost its data"
+            self.draft.remove(stale, why)
+        if node := self.abandoned:
+            self.draft.add("release", node, f"release {node}", "it gives back the roles it took")
+        if early:
+            self._remove_idle(early)
+
+    def _remove_idle(self, member: Member) -> None:
+        why = "a learner has no vote" if member.learner else "a dead voter only weakens quorum"
+        self.draft.remove(member, why)
+
+    def _bring_in(self) -> None:
+        node, roles = self.replacement, self.succession.roles
+        if node is None:
+            return
+        self.draft.add("install", node, f"install {node}", f"it takes {listed(roles)}")
+        if self.joiner:
+            self.draft.join(node)
+        if services := roles & KUBELET_ROLES:
+            title = f"start {listed(services)} on {node}"
+            self.draft.add("start", node, title, "it serves before clients are sent to it")
+
+    def _repoint(self) -> None:
+        name = self.target.name
+        if self.old or self.target.roles & {ETCD, CONTROL_PLANE}:
+            why = "their endpoints have changed" if self.in_place else f"none may rely on {name}"
+            self.draft.add("repoint", name, "repoint clients", why)
+
+    def _retire(self) -> None:
+        if self.in_place:
+            return
+        name, add = self.target.name, self.draft.add
+        if self.target.runs_kubelet:
+            if self.situation.is_up(name):
+                add("drain", name, f"drain {name}", "its Pods move within their budgets")
+                add("stop", name, f"stop Kubernetes on {name}", "or it would register again")
+            add("delete-node", name, f"delete Node {self.target.node_name}", "it is not returning")
+        if self.old and self.old.healthy_voter:
+            self.draft.remove(self.old, "no client uses it any more")
+        if name not in self.situation.silent:
+            add("clean", name, f"clean {name}", "it keeps no service, credential or data")
+        if self.request.decommission:
+            add("decommission", name, f"decommission {name}", "it loses power and its Salt key")
+
+    def _another_control_plane_is_up(self) -> bool:
+        """Until then, clients have nowhere else to go."""
+        others = set(self.situation.holders(CONTROL_PLANE)) - {self.target.name}
+        return any(map(self.situation.is_up, others))
+
+    def _deferral(self, obstacle: Refused) -> str:
+        deferral = (
+            f"{obstacle.reason} It stays reserved, and the same command finishes later."
+            f" {obstacle.advice}"
+        )
+        return f"{deferral}\n  {obstacle.command}" if obstacle.command else deferral
+
+    def _warnings(self) -> tuple[str, ...]:
+        warnings = [*cautions.about_succession(self.situation, self.request, self.succession)]
+        held_a_seat = ETCD in self.target.roles or bool(self.old and not self.old.learner)
+        if held_a_seat:
+            others = sum(not self.joiner or v.node != self.joiner for v in self.draft.voters)
+            after = others + 1 if self.joiner else others
+            warnings += cautions.about_size(self.draft, before=others + 1, after=after)
+        warnings += cautions.about_faults(self.draft, self.target.name, self.abandoned)
+        return tuple(warnings)
+
+    def _headline(self) -> str:
+        target = self.target
+        removal = f"Remove {target.name} ({', '.join(sorted(target.roles)) or 'no roles'})"
+        if self.replacement is None:
+            return f"{removal} with no replacement."
+        if self.in_place:
+            return f"{removal} and replace it with the same host, rebuilt."
+        node = self.situation.nodes[self.replacement]
+        kind = f"the {listed(node.roles)} node" if node.roles else "the spare"
+        where = f" in zone {node.zone}" if node.zone else ""
+        whole = self.succession.roles == target.roles
+        verb = "replace it with" if whole else f"move {listed(self.succession.roles)} to"
+        return f"{removal} and {verb} {node.name}, {kind}{where}."

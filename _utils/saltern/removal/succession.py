@@ -1,0 +1,137 @@
+"""Who takes the target's roles."""
+
+from dataclasses import dataclass
+
+from saltern.commands import orchestrate
+from saltern.errors import Refused
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
+from saltern.removal.placement import next_etcd_host, widest_spread
+from saltern.removal.situation import Request, Situation
+from saltern.removal.wording import listed
+
+
+@dataclass(frozen=True)
+class Succession:
+    replacement: str | None = None
+    roles: frozenset[str] = frozenset()
+
+
+def choose(situation: Situation, request: Request) -> Succession:
+    target = situation.nodes[request.target]
+    reservation = situation.reservation
+    if request.shrink or not target.roles:
+        succession = Succession()
+    elif request.replacement is not None:
+        _check_named(situation, target, situation.nodes[request.replacement])
+        succession = Succession(request.replacement, target.roles)
+    elif reservation is not None:
+        succession = Succession(reservation.replacement, reservation.roles)
+    else:
+        succession = _find(situation, target)
+
+    if succession.replacement is not None:
+        _check_answers(situation, target.name, succession.replacement)
+    if succession.replacement == target.name and request.decommission:
+        raise Refused(
+            f"{target.name} cannot both replace itself and be decommissioned.",
+            "Leave out decommission, or name another replacement.",
+        )
+    for role in sorted(target.roles & KUBELET_ROLES - succession.roles):
+        if _is_last(situation, target.name, role):
+            raise _last_holder(situation, target.name, role)
+    return succession
+
+
+def reserved_replacement(situation: Situation) -> str | None:
+    return situation.reservation.replacement if situation.reservation else None
+
+
+def _is_last(situation: Situation, target: str, role: str) -> bool:
+    """A working node is the last when the others are down. A dead one takes nothing with it."""
+    others = [name for name in situation.holders(role) if name != target]
+    return not others or (situation.is_up(target) and not any(map(situation.is_up, others)))
+
+
+def _last_holder(situation: Situation, target: str, role: str) -> Refused:
+    noun = "worker" if role == WORKER else f"{role} node"
+    advice = "name a replacement, adding a spare to the pillar if there is none."
+    if others := [name for name in situation.holders(role) if name != target]:
+        return Refused(
+            f"{target} is the last {noun} that is up, and leaves only if it is replaced.",
+            f"Bring {listed(others)} back, or {advice}",
+        )
+    return Refused(
+        f"{target} is the last {noun}, and leaves only if it is replaced.", advice.capitalize()
+    )
+
+
+def _check_answers(situation: Situation, target: str, replacement: str) -> None:
+    if replacement not in situation.nodes:
+        raise Refused(
+            f"the replacement {replacement} is no longer a node of this cluster.",
+            f"Put {replacement} back in the pillar, or name another replacement.",
+        )
+    if replacement in situation.silent:
+        raise Refused(
+            f"the replacement {replacement} does not answer.",
+            f"Bring {replacement} back, or name another replacement:",
+            orchestrate("removal", target=target, replacement="NODE"),
+        )
+
+
+def _check_named(situation: Situation, target: Node, named: Node) -> None:
+    resuming = named.name == reserved_replacement(situation)
+    if named.name == target.name:
+        if not resuming and target.name not in situation.rebuilt | situation.silent:
+            raise Refused(
+                f"{target.name} can replace itself only after it was reinstalled empty.",
+                "Reinstall it first, or name another replacement.",
+            )
+        return
+    if objection := _objection(situation, target, named, resuming):
+        raise Refused(
+            f"{named.name} cannot replace {target.name}: {objection}.",
+            "Name another replacement, or name none to have one chosen:",
+            orchestrate("removal", target=target.name),
+        )
+
+
+def _objection(situation: Situation, target: Node, named: Node, resuming: bool) -> str:
+    if shared := named.roles & target.roles:
+        return f"it already holds {listed(shared)}"
+    if named.runs_kubelet and target.runs_kubelet:
+        return "it would become both worker and control plane"
+    if resuming:
+        return ""
+    if named.name in situation.reserved:
+        return "another unfinished removal has reserved it"
+    if named.name in situation.rebuilt:
+        return "it was reinstalled empty, and must first replace itself"
+    if ETCD in target.roles and named.name in _voting_nodes(situation):
+        return "it is already an etcd voter, though it was never given that role"
+    return ""
+
+
+def _voting_nodes(situation: Situation) -> set[str | None]:
+    return {member.node for member in situation.members if not member.learner}
+
+
+def _find(situation: Situation, target: Node) -> Succession:
+    if not target.roles & {ETCD, CONTROL_PLANE} and not _is_last(situation, target.name, WORKER):
+        return Succession()
+
+    def peers(role: str) -> list[Node]:
+        return [situation.nodes[name] for name in situation.holders(role) if name != target.name]
+
+    taken = _voting_nodes(situation) | situation.reserved | {target.name}
+    free = [
+        node
+        for name, node in situation.nodes.items()
+        if situation.is_up(name) and name not in taken and not node.roles & {ADMIN, ETCD}
+    ]
+    groups = [peers(role) for role in (ETCD, CONTROL_PLANE, WORKER) if role in target.roles]
+    if spare := widest_spread((node for node in free if not node.roles), *groups):
+        return Succession(spare.name, target.roles)
+    if ETCD in target.roles and (host := next_etcd_host(free, peers(ETCD))):
+        return Succession(host.name, frozenset({ETCD}))
+    return Succession()
