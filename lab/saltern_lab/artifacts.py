@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ import rattler
 from rattler import exceptions as conda_errors
 
 from saltern.errors import SalternError
-from saltern_lab.programs import call
+from saltern_lab.programs import CONTAINED, call
 
 ETCD_SUITES = {"3.4.23": "bookworm", "3.5.16": "trixie"}
 KUBERNETES_VERSIONS = ("1.33.4", "1.34.3")
@@ -43,16 +44,20 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
     entry = cache_dir() / name
     if entry.exists():
         return entry
-    partial = cache_dir() / "partial" / name
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    with partial.with_name(f"{name}.lock").open("w") as lock:
+    attempts = cache_dir() / "partial" / name
+    attempts.parent.mkdir(parents=True, exist_ok=True)
+    with attempts.with_name(f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not entry.exists():
-            if partial.exists():
-                call("rm", "-rf", "--one-file-system", partial)
-            partial.mkdir()
-            build(partial)
-            partial.rename(entry)
+            # A new folder each time, since the children of a killed attempt may still be writing.
+            partial = attempts / secrets.token_hex(4)
+            partial.mkdir(parents=True)
+            partial.chmod(0o755)
+            try:
+                build(partial)
+                partial.rename(entry)
+            finally:
+                shutil.rmtree(attempts, ignore_errors=True)
     return entry
 
 
@@ -100,7 +105,7 @@ def mmdebstrap(suite: str, tree: Path, *options: str) -> None:
         options = (*options, f"--keyring={keys}")
     mode = "root" if os.geteuid() == 0 else "chrootless"
     # Only an installation mounts anything, and its mounts must not outlive an interruption.
-    private = () if "--variant=extract" in options else ("unshare", "--mount")
+    private = () if "--variant=extract" in options else CONTAINED
     call(*private, "mmdebstrap", f"--mode={mode}", *options, suite, tree, timeout=DOWNLOAD_TIMEOUT)
 
 

@@ -9,10 +9,17 @@ from pathlib import Path
 from saltern.errors import SalternError
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DIES_WITH_PARENT = ("setpriv", "--pdeathsig=KILL", "--")
+# A prefix for a command whose mounts and children all end with it.
+CONTAINED = ("unshare", "--mount", "--pid", "--kill-child", "--mount-proc", "--")
+
+
+def search_path() -> str:
+    return f"{os.environ.get('PATH', os.defpath)}:{SYSTEM_PATH}"
 
 
 def find(program: str) -> str | None:
-    return shutil.which(program, path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}")
+    return shutil.which(program, path=search_path())
 
 
 def call(*argv: str | Path, input: str = "", timeout: float = 60) -> str:
@@ -23,7 +30,13 @@ def call(*argv: str | Path, input: str = "", timeout: float = 60) -> str:
         raise SalternError(f"{words[0]} is not installed.")
     try:
         done = subprocess.run(
-            [program, *words[1:]], input=input, capture_output=True, text=True, timeout=timeout
+            [*DIES_WITH_PARENT, program, *words[1:]],
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            env={**os.environ, "PATH": search_path()},
+            umask=0o022,
         )
     except subprocess.TimeoutExpired as error:
         raise SalternError(f"`{shlex.join(words)}` took more than {timeout:g} s.") from error
@@ -35,3 +48,19 @@ def call(*argv: str | Path, input: str = "", timeout: float = 60) -> str:
 
 def tail(text: str, lines: int = 15) -> str:
     return "\n".join(text.strip().splitlines()[-lines:])
+
+
+def detach(argv: list[str], log: Path) -> None:
+    """Run a command that puts itself in the background, with its output going to `log`."""
+    with log.open("w") as output:
+        status = subprocess.call(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            env={"PATH": SYSTEM_PATH},
+            umask=0o022,
+        )
+    if status:
+        raise SalternError(f"`{shlex.join(argv)}` exited with {status}:\n{tail(log.read_text())}")

@@ -1,0 +1,12 @@
+# Set up the lab's own network namespace. Usage: bridge.sh ADDRESS/LENGTH
+set -eu
+
+ip link set lo up
+ip link add switch address 02:00:00:00:00:01 type bridge
+ip address add "$1" dev switch
+ip link set switch up
+
+echo 0 > /proc/sys/net/bridge/bridge-nf-call-iptables
+# With no route onwards, forwarding only turns a silent drop into a prompt "unreachable".
+echo 1 > /proc/sys/net/ipv4/ip_forward
+echo 0 > /proc/sys/net/ipv4/icmp_ratemask

@@ -1,0 +1,3 @@
+base:
+  admin_master:
+    - cluster

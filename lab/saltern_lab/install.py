@@ -1,0 +1,115 @@
+"""Write a new host's disk: what an installer and a Salt bootstrap script would leave on it."""
+
+import secrets
+import uuid
+from pathlib import Path
+
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from saltern_lab import layout, mirror
+from saltern_lab.software import SALT_PREFIX
+
+SALT_COMMANDS = ("salt", "salt-call", "salt-cp", "salt-key", "salt-run")
+MASTER_KEY = "salt-master"
+DEX_PASSWORD_HASH = "$2b$10$M7OfoAWTNX59qnjM2Tny4OzB/i.vlYqegLiITUE/56uo2J/bsAqhi"  # of "password"
+
+
+def make_identities(folder: Path) -> None:
+    """Make what outlasts a wipe: the Salt keys, and the pillar with its secret."""
+    for name in (MASTER_KEY, *layout.addresses()):
+        key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+        private = key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
+        )
+        public = key.public_key().public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        _write(folder / f"{name}.pem", private.decode(), 0o400)
+        _write(folder / f"{name}.pub", public.decode())
+    _write(folder / "cluster.sls", yaml.safe_dump(pillar(), sort_keys=False))
+
+
+def pillar() -> dict[str, object]:
+    user = {"email": "admin@lab.test", "username": "admin", "hash": DEX_PASSWORD_HASH}
+    client = {
+        "id": "lab-app",
+        "name": "Lab app",
+        "secret": secrets.token_hex(16),
+        "redirectURIs": ["http://127.0.0.1:5555/callback"],
+    }
+    return {
+        "saltern": {
+            **layout.cluster(),
+            "downloads": {"mirror": f"http://{layout.MIRROR_NAME}"},
+            "api": {"external_fqdn": layout.API_NAME},
+            "cni": {"version": mirror.CNI_VERSION},
+            "dex": {"static_users": [user], "clients": [client], "groups": {"viewers": ["view"]}},
+        }
+    }
+
+
+def install(name: str, disk: Path, identities: Path) -> None:
+    _copy_files(layout.DATA / "every-host", disk)
+    _write(disk / "etc/hostname", f"{name}\n")
+    _write(disk / "etc/hosts", layout.etc_hosts())
+    _write(disk / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+    # Nothing answers there, but CoreDNS will not start without a server to forward to.
+    _write(disk / "etc/resolv.conf", f"nameserver {layout.GATEWAY}\n")
+    _write(disk / "etc/salt/minion_id", f"{name}\n")
+    _copy_key(identities, name, disk / "etc/salt/pki/minion/minion")
+    for command in SALT_COMMANDS:
+        _link(disk / "usr/local/bin" / command, SALT_PREFIX / "bin" / command)
+    _enable(disk, "lab-kernel.service", "sysinit.target")
+    _enable(disk, "salt-minion.service", "multi-user.target")
+    if name == layout.MASTER:
+        _install_master(disk, identities)
+
+
+def _install_master(disk: Path, identities: Path) -> None:
+    _copy_files(layout.DATA / "master", disk)
+    _make_folder(disk / "srv/salt")
+    _write(disk / "srv/pillar/cluster.sls", (identities / "cluster.sls").read_text())
+    pki = disk / "etc/salt/pki/master"
+    _copy_key(identities, MASTER_KEY, pki / "master")
+    for minion in layout.addresses():
+        _write(pki / "minions" / minion, (identities / f"{minion}.pub").read_text())
+    _enable(disk, "salt-master.service", "multi-user.target")
+
+
+def _copy_files(tree: Path, disk: Path) -> None:
+    # Modes are set here because a wheel does not keep them.
+    for source in tree.rglob("*"):
+        if source.is_file():
+            text = source.read_text()
+            _write(disk / source.relative_to(tree), text, 0o755 if text[:2] == "#!" else 0o644)
+
+
+def _copy_key(identities: Path, name: str, stem: Path) -> None:
+    _write(stem.with_suffix(".pem"), (identities / f"{name}.pem").read_text(), 0o400)
+    _write(stem.with_suffix(".pub"), (identities / f"{name}.pub").read_text())
+
+
+def _enable(disk: Path, unit: str, target: str) -> None:
+    _link(disk / f"etc/systemd/system/{target}.wants" / unit, Path("/etc/systemd/system") / unit)
+
+
+def _link(path: Path, target: Path) -> None:
+    _make_folder(path.parent)
+    path.symlink_to(target)
+
+
+def _write(path: Path, text: str, mode: int = 0o644) -> None:
+    _make_folder(path.parent)
+    path.write_text(text)
+    path.chmod(mode)
+
+
+def _make_folder(path: Path) -> None:
+    if not path.exists():
+        _make_folder(path.parent)
+        path.mkdir()
+        path.chmod(0o755)

@@ -1,0 +1,222 @@
+"""Bring the lab up and down, and act on its hosts."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from saltern import tree
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, SalternError, TimedOut
+from saltern_lab import cgroups, install, layout, mirror, prerequisites, software
+from saltern_lab.host import ROOT_ENVIRONMENT, Host
+from saltern_lab.layout import MASTER, STATE
+from saltern_lab.network import Network
+from saltern_lab.programs import tail
+
+Argv = Sequence[str | Path]
+
+IDENTITIES = STATE / "identities"
+MOUNTS = STATE / "mounts.json"
+READY = STATE / "ready"
+SALT_TREES = ("_modules", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
+BOOT_TIMEOUT = 240
+PUBLISH_PORT = 4505
+
+
+class Lab:
+    """The one lab of this machine. Its state is on disk, so any process may pick it up."""
+
+    def __init__(self) -> None:
+        self.hosts = layout.addresses()
+        self._group = cgroups.lab_group()
+        self._network = Network(self._group)
+
+    @property
+    def is_up(self) -> bool:
+        return self._network.is_up and READY.exists()
+
+    def up(
+        self, images: Path | None = None, report: Callable[[str], object] = lambda step: None
+    ) -> None:
+        """Boot every host and wait for its minion. `images` is a folder of image archives."""
+        prerequisites.check()
+        self._refuse_if_present()
+        report("Preparing Debian, Salt, images and downloads (minutes, the first time)")
+        archives = software.image_archives(images)
+        mounts = {
+            "debian": software.debian(),
+            "salt": software.salt(),
+            "images": software.image_store(archives),
+            "saltern": tree.root(),
+        }
+        downloads = mirror.files()
+        self._refuse_if_present()
+        STATE.mkdir(mode=0o700)
+        try:
+            report(f"Booting {', '.join(self.hosts)}")
+            MOUNTS.write_text(json.dumps(mounts, default=str))
+            install.make_identities(IDENTITIES)
+            self._network.create()
+            self._network.serve(downloads)
+            hosts = [self._host(name) for name in self.hosts]
+            for host in hosts:
+                install.install(host.name, host.disk, IDENTITIES)
+                self._power_on(host)
+            deadline = Deadline(BOOT_TIMEOUT)
+            for host in hosts:
+                self._await_systemd(host, deadline)
+            self._await_minions(hosts, deadline)
+            READY.touch()
+        except BaseException:
+            self.down()
+            raise
+
+    def down(self) -> None:
+        """Remove the lab, or whatever an interrupted one left. The cache stays."""
+        prerequisites.require_root()
+        READY.unlink(missing_ok=True)
+        self._group.remove()
+        with suppress(FileNotFoundError):
+            shutil.rmtree(STATE)
+
+    def stop(self, host: str) -> None:
+        """Cut the host's power."""
+        self._host(host).power_off()
+
+    def start(self, host: str) -> None:
+        """Boot the host unless it is running, and wait for its minion if the master is up."""
+        machine = self._host(host)
+        if not machine.is_running:
+            self._power_on(machine)
+        deadline = Deadline(BOOT_TIMEOUT)
+        self._await_systemd(machine, deadline)
+        if self._master_is_up():
+            self._await_minions([machine], deadline)
+
+    def freeze(self, host: str) -> None:
+        """Suspend the host's processes. Its kernel still accepts connections, as in a hang."""
+        self._host(host).set_frozen(True)
+
+    def thaw(self, host: str) -> None:
+        self._host(host).set_frozen(False)
+
+    def wipe(self, host: str) -> None:
+        """Reinstall the host under the same name, address and Salt key, and start it."""
+        machine = self._host(host)
+        machine.erase()
+        install.install(host, machine.disk, IDENTITIES)
+        self.start(host)
+
+    def exec(self, host: str, argv: Argv) -> NoReturn:
+        """Replace this process with `argv` on the host."""
+        command = self._host(host).command(argv)
+        terminal = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
+        # Python ignores these two, and the command would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        os.execve(command[0], command, ROOT_ENVIRONMENT | terminal)
+
+    def popen(self, host: str, argv: Argv, **options: Any) -> "subprocess.Popen[Any]":
+        """Start `argv` on the host. `env` adds to root's environment."""
+        environment = {**ROOT_ENVIRONMENT, **options.pop("env", {})}
+        return subprocess.Popen(self._host(host).command(argv), env=environment, **options)
+
+    def run(
+        self,
+        host: str,
+        argv: Argv,
+        input: str | None = None,
+        timeout: float = 600,
+        check: bool = False,
+    ) -> "subprocess.CompletedProcess[str]":
+        """Like `subprocess.run` on the host, with text captured."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.popen(
+            host, argv, **pipes, encoding="utf-8", errors="replace", start_new_session=True
+        ) as process:
+            try:
+                output, errors = process.communicate(input, timeout)
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        done = subprocess.CompletedProcess(list(argv), process.returncode, output, errors)
+        if check:
+            done.check_returncode()
+        return done
+
+    def popen_in_network(self, argv: Argv, **options: Any) -> "subprocess.Popen[Any]":
+        """Start a program of this machine inside the lab's network. `down` ends it."""
+        return subprocess.Popen(self._network.command(*argv), **options)
+
+    def path(self, host: str, path: str | Path) -> Path:
+        """Where a running host's file is. An absolute symlink in it leads back to this machine."""
+        return Path(f"/proc/{self._host(host).pid}/root") / str(path).lstrip("/")
+
+    def _refuse_if_present(self) -> None:
+        if self.is_up:
+            raise SalternError("The lab is already up. To start afresh, run `saltern lab down`.")
+        if STATE.exists() or self._group.path.exists():
+            raise SalternError(
+                "Another lab is starting, or was interrupted. To remove it, run `saltern lab down`."
+            )
+
+    def _host(self, name: str) -> Host:
+        if name not in self.hosts:
+            raise SalternError(f"The lab has no host {name!r}. It has {', '.join(self.hosts)}.")
+        prerequisites.require_root()
+        self._network.require()
+        return Host(name, self.hosts[name], self._group, self._network)
+
+    def _power_on(self, host: Host) -> None:
+        mounts = {name: Path(path) for name, path in json.loads(MOUNTS.read_text()).items()}
+        shared = {str(software.SALT_PREFIX): mounts["salt"], "/opt/lab-images": mounts["images"]}
+        if host.name == MASTER:
+            shared |= {f"/srv/saltern/{name}": mounts["saltern"] / name for name in SALT_TREES}
+        host.power_on(mounts["debian"], shared)
+
+    def _master_is_up(self) -> bool:
+        master = self._host(MASTER)
+        if not master.is_running or master.is_frozen:
+            return False
+        return self.run(MASTER, ["systemctl", "is-active", "salt-master"]).returncode == 0
+
+    def _await_systemd(self, host: Host, deadline: Deadline) -> None:
+        def booted() -> None:
+            if not host.is_running:
+                raise SalternError(f"{host.name} did not boot:\n{host.console}")
+            done = self.run(host.name, ["systemctl", "is-system-running", "--wait"])
+            if done.stdout.strip() not in ("running", "degraded"):
+                raise NotYet(tail(done.stdout + done.stderr))
+
+        until(deadline, f"{host.name} to boot", booted)
+
+    def _await_minions(self, hosts: list[Host], deadline: Deadline) -> None:
+        silent = {host.name: host for host in hosts}
+
+        def answered() -> None:
+            # Starting `salt` is costly, so first look for each minion's connection.
+            for host in silent.values():
+                if not host.is_connected_to(PUBLISH_PORT):
+                    raise NotYet(f"{host.name} is not connected to the master")
+            ping = ["salt", "--out=json", "--static", "--list", ",".join(silent), "test.ping"]
+            done = self.run(MASTER, ping)
+            with suppress(json.JSONDecodeError):
+                for name, answer in json.loads(done.stdout).items():
+                    if answer is True:
+                        del silent[name]
+            if silent:
+                raise NotYet(tail(done.stdout + done.stderr))
+
+        try:
+            until(deadline, "the Salt minions", answered)
+        except TimedOut as error:
+            name = next(iter(silent))
+            log = self.run(name, ["journalctl", "--unit=salt-*", "--lines=15", "--output=cat"])
+            raise TimedOut(f"{error}\nSalt's log on {name} ends:\n{log.stdout}") from error

@@ -1,0 +1,113 @@
+"""What every host boots from: Debian, Salt and container images. Each is built once and cached."""
+
+import platform
+import shutil
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from saltern.errors import SalternError
+from saltern_lab import images
+from saltern_lab.artifacts import DOWNLOAD_TIMEOUT, cached, conda_packages, entry_name, mmdebstrap
+from saltern_lab.layout import DATA, SUITE
+from saltern_lab.programs import CONTAINED, call
+
+PACKAGES = (
+    "ca-certificates",
+    "conntrack",
+    "containerd",
+    "curl",
+    "dbus",
+    "haproxy",
+    "iproute2",
+    "iptables",
+    "kmod",
+    "nftables",
+    "procps",
+    "python3",
+    "runc",
+    "systemd",
+    "systemd-sysv",
+)
+DISABLED_UNITS = ("containerd", "haproxy", "nftables")
+# These would act on the machine's kernel and disks, or only burn time.
+MASKED_UNITS = (
+    "apt-daily-upgrade.timer",
+    "apt-daily.timer",
+    "console-getty.service",
+    "dpkg-db-backup.timer",
+    "e2scrub_all.timer",
+    "e2scrub_reap.service",
+    "fstrim.timer",
+    "proc-sys-fs-binfmt_misc.automount",
+    "systemd-binfmt.service",
+    "systemd-modules-load.service",
+    "systemd-pstore.service",
+)
+SALT_PREFIX = Path("/opt/salt")
+
+
+def debian() -> Path:
+    """A root filesystem with the distribution packages that a node needs, none of them started."""
+
+    def build(root: Path) -> None:
+        mmdebstrap(SUITE, root, "--variant=apt", f"--include={','.join(PACKAGES)}")
+        call("chroot", root, "systemctl", "disable", *DISABLED_UNITS)
+        call("chroot", root, "systemctl", "mask", *MASKED_UNITS)
+
+    return cached(entry_name("root", SUITE, PACKAGES, DISABLED_UNITS, MASKED_UNITS), build)
+
+
+def salt() -> Path:
+    """A Python with this environment's version of Salt and no Saltern, for `SALT_PREFIX`."""
+    installed = metadata.distribution("salt")
+    python = ".".join(platform.python_version_tuple()[:2])
+
+    def build(prefix: Path) -> None:
+        # The machine's own Python may not run on the hosts' Debian. conda-forge's runs anywhere,
+        # and takes the same wheels.
+        call("cp", "-a", "-T", conda_packages(f"python {python}.*"), prefix)
+        library = prefix / "lib" / f"python{python}"
+        call(
+            *(sys.executable, "-m", "uv", "pip", "install", "--link-mode=copy"),
+            *("--python", sys.executable, "--target", library / "site-packages"),
+            f"salt=={installed.version}",
+            timeout=DOWNLOAD_TIMEOUT,
+        )
+        shutil.rmtree(library / "site-packages" / "bin")
+        for script in installed.entry_points.select(group="console_scripts"):
+            launcher = prefix / "bin" / script.name
+            launcher.write_text(
+                f"#!{SALT_PREFIX}/bin/python3\n"
+                f"from {script.module} import {script.attr}\n\n"
+                f'if __name__ == "__main__":\n    raise SystemExit({script.attr}())\n'
+            )
+            launcher.chmod(0o755)
+        # Hosts mount this read-only. Some packages ship files that are not meant to compile.
+        compile_all = "import compileall, sys; compileall.compile_dir(sys.argv[1], workers=0)"
+        call(prefix / "bin/python3", "-I", "-c", compile_all, library, timeout=DOWNLOAD_TIMEOUT)
+
+    return cached(f"salt-{installed.version}-python{python}", build)
+
+
+def image_archives(extra: Path | None) -> list[Path]:
+    """The lab's own archives, and after them those in the folder `extra`."""
+    if extra is None:
+        return images.archives()
+    added = sorted(Path(extra).resolve().glob("*.tar"))
+    if not added:
+        raise SalternError(f"{extra} is not a folder with image archives (*.tar).")
+    replaced = {archive.name for archive in added}
+    return [archive for archive in images.archives() if archive.name not in replaced] + added
+
+
+def image_store(archives: Sequence[Path]) -> Path:
+    """A containerd root with these archives unpacked. Where image names clash, the last wins."""
+    root, script = debian(), DATA / "import-images.sh"
+    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in archives]
+
+    def build(store: Path) -> None:
+        call(*CONTAINED, "unshare", "--net", "sh", script, root, store, *archives, timeout=600)
+
+    return cached(entry_name("image-store", root.name, script.read_text(), stamps), build)
