@@ -137,8 +137,10 @@ def is_url(value: object) -> bool:
 
 
 def _endpoint_problems(endpoints: object) -> list[str]:
-    if isinstance(endpoints, str) or not isinstance(endpoints, Sequence) or not endpoints:
-        return [f"endpoints must be a list of one or more client URLs, not {endpoints!r}"]
+    if not endpoints:
+        return ["endpoints is required: a list of one or more client URLs"]
+    if isinstance(endpoints, str) or not isinstance(endpoints, Sequence):
+        return [f"endpoints must be a list of client URLs, not {endpoints!r}"]
     return [
         f"endpoints: {url!r} is not a URL like https://HOST:2379"
         for url in endpoints

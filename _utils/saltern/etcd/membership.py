@@ -95,7 +95,7 @@ class Change:
             if not _says(answer, _NOT_NOW):
                 self._unclear = step
             raise NotYet(outcome) from answer
-        self._unclear = None
+        self._unclear, self._next_steps = None, ""
         self._record(step, done=True)
 
     def _record(self, step: Step, done: bool) -> None:
@@ -121,7 +121,7 @@ class Change:
         """Make a refusal's command ready to paste, and keep it honest about earlier steps."""
         command = refusal.command and f"{refusal.command} {_arguments(self._connection)}"
         if not (self.changes or self._unclear):
-            return Refused(refusal.reason, refusal.advice, command)
+            return type(refusal)(refusal.reason, refusal.advice, command)
         lines = [f"Stopped: {refusal.reason}", refusal.advice, command and f"  {command}"]
         return SalternError("\n".join([*filter(None, lines), *self._aftermath()]))
 
@@ -153,7 +153,7 @@ def _advice_for_learner(step: Step) -> str:
     left = "The learner is left in place, where it does no harm."
     if not step.waits_for or step.member.reachable:
         return f"{left} Run this again to promote it."
-    if step.member.client_urls:
+    if step.member.client_urls or not step.initial_cluster:
         return f"{left} Start its etcd, then run this again."
     return (
         f"{left} Start its etcd on an empty data directory, then run this again:\n"

@@ -4,6 +4,7 @@ etcd accepts changes that destroy its quorum, so these rules are the only guard.
 function returns the steps that remain, or raises `Unsafe` (time may mend it) or `Refused`.
 """
 
+import json
 import re
 import shlex
 from collections.abc import Collection, Iterable
@@ -97,7 +98,9 @@ def plan_present(seen: Survey, name: str, peer_url: str, learner: bool) -> list[
 def plan_promotion(seen: Survey, reference: str) -> list[Step]:
     """Turn an existing learner into a voter."""
     member = require_member(seen, reference)
-    return plan_present(seen, member.label, member.peer_urls[0], learner=False)
+    steps = plan_present(seen, member.label, member.peer_urls[0], learner=False)
+    # The name of a learner that has never started is unknown, and so is its initial cluster.
+    return [replace(step, initial_cluster="") for step in steps]
 
 
 def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> list[Step]:
@@ -144,9 +147,10 @@ def plan_dispensable(seen: Survey, reference: str) -> list[Step]:
     """Be a member that the cluster can do without for a while."""
     member = require_member(seen, reference)
     others = _others(seen, member)
-    if member.learner or not others or not member.reachable:
+    if member.learner or not others or not (member.reachable or seen.leader):
         return []
-    # During an election every voter looks unhealthy, which does not make this one spare.
+    # During an election every voter looks unhealthy, which does not make this one spare. Nor is
+    # a silent member down if the quorum that exists can only be explained by its vote.
     leader = require_quorum(seen)
     down = _down(others)
     if down and (member.healthy or len(others) - len(down) <= len(seen.voters) // 2):
@@ -253,5 +257,5 @@ def _removal_command(seen: Survey, member: Member) -> str:
     reference = member.label if unique else member.id
     # Salt reads arguments as YAML, where 0123 and `no` are not text unless quoted.
     plain = re.fullmatch(r"[a-z]+[\d.-][\w.-]*", reference)
-    argument = reference if plain else shlex.quote(f'"{reference}"')
+    argument = reference if plain else shlex.quote(json.dumps(reference))
     return f"salt-call etcd_member.remove {argument}"

@@ -14,10 +14,13 @@ from typing import IO
 
 from saltern.deadline import within
 from saltern.errors import InvalidInput, NotYet, SalternError, TimedOut
+from saltern.etcd import arguments
 from saltern.etcd.client import CallFailed, Connection
 from saltern.etcd.safety import require_quorum
 from saltern.etcd.survey import Survey, locate
 from saltern.etcd.watch import Watch
+
+TIMEOUT = 300
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _SECTOR = 512
@@ -94,7 +97,7 @@ def verify(path: str | Path) -> str:
 
 def next_path(folder: str | Path, label: str = "") -> Path:
     """A name for a snapshot taken now. Such names sort by time."""
-    if label and not re.fullmatch(_LABEL, label):
+    if label != "" and not re.fullmatch(_LABEL, arguments.text("label", label)):
         raise InvalidInput(f"label takes up to 128 letters, digits, '.', '_' and '-': {label!r}")
     stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%S.%fZ")
     return Path(folder, f"etcd-{stamp}-{label}.db" if label else f"etcd-{stamp}.db")

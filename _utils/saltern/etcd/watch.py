@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from saltern.deadline import Deadline, until, within
 from saltern.errors import NotYet, TimedOut
+from saltern.etcd import arguments
 from saltern.etcd.client import Connection, Unreachable
 from saltern.etcd.survey import PROBE_TIMEOUT, Survey, survey
 
@@ -15,6 +16,7 @@ class Watch:
     """Surveys of one cluster, all within `timeout` seconds from now."""
 
     def __init__(self, connection: Connection, timeout: float) -> None:
+        arguments.seconds("timeout", timeout)
         self.connection = connection
         self.deadline = Deadline(timeout)
         # Never shortened as the deadline nears, or healthy members would begin to look dead.

@@ -1,0 +1,43 @@
+"""The changes that a caller can ask for, with their arguments checked."""
+
+from saltern.etcd import arguments, safety
+from saltern.etcd.client import Connection
+from saltern.etcd.membership import Change
+
+TIMEOUT = 60
+
+
+def present(
+    connection: Connection, timeout: float, name: str, peer_url: str, learner: bool
+) -> Change:
+    wanted = (
+        arguments.new_name(name),
+        arguments.url("peer_url", peer_url),
+        arguments.flag("learner", learner),
+    )
+    goal = f"{name} to be a {'member' if learner else 'voter'}"
+    return Change(connection, timeout, goal, lambda seen: safety.plan_present(seen, *wanted))
+
+
+def promoted(connection: Connection, timeout: float, name: str) -> Change:
+    arguments.text("name", name)
+    goal = f"{name} to be a voter"
+    return Change(connection, timeout, goal, lambda seen: safety.plan_promotion(seen, name))
+
+
+def absent(connection: Connection, timeout: float, name: str, only_if_dead: bool) -> Change:
+    wanted = arguments.text("name", name), arguments.flag("only_if_dead", only_if_dead)
+    goal = f"{name} to leave"
+    return Change(connection, timeout, goal, lambda seen: safety.plan_absent(seen, *wanted))
+
+
+def leader(connection: Connection, timeout: float, name: str) -> Change:
+    arguments.text("name", name)
+    goal = f"{name} to lead"
+    return Change(connection, timeout, goal, lambda seen: safety.plan_leader(seen, name))
+
+
+def dispensable(connection: Connection, timeout: float, name: str) -> Change:
+    arguments.text("name", name)
+    goal = f"etcd to be able to do without {name}"
+    return Change(connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name))
