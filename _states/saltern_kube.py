@@ -1,0 +1,296 @@
+"""States for a running Kubernetes cluster. They run kubectl, normally on the admin node.
+
+Each takes ``timeout`` (seconds, for the whole state) and the paths ``kubectl`` and ``kubeconfig``.
+An API server that is restarting is waited for.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from saltern import states
+from saltern.deadline import Deadline
+from saltern.errors import InvalidInput, SalternError
+from saltern.kube import drain, manifests, network_check, objects, pods, rollout
+from saltern.kube import nodes as kube_nodes
+from saltern.kube.kubectl import Kubectl
+
+__opts__: dict[str, Any]
+
+_TIMEOUT = 300
+
+
+@states.explained
+def registered(
+    name: str,
+    nodes: Mapping[str, Mapping[str, Any]],
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Wait for Nodes to exist, and give them these labels and taints.
+
+    Those that this state set earlier and that are no longer listed are removed. All others stay.
+
+    .. code-block:: yaml
+
+        Label the nodes:
+          saltern_kube.registered:
+            - nodes:
+                w1: {labels: {disk: ssd}, taints: ['gpu=true:NoSchedule']}
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    if not isinstance(nodes, Mapping) or not all(isinstance(v, Mapping) for v in nodes.values()):
+        raise InvalidInput("nodes must map each node's name to its labels and taints.")
+    names = _names("nodes", list(nodes))
+    if not __opts__["test"]:
+        kube_nodes.wait_registered(api, deadline, names)
+    live = kube_nodes.read(api, deadline)
+    changes = {
+        node: difference
+        for node in names
+        if node in live and (difference := kube_nodes.marks_differences(live[node], nodes[node]))
+    }
+    missing = [node for node in names if node not in live]
+    if __opts__["test"] and missing:
+        return states.pending(name, f"Would wait for {', '.join(missing)} to register.", changes)
+    if not changes:
+        return states.succeeded(name, "The nodes have their labels and taints.")
+    if __opts__["test"]:
+        return states.pending(name, "Would set labels and taints.", changes)
+    for node in changes:
+        kube_nodes.set_marks(api, deadline, node, nodes[node])
+    return states.succeeded(name, "Set labels and taints.", changes)
+
+
+@states.explained
+def ready(
+    name: str,
+    nodes: Sequence[str],
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Wait for Nodes to be Ready. Test mode looks once.
+
+    .. code-block:: bash
+
+        salt-call state.single saltern_kube.ready workers nodes='[w1, w2]' timeout=60
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    names = _names("nodes", nodes)
+    if not __opts__["test"]:
+        kube_nodes.wait_ready(api, deadline, names)
+    elif problems := kube_nodes.not_ready(kube_nodes.read(api, deadline), names):
+        return states.pending(name, "\n".join(["Would wait, because:", *problems]))
+    return states.succeeded(name, f"Ready: {', '.join(names) or 'no node was named'}.")
+
+
+@states.explained
+def drained(
+    name: str,
+    nodes: Sequence[str],
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Cordon Nodes and evict their Pods, within the disruption budgets.
+
+    A failure names the Pods in the way and lifts Saltern's cordons. A node that is not Ready is
+    only cordoned, and one that is not registered is passed over.
+
+    .. code-block:: bash
+
+        salt-call state.single saltern_kube.drained w1 nodes='[w1]' timeout=300
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    work = drain.survey(api, deadline, _names("nodes", nodes))
+    changes: dict[str, dict[str, Any]] = {}
+    for node, one in work.items():
+        if one.cordon:
+            changes[node] = {"cordoned": True}
+        if one.evict:
+            changes.setdefault(node, {})["evicted"] = [objects.title(pod) for pod in one.evict]
+    notes = "".join(
+        f" {node} is not Ready, so its Pods are left to Kubernetes."
+        for node, one in work.items()
+        if not one.ready
+    )
+    if not changes:
+        return states.succeeded(name, f"Nothing to drain.{notes}")
+    if __opts__["test"]:
+        drain.require_controllers(work)
+        return states.pending(name, f"Would drain {', '.join(changes)}.{notes}", changes)
+    drain.drain(api, deadline, work)
+    return states.succeeded(name, f"Drained {', '.join(changes)}.{notes}", changes)
+
+
+@states.explained
+def uncordoned(
+    name: str,
+    nodes: Sequence[str],
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Lift the cordons that ``drained`` set. An operator's own cordon stays.
+
+    .. code-block:: bash
+
+        salt-call state.single saltern_kube.uncordoned w1 nodes='[w1]'
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    names = _names("nodes", nodes)
+    live = kube_nodes.read(api, deadline)
+    ours = [node for node in names if node in live and kube_nodes.has_our_cordon(live[node])]
+    changes = {node: {"cordoned": False} for node in ours}
+    if not changes:
+        return states.succeeded(name, "Saltern has no cordon on these nodes.")
+    if __opts__["test"]:
+        return states.pending(name, f"Would uncordon {', '.join(ours)}.", changes)
+    for node in ours:
+        kube_nodes.uncordon(api, deadline, node)
+    return states.succeeded(name, f"Uncordoned {', '.join(ours)}.", changes)
+
+
+@states.explained
+def node_absent(
+    name: str,
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Delete the Node ``name``. Stop its kubelet first, or a restart registers it again.
+
+    .. code-block:: bash
+
+        salt-call state.single saltern_kube.node_absent w1
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    node = api.get(deadline, "node", name)
+    if node is None:
+        return states.succeeded(name, f"There is no Node {name}.")
+    if __opts__["test"]:
+        return states.pending(name, f"Would delete Node {name}.", {"deleted": name})
+    kube_nodes.delete(api, deadline, node)
+    return states.succeeded(name, f"Deleted Node {name}.", {"deleted": name})
+
+
+@states.explained
+def applied(
+    name: str,
+    ignore_nodes: Sequence[str] = (),
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Apply the manifest file ``name``, and delete the objects that it no longer holds.
+
+    Then wait for its DaemonSets and Deployments to be ready on every node but ``ignore_nodes``.
+    The file's base name identifies the manifest in the cluster.
+
+    .. code-block:: yaml
+
+        /etc/saltern/addons/flannel.yaml:
+          saltern_kube.applied:
+            - ignore_nodes: [w2]
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    ignored = _names("ignore_nodes", ignore_nodes)
+    if __opts__["test"] and not Path(name).exists():
+        return states.pending(name, "Would be applied, if an earlier state writes the file.")
+    manifest = manifests.load(name)
+    difference = manifests.compare(api, deadline, manifest)
+    changes = difference.summary()
+    if __opts__["test"]:
+        if changes:
+            return states.pending(name, "Would be applied.", changes)
+        return states.succeeded(name, "The cluster matches the manifest.")
+    if changes:
+        manifests.apply(api, deadline, manifest, difference)
+    try:
+        rollout.wait(api, deadline, manifest.objects, ignored)
+    except SalternError as error:
+        return states.failed(name, str(error), changes)
+    return states.succeeded(name, "The cluster matches the manifest.", changes)
+
+
+@states.explained
+def pods_restarted(
+    name: str,
+    namespace: str,
+    selector: str,
+    node: str,
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Delete a node's matching Pods, if it has any, and wait for ready successors.
+
+    .. code-block:: yaml
+
+        Restart Dex on m1:
+          saltern_kube.pods_restarted:
+            - namespace: dex
+            - selector: app.kubernetes.io/name=dex
+            - node: m1
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    if not (namespace and selector and node):
+        raise InvalidInput("None of namespace, selector and node may be empty.")
+    old = pods.on_node(api, deadline, namespace, selector, node)
+    if not old:
+        return states.succeeded(name, f"No Pod on {node} matches {selector}.")
+    changes = {"deleted": [objects.title(pod) for pod in old]}
+    if __opts__["test"]:
+        return states.pending(name, f"Would restart the Pods on {node}.", changes)
+    try:
+        pods.restart(api, deadline, old, selector)
+    except SalternError as error:
+        return states.failed(name, str(error), changes)
+    return states.succeeded(name, f"Restarted the Pods on {node}.", changes)
+
+
+@states.explained
+def pod_network_works(
+    name: str,
+    nodes: Sequence[str],
+    image: str,
+    dns_domain: str,
+    also: Sequence[str] = (),
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Have a Pod reach one on another node, directly and through a Service that DNS resolves.
+
+    Two of ``nodes`` are used, the earlier ones by preference. Each of ``also`` must pass as a
+    client too. ``image`` is a busybox. Test mode starts no Pod.
+
+    .. code-block:: yaml
+
+        Pods reach each other:
+          saltern_kube.pod_network_works:
+            - nodes: [w1, w2, m1]
+            - image: busybox:1.36
+            - dns_domain: cluster.local
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    server, clients = network_check.places(_names("nodes", nodes), _names("also", also))
+    route = f"from {', '.join(clients)} to {server}"
+    if __opts__["test"]:
+        return states.succeeded(name, f"Would check the Pod network, Services and DNS {route}.")
+    network_check.check(api, deadline, server, clients, image, dns_domain)
+    return states.succeeded(name, f"The Pod network, Services and DNS work {route}.")
+
+
+def _connect(kubectl: str, kubeconfig: str, timeout: object) -> tuple[Kubectl, Deadline]:
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
+        raise InvalidInput(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    return Kubectl(kubectl, kubeconfig), Deadline(timeout)
+
+
+def _names(argument: str, value: object) -> list[str]:
+    if not isinstance(value, list | tuple) or not all(v and isinstance(v, str) for v in value):
+        raise InvalidInput(f"{argument} must be a list of node names as text, not {value!r}.")
+    return list(dict.fromkeys(value))

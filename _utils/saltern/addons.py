@@ -1,0 +1,208 @@
+"""Every decision about the add-ons: the values for their manifests, and their configuration."""
+
+import hashlib
+import ipaddress
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from saltern import config, paths
+from saltern.model import Cluster, dex_enabled, https_url, service_address
+
+# The API servers put this before every user and group from Dex, so none can be `system:masters`.
+OIDC_PREFIX = "oidc:"
+KUBELET_CLIENT = "kube-apiserver-kubelet-client"
+DEX_PORT = 5556
+
+Values = dict[str, Any]
+
+_COREFILE = """\
+.:53 {{
+    errors
+    health :8080 {{
+        lameduck 5s
+    }}
+    ready :8181
+    prometheus :9153
+    kubernetes {domain} in-addr.arpa ip6.arpa {{
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+    }}
+    forward . /etc/resolv.conf
+    cache 30
+    loop
+    loadbalance
+}}
+"""
+
+_CNI_CONFIG = {
+    "name": "flannel",
+    "cniVersion": "0.3.1",
+    "plugins": [
+        {"type": "flannel", "delegate": {"hairpinMode": True, "isDefaultGateway": True}},
+        {"type": "portmap", "capabilities": {"portMappings": True}},
+    ],
+}
+
+
+def values(cluster: Cluster, *, etcd_endpoints: Sequence[str], mtu: int) -> dict[str, Values]:
+    """The input of each template in `salt/saltern/addons/files`. It holds no secret.
+
+    `mtu` is that of the node with the smallest one.
+    """
+    return {
+        "flannel": _flannel(cluster, etcd_endpoints, mtu),
+        "coredns": _coredns(cluster),
+        "dex": _dex(cluster),
+        "access": _access(cluster),
+    }
+
+
+def flannel_network(cluster: Cluster, mtu: int) -> dict[str, Any]:
+    """flannel's network configuration, for its ConfigMap or for etcd."""
+    flannel, kubernetes = cluster.settings["flannel"], cluster.settings["kubernetes"]
+    cidr = kubernetes["pod_cidr"]
+    ipv6 = ipaddress.ip_network(cidr).version == 6
+    network: dict[str, Any] = (
+        {"EnableIPv4": False, "EnableIPv6": True, "IPv6Network": cidr}
+        if ipv6
+        else {"Network": cidr}
+    )
+    if flannel["subnet_manager"] == "etcd":
+        network["IPv6SubnetLen" if ipv6 else "SubnetLen"] = kubernetes["node_prefix"]
+    # flannel subtracts its own overhead from the MTU. host-gw has none, and takes no setting.
+    mtu = flannel["mtu"] or mtu
+    wireguard_port = "ListenPortV6" if ipv6 else "ListenPort"
+    options: dict[str, dict[str, int]] = {
+        "vxlan": {"Port": flannel["port"], "MTU": mtu},
+        "wireguard": {wireguard_port: flannel["wireguard_port"], "MTU": mtu},
+        "host-gw": {},
+    }
+    return {**network, "Backend": {"Type": flannel["backend"], **options[flannel["backend"]]}}
+
+
+def dex_issuer(cluster: Cluster) -> str:
+    return https_url(cluster.external_name, cluster.settings["dex"]["node_port"])
+
+
+def dex_config(cluster: Cluster) -> dict[str, Any]:
+    """Dex's config.yaml. It holds secrets, so it goes to control-plane hosts and not to the API."""
+    dex = cluster.settings["dex"]
+    # With no redirectURIs, a public client may use any port of localhost, and the device flow.
+    kubectl = {"id": dex["client_id"], "name": "kubectl", "public": True}
+    return {
+        "issuer": dex_issuer(cluster),
+        "storage": {"type": "kubernetes", "config": {"inCluster": True}},
+        "web": {
+            "https": f":{DEX_PORT}",
+            "tlsCert": paths.certificate("dex", "server"),
+            "tlsKey": paths.key("dex", "server"),
+        },
+        "oauth2": {"skipApprovalScreen": True},
+        "connectors": list(dex["connectors"]),
+        "staticClients": [kubectl, *dex["clients"]],
+        "enablePasswordDB": bool(dex["static_users"]),
+        "staticPasswords": [_dex_user(user) for user in dex["static_users"]],
+    }
+
+
+def _dex_user(user: Mapping[str, Any]) -> dict[str, Any]:
+    stable_id = uuid.uuid5(uuid.NAMESPACE_URL, f"mailto:{user['email']}")
+    return {
+        "email": user["email"],
+        "username": user["username"],
+        "hash": user["hash"],
+        "userID": user.get("user_id") or str(stable_id),
+        **({"groups": list(user["groups"])} if user.get("groups") else {}),
+    }
+
+
+def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Values:
+    settings = cluster.settings
+    if settings["cni"]["plugin"] != "flannel":
+        return {"enabled": False}
+    flannel = settings["flannel"]
+    in_etcd = flannel["subnet_manager"] == "etcd"
+    network = json.dumps(flannel_network(cluster, mtu), sort_keys=True)
+    cni_config = json.dumps(_CNI_CONFIG)
+    return {
+        "enabled": True,
+        "image": config.image(settings, flannel["image"]),
+        "cni_image": config.image(settings, flannel["cni_image"]),
+        "arguments": _flannel_arguments(flannel, etcd_endpoints if in_etcd else None),
+        "healthz_port": flannel["healthz_port"],
+        "network": network,
+        "cni_config": cni_config,
+        "digest": _digest(network, cni_config),
+        "cni_binaries_folder": paths.CNI_BINARIES,
+        "cni_config_folder": paths.CNI_CONFIG,
+        "etcd_folder": paths.folder("flannel") if in_etcd else None,
+    }
+
+
+def _flannel_arguments(flannel: Mapping[str, Any], etcd: Sequence[str] | None) -> list[str]:
+    flags = {"ip-masq": True, "healthz-port": flannel["healthz_port"], "v": flannel["log_level"]}
+    if etcd is None:
+        flags["kube-subnet-mgr"] = True
+    else:
+        flags["etcd-endpoints"] = ",".join(sorted(etcd))
+        flags["etcd-cafile"] = paths.certificate("flannel", "ca")
+        flags["etcd-certfile"] = paths.certificate("flannel", "client")
+        flags["etcd-keyfile"] = paths.key("flannel", "client")
+    if flannel["interface"]:
+        flags["iface"] = flannel["interface"]
+    flags.update(flannel["extra_args"])
+    # Left alone, flannel takes the default route's interface, which need not be the node's.
+    from_address = [f"--{flag}=$(NODE_IP)" for flag in ("healthz-ip", "iface") if flag not in flags]
+    return from_address + [_argument(flag, value) for flag, value in sorted(flags.items())]
+
+
+def _argument(flag: str, value: object) -> str:
+    """The kubelet expands $(NAME) in a container's arguments, and reads $$ as $."""
+    text = "" if value is True else "=false" if value is False else f"={value}"
+    return f"--{flag}{text}".replace("$", "$$")
+
+
+def _coredns(cluster: Cluster) -> Values:
+    settings = cluster.settings
+    corefile = _COREFILE.format(domain=settings["kubernetes"]["dns_domain"])
+    return {
+        "image": config.image(settings, settings["coredns"]["image"]),
+        "replicas": settings["coredns"]["replicas"],
+        "address": service_address(settings, 10),
+        "corefile": corefile,
+        "digest": _digest(corefile),
+    }
+
+
+def _dex(cluster: Cluster) -> Values:
+    settings = cluster.settings
+    if not dex_enabled(settings):
+        return {"enabled": False}
+    return {
+        "enabled": True,
+        "image": config.image(settings, settings["dex"]["image"]),
+        "port": DEX_PORT,
+        "node_port": settings["dex"]["node_port"],
+        "folder": paths.folder("dex"),
+        "config_file": f"{paths.folder('dex')}/config.yaml",
+    }
+
+
+def _access(cluster: Cluster) -> Values:
+    groups = cluster.settings["dex"]["groups"] if dex_enabled(cluster.settings) else {}
+    bindings = [
+        {
+            "name": f"saltern:{OIDC_PREFIX}{role}",
+            "role": role,
+            "groups": sorted(OIDC_PREFIX + group for group in groups if role in groups[group]),
+        }
+        for role in sorted({role for roles in groups.values() for role in roles})
+    ]
+    return {"kubelet_client": KUBELET_CLIENT, "bindings": bindings}
+
+
+def _digest(*texts: str) -> str:
+    """In a Pod's annotations, this makes a change of configuration roll the Pods."""
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
