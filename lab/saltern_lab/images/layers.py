@@ -29,6 +29,7 @@ EXTENSIONS = (
     f"{SITE_PACKAGES}/**/*.so",
     "usr/lib/*/xtables/libipt_*.so",
     "usr/lib/*/xtables/libxt_*.so",
+    "usr/lib/*/ossl-modules/legacy.so",
     "lib/*/libcrypt.so.1",
 )
 UNUSED_MODULES = re.compile(
