@@ -54,10 +54,9 @@ class Provider:
         if request.method != "POST":
             return _error(400, "invalid_request", "Only POST is allowed.")
         form = dict(parse_qsl(request.body))
-        connector = (self._config.get("oauth2") or {}).get("passwordConnector")
-        if form.get("grant_type") != "password" or connector != "local":
-            reason = "The stand-in grants only passwords, with oauth2.passwordConnector: local."
-            return _error(400, "unsupported_grant_type", reason)
+        # Dex would also want oauth2.passwordConnector. Here the grant stands in for its login page.
+        if form.get("grant_type") != "password":
+            return _error(400, "unsupported_grant_type", "The stand-in grants only passwords.")
         client = self._client(request.authorization, form)
         if client is None:
             return _error(401, "invalid_client", "Invalid client credentials.")
