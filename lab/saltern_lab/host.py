@@ -22,6 +22,11 @@ ROOT_ENVIRONMENT = {
 TCP_ESTABLISHED = "01"
 
 
+class Stopped(SalternError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is stopped. Run `saltern lab start {name}`.")
+
+
 class Host:
     def __init__(self, name: str, address: str, lab: Group, network: Network) -> None:
         self.name = name
@@ -53,7 +58,7 @@ class Host:
                     return pid
         if self.is_running:
             raise NotYet(f"{self.name} is booting or shutting down.")
-        raise SalternError(f"{self.name} is stopped. Run `saltern lab start {self.name}`.")
+        raise Stopped(self.name)
 
     @property
     def console(self) -> str:
@@ -84,7 +89,7 @@ class Host:
 
     def set_frozen(self, frozen: bool) -> None:
         if not self.is_running:
-            raise SalternError(f"{self.name} is stopped. Run `saltern lab start {self.name}`.")
+            raise Stopped(self.name)
         self._group.set_frozen(frozen)
 
     def erase(self) -> None:

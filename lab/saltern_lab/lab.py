@@ -14,7 +14,7 @@ from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
 from saltern_lab import cgroups, install, layout, mirror, prerequisites, software
-from saltern_lab.host import ROOT_ENVIRONMENT, Host
+from saltern_lab.host import ROOT_ENVIRONMENT, Host, Stopped
 from saltern_lab.layout import MASTER, STATE
 from saltern_lab.network import Network
 from saltern_lab.programs import tail
@@ -40,6 +40,10 @@ class Lab:
     @property
     def is_up(self) -> bool:
         return self._network.is_up and READY.exists()
+
+    def is_running(self, host: str) -> bool:
+        """False once the host has been stopped, or has powered itself off."""
+        return self._host(host).is_running
 
     def up(
         self, images: Path | None = None, report: Callable[[str], object] = lambda step: None
@@ -92,10 +96,10 @@ class Lab:
     def start(self, host: str) -> None:
         """Boot the host unless it is running, and wait for its minion if the master is up."""
         machine = self._host(host)
-        if not machine.is_running:
-            self._power_on(machine)
         deadline = Deadline(BOOT_TIMEOUT)
-        self._await_systemd(machine, deadline)
+        if not self._settles_running(machine, deadline):
+            self._power_on(machine)
+            self._await_systemd(machine, deadline)
         if self._master_is_up():
             self._await_minions([machine], deadline)
 
@@ -187,15 +191,23 @@ class Lab:
             return False
         return self.run(MASTER, ["systemctl", "is-active", "salt-master"]).returncode == 0
 
-    def _await_systemd(self, host: Host, deadline: Deadline) -> None:
-        def booted() -> None:
-            if not host.is_running:
-                raise SalternError(f"{host.name} did not boot:\n{host.console}")
-            done = self.run(host.name, ["systemctl", "is-system-running", "--wait"])
+    def _settles_running(self, host: Host, deadline: Deadline) -> bool:
+        """Wait until the host is neither booting nor shutting down, and say if it is up."""
+
+        def settled() -> bool:
+            try:
+                done = self.run(host.name, ["systemctl", "is-system-running", "--wait"])
+            except Stopped:
+                return False
             if done.stdout.strip() not in ("running", "degraded"):
                 raise NotYet(tail(done.stdout + done.stderr))
+            return True
 
-        until(deadline, f"{host.name} to boot", booted)
+        return until(deadline, f"{host.name} to boot", settled)
+
+    def _await_systemd(self, host: Host, deadline: Deadline) -> None:
+        if not self._settles_running(host, deadline):
+            raise SalternError(f"{host.name} did not boot:\n{host.console}")
 
     def _await_minions(self, hosts: list[Host], deadline: Deadline) -> None:
         silent = {host.name: host for host in hosts}

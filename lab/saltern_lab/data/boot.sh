@@ -9,11 +9,13 @@ mount -t tmpfs tmpfs /run
 umount --lazy /sys/fs/cgroup
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 
-# containerd's overlays cannot have their upper layers on another overlay.
+# Volatile, so that no host waits for the whole machine's disk: the page cache outlasts a host's
+# power cut anyway. containerd gets a plain folder, as its overlays cannot be on another one.
 cd "$folder"
+rm -rf work
 mkdir -p lower work root containerd
 mount --bind "$debian" lower
-mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work root
+mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work,volatile root
 
 # nspawn exits with 133 when the host asks to reboot.
 status=133
