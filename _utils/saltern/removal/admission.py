@@ -1,10 +1,10 @@
 """Refusals that hold whoever the replacement would be."""
 
-import difflib
 import re
 from collections import Counter
 
 from saltern.commands import orchestrate
+from saltern.config.values import nearest
 from saltern.errors import Refused
 from saltern.model import ADMIN
 from saltern.removal.situation import Request, Situation
@@ -49,8 +49,8 @@ def _suggestion(situation: Situation, name: str) -> str:
     for node in situation.nodes.values():
         if name in (node.node_name, node.address):
             return f"Did you mean {node.name}? Nodes are named by minion ID."
-    nearest = difflib.get_close_matches(name, situation.nodes, n=1, cutoff=0.5)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Its nodes are {listed(situation.nodes)}."
+    close = nearest(name, situation.nodes)
+    return f"Did you mean {close}?" if close else f"Its nodes are {listed(situation.nodes)}."
 
 
 def _check_quorum(situation: Situation) -> None:

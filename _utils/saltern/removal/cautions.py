@@ -16,7 +16,8 @@ def about_succession(
     replacement = succession.replacement
     if not target.roles and request.replacement:
         yield f"{target.name} holds no roles, so {request.replacement} has none to take."
-    if replacement and not request.replacement and situation.nodes[replacement].roles:
+    chosen_now = request.replacement is None and situation.reservation is None
+    if replacement and chosen_now and situation.nodes[replacement].roles:
         held = listed(situation.nodes[replacement].roles)
         yield f"No spare was free, so etcd moves to {replacement}, which also runs as {held}."
     lost = target.roles - succession.roles

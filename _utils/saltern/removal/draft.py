@@ -13,9 +13,10 @@ from saltern.removal.wording import counted, listed, not_answering
 class Draft:
     """Every membership change goes through `remove` or `join`, which refuse an unsafe one."""
 
-    def __init__(self, situation: Situation, leaving: list[Member]) -> None:
+    def __init__(self, situation: Situation, leaving: list[Member], newcomer: str | None) -> None:
         self.situation = situation
         self.leaving = leaving
+        self.newcomer = newcomer
         self.members = sorted(situation.members, key=lambda member: member.name)
         self.leader = situation.leader
         self.steps: list[Step] = []
@@ -125,16 +126,17 @@ class Draft:
         return Refused(reason, f"{bring_back} first.")
 
     def _hosts(self, without: Member | None = None) -> list[str]:
-        """Nodes with a healthy voter: those that stay first, then those whose minions answer."""
+        """Nodes with a healthy voter, best first: it stays, answers Salt and is not new."""
+        silent = self.situation.silent
         voters = [m for m in self.members if m.healthy_voter and m.node and m != without]
-        voters.sort(key=lambda voter: (voter in self.leaving, voter.name in self.situation.silent))
+        voters.sort(key=lambda m: (m in self.leaving, m.node in silent, m.node == self.newcomer))
         return [voter.name for voter in voters]
 
     def _snapshot(self, before: str, hosts: list[str]) -> None:
         keeper = next((node for node in hosts if node not in self.situation.silent), None)
         if keeper is None:
             raise Refused(
-                f"no snapshot can be kept before {before}: no minion answers on a voter that stays.",
+                f"no snapshot can be kept before {before}: no voter that stays answers Salt.",
                 "Bring the Salt minion back on an etcd node.",
             )
         self.add("snapshot", keeper, f"take a snapshot on {keeper}", f"a way back before {before}")

@@ -33,7 +33,8 @@ class _Removal:
         self.abandoned = None if former in (self.replacement, self.target.name) else former
         self.old = self._old_member()
         self.stale = self._stale_member()
-        self.draft = Draft(situation, [member for member in (self.old, self.stale) if member])
+        leaving = [member for member in (self.old, self.stale) if member]
+        self.draft = Draft(situation, leaving, self.joiner)
 
     def _member_on(self, node: str | None) -> Member | None:
         return next((m for m in self.situation.members if m.node == node), None) if node else None
@@ -156,8 +157,8 @@ class _Removal:
 
     def _deferral(self, obstacle: Refused) -> str:
         deferral = (
-            f"{obstacle.reason} It stays reserved, and the same command finishes later."
-            f" {obstacle.advice}"
+            f"{obstacle.reason} {self.replacement} stays reserved, and the same command"
+            f" finishes later. {obstacle.advice}"
         )
         return f"{deferral}\n  {obstacle.command}" if obstacle.command else deferral
 
