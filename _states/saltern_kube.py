@@ -187,7 +187,7 @@ def applied(
     """Apply the manifest file ``name``, and delete the objects that it no longer holds.
 
     Then wait for its DaemonSets and Deployments to be ready on every node but ``ignore_nodes``.
-    The file's base name identifies the manifest in the cluster.
+    The file's path identifies the manifest in the cluster.
 
     .. code-block:: yaml
 

@@ -160,8 +160,7 @@ def _flannel_arguments(flannel: Mapping[str, Any], etcd: Sequence[str] | None) -
 
 def _argument(flag: str, value: object) -> str:
     """The kubelet expands $(NAME) in a container's arguments, and reads $$ as $."""
-    text = "" if value is True else "=false" if value is False else f"={value}"
-    return f"--{flag}{text}".replace("$", "$$")
+    return (f"--{flag}" if value is True else f"--{flag}={value}").replace("$", "$$")
 
 
 def _coredns(cluster: Cluster) -> Values:

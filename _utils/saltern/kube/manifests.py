@@ -4,7 +4,7 @@ Each object is labelled with its manifest's name. That label is the only record 
 so an apply that is killed halfway loses track of nothing.
 """
 
-import re
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,10 +51,8 @@ class Difference:
 
 
 def load(path: str | Path) -> Manifest:
-    """Read a manifest, which is named after its file: `flannel` for `/x/flannel.yaml`."""
-    name = Path(path).stem
-    if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", name, re.ASCII):
-        raise InvalidInput(f"{path}: the file's name must be usable as a label's value.")
+    """Read a manifest. It is named after its whole path, so no two files prune each other."""
+    name = hashlib.sha256(bytes(Path(path).absolute())).hexdigest()[:16]
     try:
         documents = [item for item in yaml.safe_load_all(Path(path).read_bytes()) if item]
     except (OSError, yaml.YAMLError) as error:
