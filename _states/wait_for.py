@@ -126,7 +126,7 @@ def service(
 
 
 def _run(wait: Callable[..., str], name: str, **arguments: object) -> states.Result:
-    shown = waits.redact_url(name)
+    shown = waits.redact_url(name) if wait is waits.http else name
     try:
         summary = wait(name, dry_run=bool(__opts__["test"]), **arguments)
     except SalternError as error:

@@ -62,15 +62,16 @@ class Tls:
                 ) from error
         return context
 
-    def explain(self, error: ssl.SSLError, host: str) -> str:
+    def explain(self, error: ssl.SSLError, host: str, with_identity: bool) -> str:
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"the server's certificate {self._certificate_fault(error, host)}"
         code = getattr(error, "reason", None) or ""
+        offered = self.cert and with_identity
         if "ALERT" in code and any(alert in code for alert in _CLIENT_ALERTS):
-            if self.cert:
+            if offered:
                 return f"the server rejected the client certificate {self.cert} ({_words(error)})"
             return "the server wants a client certificate"
-        if "HANDSHAKE_FAILURE" in code and not self.cert:
+        if "HANDSHAKE_FAILURE" in code and not offered:
             # TLS 1.2 has no alert of its own for this.
             return "the server ended the TLS handshake; it may want a client certificate"
         if code in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):

@@ -147,7 +147,7 @@ class HttpProbe:
                 )
             return _exchange(attempt, connection, url, headers)
         except ssl.SSLError as error:
-            raise NotYet(self.tls.explain(error, url.address.host)) from error
+            raise NotYet(self.tls.explain(error, url.address.host, at_home)) from error
         except client.RemoteDisconnected as error:
             raise NotYet("the server closed the connection without answering") from error
         except client.IncompleteRead as error:
