@@ -43,7 +43,7 @@ def _listen(
         host, _, port = address.rpartition(":")
         server = Server(host.strip("[]"), int(port), answer, tls)
         threading.Thread(target=server.run, daemon=True).start()
-        log.info("listening on %s", address)
+        log.info("listening on port %d", server.server_address[1])
 
 
 def _telemetry(request: Request) -> Response:

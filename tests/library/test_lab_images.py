@@ -1,0 +1,95 @@
+"""The image archives' format, and the flannel stand-in's decisions. The lab runs the images."""
+
+import hashlib
+import io
+import json
+import tarfile
+from ipaddress import IPv4Network
+
+import pytest
+
+from saltern import addons
+from saltern_lab.images import oci
+from saltern_lab.images.standins.flannel.leases import Host, choose_subnet
+from saltern_lab.images.standins.flannel.settings import parse_config, parse_flags
+from saltern_lab.images.standins.process import Fatal
+from tests.support.clusters import cluster
+
+
+def test_an_archive_leads_from_its_name_to_its_files(tmp_path):
+    layer = oci.tar({"bin/tool": oci.File(b"code", 0o755), "tmp": oci.Folder(0o1777)})
+    oci.write_archive(tmp_path / "image.tar", "tool:1", [layer], {"User": "7"})
+
+    with tarfile.open(tmp_path / "image.tar") as archive:
+
+        def blob(descriptor):
+            digest = descriptor["digest"].removeprefix("sha256:")
+            content = archive.extractfile(f"blobs/sha256/{digest}").read()
+            assert hashlib.sha256(content).hexdigest() == digest
+            assert len(content) == descriptor["size"]
+            return content
+
+        (image,) = json.load(archive.extractfile("index.json"))["manifests"]
+        manifest = json.loads(blob(image))
+        assert image["annotations"]["io.containerd.image.name"] == "docker.io/library/tool:1"
+        assert json.loads(blob(manifest["config"]))["config"]["User"] == "7"
+        with tarfile.open(fileobj=io.BytesIO(blob(manifest["layers"][0]))) as files:
+            found = [(file.name, file.mode, file.mtime) for file in files]
+    assert found == [("bin", 0o755, 0), ("bin/tool", 0o755, 0), ("tmp", 0o1777, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "full"),
+    [
+        ("team/tool", "docker.io/team/tool:latest"),
+        ("mirror:5000/tool", "mirror:5000/tool:latest"),
+        ("registry.example.com/pause:3", "registry.example.com/pause:3"),
+    ],
+)
+def test_names_are_completed_as_containerd_does(name, full):
+    assert oci.full_name(name) == full
+
+
+def test_flannel_reads_the_flags_and_config_that_saltern_writes():
+    lab = cluster(flannel={"port": 4789})
+    values = addons.values(lab, etcd_endpoints=[], mtu=1400)["flannel"]
+    flags, config = parse_flags(values["arguments"], {}), parse_config(values["network"])
+    assert (flags.ip_masq, flags.kube_subnet_mgr, flags.healthz_port) == (True, True, 8471)
+    assert (config.backend, config.vni, config.port, config.mtu) == ("vxlan", 1, 4789, 1400)
+
+
+def test_flannel_flags_beat_variables():
+    flags = parse_flags(["-ip-masq=false"], {"FLANNELD_IP_MASQ": "true", "FLANNELD_V": "3"})
+    assert (flags.ip_masq, flags.v) == (False, 3)
+
+
+@pytest.mark.parametrize("flag", ["--healthz", "--ip-masq=maybe", "--healthz-port=http"])
+def test_flannel_rejects_a_wrong_flag(flag, capsys):
+    with pytest.raises(SystemExit):
+        parse_flags([flag], {})
+    assert flag.partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("extra", "complaint"),
+    [
+        ({}, "not udp"),
+        ({"Backend": {"Type": "wireguard"}}, "no WireGuard"),
+        ({"Backend": {"Type": "vxlan", "Port": "8472"}}, "must be numbers"),
+    ],
+)
+def test_flannel_refuses_a_config_it_cannot_run(extra, complaint):
+    with pytest.raises(Fatal, match=complaint):
+        parse_config(json.dumps({"Network": "10.244.0.0/16", **extra}))
+
+
+def test_subnets_skip_the_first_are_kept_and_run_out():
+    config = parse_config('{"Network": "10.0.0.0/22", "Backend": {"Type": "host-gw"}}')
+    leases = {}
+    for address in ("192.0.2.1", "192.0.2.2", "192.0.2.1", "192.0.2.3"):
+        leases[choose_subnet(config, leases, address)] = Host(address, "host-gw", None)
+    assert {subnet: host.address for subnet, host in leases.items()} == {
+        IPv4Network(f"10.0.{n}.0/24"): f"192.0.2.{n}" for n in (1, 2, 3)
+    }
+    with pytest.raises(Fatal, match="out of subnets"):
+        choose_subnet(config, leases, "192.0.2.4")
