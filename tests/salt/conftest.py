@@ -12,8 +12,8 @@ SYNCED_TREES = ("_modules", "_states", "_utils")
 
 @pytest.fixture(scope="session")
 def salt_factories_config(tmp_path_factory):
-    """Keep the daemons' files apart from those of any other run."""
-    return {"root_dir": tmp_path_factory.mktemp("salt")}
+    """Keep the daemons' files apart from those of any other run, and stop them promptly."""
+    return {"root_dir": tmp_path_factory.mktemp("salt"), "slow_stop": False}
 
 
 @pytest.fixture(scope="session")
