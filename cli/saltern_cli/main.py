@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import saltern
 from saltern.errors import SalternError
+from saltern_cli import check, lab, plan
 
-COMMANDS = ()
+COMMANDS = (check, lab, plan)
 
 INTERRUPTED = 130
 

@@ -1,12 +1,173 @@
-"""Read a pillar file."""
+"""Read a pillar file as Salt would, with no master.
 
+No message quotes a line of the file, which may hold secrets.
+"""
+
+import codecs
+import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
+from typing import Any
 
-import salt.utils.yaml
+import salt.utils.dictupdate
+import salt.utils.yamlloader
+import yaml
 
 from saltern import config
+from saltern.config import limits, values
+from saltern.errors import InvalidInput
 from saltern.model import Cluster
+
+MAX_BYTES = 4 * 2**20
+MAX_FILES = 100
+_JINJA_SECONDS = 60
+# `gpg` is accepted, but what it would decrypt stays as it is.
+_RENDERERS = re.compile(r"(jinja\|)?(yaml|json)(\|gpg)?|(yaml|json)_jinja")
 
 
 def read(path: str | Path) -> Cluster:
-    return config.load(salt.utils.yaml.safe_load(Path(path).read_text("utf-8-sig"))["saltern"])
+    pillar = _with_includes(Path(path), Path(path).parent, seen=set())
+    if "saltern" not in pillar:
+        close = values.nearest("saltern", map(str, pillar))
+        advice = f"Is {values.show(close)} a typo?" if close else "Put the settings under one."
+        raise InvalidInput(f"{path}: has no top-level `saltern:` key. {advice}")
+    return config.load(pillar["saltern"])
+
+
+def _with_includes(path: Path, root: Path, seen: set[Path]) -> dict[Any, Any]:
+    """The file's data, merged over that of the files it includes."""
+    seen.add(path)
+    if len(seen) > MAX_FILES:
+        raise InvalidInput(f"{path}: is past the limit of {MAX_FILES} included files.")
+    own = _render(path)
+    merged: dict[Any, Any] = {}
+    for name in values.list_of(values.text)(f"{path}: include", own.pop("include", None)):
+        stem = (path.parent if name.startswith(".") else root) / name.replace(".", "/").lstrip("/")
+        found = [file for file in (Path(f"{stem}.sls"), stem / "init.sls") if file.is_file()]
+        if not found:
+            raise InvalidInput(f"{path}: includes {values.show(name)}, but {stem}.sls is missing.")
+        if found[0] not in seen:
+            merged = salt.utils.dictupdate.merge(merged, _with_includes(found[0], root, seen))
+    return salt.utils.dictupdate.merge(merged, own) if merged else own
+
+
+def _render(path: Path) -> dict[Any, Any]:
+    text = source = _read_text(path)
+    shebang = re.match(r"#!(?!/)(.*)", text)
+    renderers = "".join(shebang[1].split()) if shebang else "jinja|yaml"
+    if not _RENDERERS.fullmatch(renderers):
+        raise InvalidInput(
+            f"{path}: the renderers {values.show(renderers)} cannot run offline. Use jinja|yaml."
+        )
+    if "jinja" in renderers and re.search(r"\{[{%#]", text):
+        text = _jinja(path, text)
+    data = _yaml(str(path) if text == source else f"{path}, after Jinja", text)
+    if data is not None and not isinstance(data, dict):
+        raise InvalidInput(f"{path}: is not a YAML mapping. Start it with `saltern:`.")
+    return data or {}
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"{path}: cannot be read: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise InvalidInput(f"{path}: is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in content:
+        raise InvalidInput(
+            f"{path}: is UTF-16 or binary, which Salt cannot read. Save it as UTF-8."
+        )
+    try:
+        return re.sub(r"\r\n?", "\n", content.decode().removeprefix("\ufeff"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"{path}: line {line}: is not UTF-8. Save it as UTF-8.") from None
+
+
+def _jinja(path: Path, text: str) -> str:
+    program = Path(__file__).with_name("pillar_jinja.py")
+    too_slow = f"{path}: its Jinja ran past the time limit. Look for a runaway loop."
+    try:
+        done = subprocess.run(
+            [sys.executable, "-B", "-Xutf8", program, path.absolute()],
+            input=text.encode(),
+            capture_output=True,
+            timeout=_JINJA_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise InvalidInput(too_slow) from None
+    if done.returncode == -signal.SIGXCPU:
+        raise InvalidInput(too_slow)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InvalidInput(f"{path}: {cause or f'Jinja ended with status {done.returncode}'}")
+    if len(done.stdout) > MAX_BYTES:
+        raise InvalidInput(f"{path}: renders to more than the limit of {MAX_BYTES >> 20} MiB.")
+    return done.stdout.decode(errors="replace")
+
+
+def _yaml(where: str, text: str) -> object:
+    try:
+        _check_size(where, text)
+        return salt.utils.yamlloader.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        raise InvalidInput(f"{where}: {_explain(error, text)}") from None
+    except yaml.reader.ReaderError as error:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else error.position) + 1
+        raise InvalidInput(f"{where}: line {line}: holds a control character. Remove it.") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        # PyYAML's constructors raise these for a scalar that does not fit its type, like `!!int x`.
+        raise InvalidInput(
+            f"{where}: holds a number or !!tagged value that YAML cannot read. Put it in quotes."
+        ) from None
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    problem, number = error.problem or "", error.problem_mark.line if error.problem_mark else 0
+    line = "".join(text.split("\n")[number : number + 1])
+    if problem.startswith("found conflicting ID"):
+        problem = f"the key {problem.removeprefix('found conflicting ID ')} is given twice"
+    elif re.match(r" *\t", line):
+        problem = "is indented with a tab. Use spaces"
+    elif re.match(r"\s*[^\x00-\x7f\w]", line) or re.match(r" *[^\S ]", line):
+        problem = "starts with a no-break space or another special character. Use plain spaces"
+    elif re.search(r"\b(alias|tag)\b", problem):
+        problem = "has an unknown alias or tag. Quote a value that starts with * or !"
+    elif problem.startswith(("found unacceptable key", "found unhashable key")):
+        problem = "has a list or mapping as a key. Quote a value that starts with { or ["
+    else:
+        problem = "is not valid YAML: " + ", ".join(filter(None, [error.context, problem]))
+    return f"line {number + 1}: {problem}."
+
+
+def _check_size(where: str, text: str) -> None:
+    """Measure the event stream, before a loader recurses into it or expands its aliases."""
+    total = 0
+    anchored: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, Loader=salt.utils.yamlloader.SaltYamlSafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise InvalidInput(f"{where}: an alias is inside its own anchor. Remove the loop.")
+            total += anchored.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            total += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = total - before
+        if len(opened) > limits.MAX_DEPTH:
+            raise InvalidInput(f"{where}: is nested past the limit of {limits.MAX_DEPTH} levels.")
+        if total > limits.MAX_VALUES:
+            raise InvalidInput(
+                f"{where}: is past the limit of {limits.MAX_VALUES:,} keys and values, with its "
+                "aliases expanded."
+            )

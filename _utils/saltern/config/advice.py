@@ -48,7 +48,7 @@ def _etcd(cluster: Cluster) -> Iterator[str]:
     members = cluster.with_role(ETCD)
     count, wanted = len(members), cluster.settings["etcd"]["members"]
     if count and wanted and wanted != count:
-        yield f"etcd.members: {wanted} is ignored, because the etcd role is on {count} of the nodes."
+        yield f"etcd.members: {wanted} is ignored, since the etcd role is on {count} of the nodes."
     if count == 1:
         yield f"nodes: {members[0].name} is the only etcd member. Three would tolerate a failure."
     elif count and count % 2 == 0:

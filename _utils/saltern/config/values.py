@@ -147,10 +147,10 @@ def choice(*known: str, aliases: Mapping[str, str] | None = None) -> Reader[str]
 def integer(least: int, most: int) -> Reader[int]:
     def read(key: str, value: object) -> int:
         number = value
-        if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value.strip()):
-            number = int(value)
-        elif isinstance(value, float) and value.is_integer():
-            number = int(value)
+        if isinstance(value, str | float) and (
+            digits := re.fullmatch(r"([0-9]{1,18})(?:\.0)?", str(value).strip())
+        ):
+            number = int(digits[1])
         if isinstance(number, bool) or not isinstance(number, int) or not least <= number <= most:
             raise InvalidInput(
                 f"{key}: expected a whole number from {least} to {most}, not {show(value)}."

@@ -1,0 +1,59 @@
+"""`saltern check FILE`: validate a pillar file, and print the cluster that it describes."""
+
+import argparse
+from collections.abc import Iterator
+
+from saltern import config
+from saltern.model import Cluster, dex_enabled, https_url
+from saltern_cli import pillar_file
+
+_LISTED_NODES = 50
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "check",
+        help="validate a pillar file",
+        description="Validate a pillar file as every flow does. Needs no Salt master.",
+    )
+    parser.add_argument("file", metavar="FILE", help="an SLS file with a `saltern:` key")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    cluster = pillar_file.read(arguments.file)
+    print(*_summary(cluster), "", *_node_table(cluster), sep="\n")
+    if warnings := config.warnings(cluster):
+        print("", *(f"Warning: {warning}" for warning in warnings), sep="\n")
+    return 0
+
+
+def _summary(cluster: Cluster) -> Iterator[str]:
+    settings = cluster.settings
+    kubernetes, flannel = settings["kubernetes"], settings["flannel"]
+    network = "your own"
+    if settings["cni"]["plugin"] == "flannel":
+        network = f"flannel ({flannel['backend']})"
+    dex = "off"
+    if dex_enabled(settings):
+        dex = https_url(cluster.external_name, settings["dex"]["node_port"])
+    yield f"Cluster {cluster.name} is valid."
+    yield ""
+    yield f"  versions  Kubernetes {kubernetes['version']}, etcd {settings['etcd']['version']}"
+    yield f"  ranges    Pods {kubernetes['pod_cidr']}, Services {kubernetes['service_cidr']}"
+    yield f"  network   {network}"
+    yield f"  API       {https_url(cluster.external_name, settings['api']['port'])}"
+    yield f"  Dex       {dex}"
+
+
+def _node_table(cluster: Cluster) -> Iterator[str]:
+    nodes = sorted(cluster.nodes.values(), key=lambda node: (not node.roles, sorted(node.roles)))
+    rows = [("node", "address", "zone", "roles")] + [
+        (node.name, node.address, node.zone or "-", ", ".join(sorted(node.roles)) or "(spare)")
+        for node in nodes[:_LISTED_NODES]
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    if len(nodes) > _LISTED_NODES:
+        yield f"  and {len(nodes) - _LISTED_NODES:,} more"
