@@ -23,6 +23,8 @@ from saltern.model import Cluster
 MAX_BYTES = 4 * 2**20
 MAX_FILES = 100
 _JINJA_SECONDS = 60
+_TOO_DEEP = f"is nested past the limit of {limits.MAX_DEPTH} levels"
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 # `gpg` is accepted, but what it would decrypt stays as it is.
 _RENDERERS = re.compile(r"(jinja\|)?(yaml|json)(\|gpg)?|(yaml|json)_jinja")
 
@@ -130,13 +132,18 @@ def _yaml(where: str, text: str) -> object:
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     problem, number = error.problem or "", error.problem_mark.line if error.problem_mark else 0
-    line = "".join(text.split("\n")[number : number + 1])
+    lines = text.split("\n")
+    line = "".join(lines[number : number + 1])
     if problem.startswith("found conflicting ID"):
         problem = f"the key {problem.removeprefix('found conflicting ID ')} is given twice"
     elif re.match(r" *\t", line):
         problem = "is indented with a tab. Use spaces"
-    elif re.match(r"\s*[^\x00-\x7f\w]", line) or re.match(r" *[^\S ]", line):
-        problem = "starts with a no-break space or another special character. Use plain spaces"
+    elif odd := [n for n in (number - 1, number) if _ODD_SPACE.search("".join(lines[n : n + 1]))]:
+        number, problem = odd[0], "holds a no-break or invisible space. Use plain spaces"
+    elif "nesting depth" in problem:
+        problem = _TOO_DEEP
+    elif line.startswith("```"):
+        problem = "is a Markdown fence. Remove it"
     elif re.search(r"\b(alias|tag)\b", problem):
         problem = "has an unknown alias or tag. Quote a value that starts with * or !"
     elif problem.startswith(("found unacceptable key", "found unhashable key")):
@@ -165,7 +172,7 @@ def _check_size(where: str, text: str) -> None:
             anchor, before = opened.pop()
             anchored[anchor] = total - before
         if len(opened) > limits.MAX_DEPTH:
-            raise InvalidInput(f"{where}: is nested past the limit of {limits.MAX_DEPTH} levels.")
+            raise InvalidInput(f"{where}: {_TOO_DEEP}.")
         if total > limits.MAX_VALUES:
             raise InvalidInput(
                 f"{where}: is past the limit of {limits.MAX_VALUES:,} keys and values, with its "

@@ -116,8 +116,15 @@ def _service_range(flat: Flat) -> Iterator[str]:
 
 def _port_clashes(flat: Flat) -> Iterator[str]:
     users = dict(FIXED_PORTS)
-    for key in sorted(flat):
-        if schema.READERS[key] is formats.port and users.setdefault(flat[key], key) != key:
+    defaults = schema.defaults()
+
+    def changed(key: str) -> bool:
+        section, name = key.split(".")
+        return bool(flat[key] != defaults[section][name])
+
+    # Defaults claim their ports first, so that a clash is blamed on the key the user wrote.
+    for key in sorted((key for key in flat if schema.READERS[key] is formats.port), key=changed):
+        if users.setdefault(flat[key], key) != key:
             yield f"{key}: {flat[key]} is also {users[flat[key]]}. Give each a port of its own."
 
 

@@ -96,6 +96,8 @@ def verbatim(key: str, value: object) -> str:
     if isinstance(value, bool | float):
         kind = "boolean" if isinstance(value, bool) else "number"
         raise InvalidInput(f"{key}: YAML read this as the {kind} {show(value)}. Put it in quotes.")
+    if value is None:
+        raise InvalidInput(f"{key}: has no value. Give it one, or delete it.")
     if not isinstance(value, str | int):
         raise InvalidInput(f"{key}: expected text, not {show(value)}.")
     written = str(value)
