@@ -121,7 +121,7 @@ class Connection:
                         raise _http_failure(response)
                     yield response
         except requests.RequestException as error:
-            raise _network_failure(error) from error
+            raise _network_failure(error, tls=url.startswith("https:")) from error
 
 
 def is_url(value: object) -> bool:
@@ -207,14 +207,22 @@ def _http_failure(response: requests.Response) -> CallFailed:
     return Rejected(complaint)
 
 
-def _network_failure(error: BaseException) -> CallFailed:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
+def _root_cause(error: BaseException) -> BaseException:
+    wrapped = [item for item in error.args if isinstance(item, BaseException)]
+    cause = error.__cause__ or next(iter(wrapped), None)
+    return _root_cause(cause) if cause else error
+
+
+def _network_failure(error: BaseException, tls: bool) -> CallFailed:
+    error = _root_cause(error)
+    if tls and isinstance(error, ssl.SSLEOFError | ConnectionResetError | BrokenPipeError):
+        # In TLS 1.3 the alert that gives the reason often loses the race with the hang-up.
+        return Unanswered("it hung up; it may be stopping, or want another client certificate")
     if isinstance(error, ssl.SSLCertVerificationError):
         return Misconfigured(f"its certificate is not accepted: {error.verify_message}")
     if isinstance(error, ssl.SSLError):
         if any(sign in str(error) for sign in ("CERTIFICATE", "UNKNOWN_CA")):
-            return Misconfigured(f"it wants another client certificate: {error}")
+            return Misconfigured(f"it seems to want another client certificate: {error}")
         return Unanswered(f"TLS failed: {error}")
     if isinstance(error, OSError) and error.strerror:
         return Unanswered(error.strerror.lower())

@@ -120,7 +120,7 @@ class Change:
     def _explain(self, refusal: Refused) -> SalternError:
         """Make a refusal's command ready to paste, and keep it honest about earlier steps."""
         command = refusal.command and f"{refusal.command} {_arguments(self._connection)}"
-        if not (self.changes or self._unclear):
+        if not (self.changes or self._aftermath()):
             return type(refusal)(refusal.reason, refusal.advice, command)
         lines = [f"Stopped: {refusal.reason}", refusal.advice, command and f"  {command}"]
         return SalternError("\n".join([*filter(None, lines), *self._aftermath()]))

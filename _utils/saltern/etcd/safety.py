@@ -164,10 +164,10 @@ def require_health(seen: Survey, members: Collection[str] | None, ignore: Collec
         require_quorum(seen)
     except Unsafe as unsafe:
         raise NotYet(unsafe.reason) from unsafe
-    if down := _down(m for m in seen.voters if not any(map(m.known_as, ignore))):
-        raise NotYet(f"{_troubles(down)}.")
     if members is not None and sorted(m.name for m in seen.voters) != sorted(members):
         raise NotYet(f"the voters are {labels(seen.voters)}, not {', '.join(sorted(members))}.")
+    if down := _down(m for m in seen.voters if not any(map(m.known_as, ignore))):
+        raise NotYet(f"{_troubles(down)}.")
 
 
 def initial_cluster(seen: Survey, name: str, peer_url: str) -> str:

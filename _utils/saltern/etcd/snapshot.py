@@ -65,6 +65,8 @@ def save(connection: Connection, path: str | Path, timeout: float) -> Saved:
         try:
             return _download(watch, locate(connection, seen, source, watch.probe_timeout), target)
         except (CallFailed, Damaged, TimedOut, binascii.Error) as cause:
+            if failed and not watch.deadline.remaining:
+                raise TimedOut("an earlier attempt says more than this one") from cause
             failed.append(source.id)
             raise NotYet(f"the download from {source.label} failed: {cause}") from cause
 

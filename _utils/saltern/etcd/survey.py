@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -202,10 +203,12 @@ def _probe_at(
         else:
             _read_through_quorum(connection, url, deadline)
         # The first answer may predate an election that the read waited for.
-        status = connection.call(url, "maintenance/status", {}, deadline.remaining)
+        with suppress(CallFailed):
+            status = connection.call(url, "maintenance/status", {}, deadline.remaining)
         problem = "has a CORRUPT alarm" if (member.id, "CORRUPT") in _alarms(status) else ""
     except CallFailed as cause:
-        problem = f"answers, but reaches no quorum: {cause}"
+        why = cause if deadline.remaining else f"timed out after {round(timeout, 1):g} s"
+        problem = f"answers, but reaches no quorum ({why})"
     member = replace(
         member,
         reachable=True,
