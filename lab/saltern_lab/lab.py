@@ -22,6 +22,7 @@ from saltern_lab.programs import tail
 Argv = Sequence[str | Path]
 
 IDENTITIES = STATE / "identities"
+MIRROR_LOG = STATE / "mirror.log"
 MOUNTS = STATE / "mounts.json"
 READY = STATE / "ready"
 SALT_TREES = ("_modules", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
@@ -67,7 +68,7 @@ class Lab:
             MOUNTS.write_text(json.dumps(mounts, default=str))
             install.make_identities(IDENTITIES)
             self._network.create()
-            self._network.serve(downloads)
+            self._network.serve(downloads, MIRROR_LOG)
             hosts = [self._host(name) for name in self.hosts]
             for host in hosts:
                 install.install(host.name, host.disk, IDENTITIES)
@@ -76,6 +77,7 @@ class Lab:
             for host in hosts:
                 self._await_systemd(host, deadline)
             self._await_minions(hosts, deadline)
+            until(deadline, "the mirror", self._ask_mirror)
             READY.touch()
         except BaseException:
             self.down()
@@ -94,14 +96,19 @@ class Lab:
         self._host(host).power_off()
 
     def start(self, host: str) -> None:
-        """Boot the host unless it is running, and wait for its minion if the master is up."""
+        """Boot the host unless it is running, and wait for its minion if the master is up.
+
+        For the master's host, wait until every running minion has found it again.
+        """
         machine = self._host(host)
         deadline = Deadline(BOOT_TIMEOUT)
         if not self._settles_running(machine, deadline):
             self._power_on(machine)
             self._await_systemd(machine, deadline)
-        if self._master_is_up():
-            self._await_minions([machine], deadline)
+        if self._is_active(self._host(MASTER), "salt-master"):
+            affected = map(self._host, self.hosts) if host == MASTER else [machine]
+            minions = [other for other in affected if self._is_active(other, "salt-minion")]
+            self._await_minions(minions, deadline)
 
     def freeze(self, host: str) -> None:
         """Suspend the host's processes. Its kernel still accepts connections, as in a hang."""
@@ -185,21 +192,28 @@ class Lab:
             shared |= {f"/srv/saltern/{name}": mounts["saltern"] / name for name in SALT_TREES}
         host.power_on(mounts["debian"], shared)
 
-    def _master_is_up(self) -> bool:
-        master = self._host(MASTER)
-        if not master.is_running or master.is_frozen:
+    def _ask_mirror(self) -> None:
+        if self.run(MASTER, ["curl", "--fail", "--max-time", "10", layout.MIRROR_NAME]).returncode:
+            raise NotYet(tail(MIRROR_LOG.read_text()))
+
+    def _is_active(self, host: Host, unit: str) -> bool:
+        if not host.is_running or host.is_frozen:
             return False
-        return self.run(MASTER, ["systemctl", "is-active", "salt-master"]).returncode == 0
+        return self.run(host.name, ["systemctl", "is-active", unit]).returncode == 0
 
     def _settles_running(self, host: Host, deadline: Deadline) -> bool:
         """Wait until the host is neither booting nor shutting down, and say if it is up."""
 
         def settled() -> bool:
             try:
-                done = self.run(host.name, ["systemctl", "is-system-running", "--wait"])
+                done = self.run(host.name, ["systemctl", "is-system-running"])
+                state = done.stdout.strip()
+                # A unit that waits for other hosts, as etcd does, keeps a host "starting".
+                if state == "starting" and self._is_active(host, "salt-minion"):
+                    return True
             except Stopped:
                 return False
-            if done.stdout.strip() not in ("running", "degraded"):
+            if state not in ("running", "degraded"):
                 raise NotYet(tail(done.stdout + done.stderr))
             return True
 
@@ -226,6 +240,8 @@ class Lab:
             if silent:
                 raise NotYet(tail(done.stdout + done.stderr))
 
+        if not silent:
+            return
         try:
             until(deadline, "the Salt minions", answered)
         except TimedOut as error:

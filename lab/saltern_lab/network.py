@@ -36,9 +36,9 @@ class Network:
         detach(holder, STATE / "network.log")
         call(*self.command("sh", DATA / "bridge.sh", f"{GATEWAY}/{PREFIX_LENGTH}"))
 
-    def serve(self, folder: Path) -> None:
+    def serve(self, folder: Path, log: Path) -> None:
         server = (sys.executable, "-m", "http.server", "--bind", GATEWAY, "--directory", folder)
-        detach(self.command("setsid", "--fork", *server, "80"), STATE / "mirror.log")
+        detach(self.command("setsid", "--fork", *server, "80"), log)
 
     def unplug(self, port: str) -> None:
         # The kernel deletes the port by itself some time after its host has powered off.

@@ -1,0 +1,52 @@
+"""The mirror's files have upstream's names and formats."""
+
+import hashlib
+import subprocess
+import tarfile
+
+import pytest
+
+from saltern_lab import mirror
+
+
+@pytest.fixture
+def programs(tmp_path):
+    folder = tmp_path / "programs"
+    folder.mkdir()
+    (folder / "tool").write_bytes(b"machine code")
+    (folder / "tool").chmod(0o755)
+    return folder
+
+
+def test_a_kubernetes_checksum_is_a_bare_digest(tmp_path, programs):
+    mirror.add_kubernetes(tmp_path, "1.2.3", "arm64", programs)
+    folder = tmp_path / "dl.k8s.io/release/v1.2.3/bin/linux/arm64"
+    assert (folder / "tool").read_bytes() == b"machine code"
+    assert (folder / "tool.sha256").read_text() == hashlib.sha256(b"machine code").hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("add", "project", "archive", "checksums", "member"),
+    [
+        (
+            mirror.add_etcd,
+            "etcd-io/etcd",
+            "etcd-v1.2.3-linux-arm64.tar.gz",
+            "SHA256SUMS",
+            "etcd-v1.2.3-linux-arm64/tool",
+        ),
+        (
+            mirror.add_cni_plugins,
+            "containernetworking/plugins",
+            "cni-plugins-linux-arm64-v1.2.3.tgz",
+            "cni-plugins-linux-arm64-v1.2.3.tgz.sha256",
+            "./tool",
+        ),
+    ],
+)
+def test_archives_pass_sha256sum(tmp_path, programs, add, project, archive, checksums, member):
+    add(tmp_path, "1.2.3", "arm64", programs)
+    folder = tmp_path / "github.com" / project / "releases/download/v1.2.3"
+    subprocess.run(["sha256sum", "--check", "--strict", checksums], cwd=folder, check=True)
+    with tarfile.open(folder / archive) as tar:
+        assert tar.getmember(member).mode == 0o755
