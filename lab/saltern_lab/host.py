@@ -77,7 +77,9 @@ class Host:
             *("unshare", "--net", "sh", DATA / "plug-in.sh", str(self._network.pid), self._port),
             *(mac, f"{self.address}/{PREFIX_LENGTH}", GATEWAY),
             *("setsid", "--fork", "unshare", "--mount", "--cgroup", "--pid", "--fork"),
-            *("--mount-proc", "sh", DATA / "boot.sh", self.name, self.folder, debian, *binds),
+            *("--mount-proc", "sh", DATA / "boot.sh"),
+            *(self.name, self.folder, debian),
+            *binds,
         )
         detach(boot, self.folder / "console.log")
 
