@@ -46,7 +46,7 @@ class ApiServer:
         self._binaries = artifacts.kubernetes_bin("1.33.4")
         self._processes = []
         self._authority = Authority(directory)
-        self.port, self._etcd_port, self._peer_port = _free_ports(3)
+        self.port, self._etcd_port, self._peer_port = free_ports(3)
         self.kubectl = self.kubectl_for(self.port)
 
     def kubectl_for(self, port, token=TOKEN):
@@ -229,10 +229,10 @@ class ApiServer:
     def _is_ready(self):
         for process in self._processes:
             assert process.poll() is None, f"{process.args[0]} exited; see {self._directory}"
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", self.port)):
-                return False
-        return self.kubectl.run(Deadline(PATIENCE), "get", "--raw=/readyz") == "ok"
+        return (
+            listens(self.port)
+            and self.kubectl.run(Deadline(PATIENCE), "get", "--raw=/readyz") == "ok"
+        )
 
     def _spawn(self, program, *arguments):
         with (self._directory / f"{program.name}.log").open("w") as log:
@@ -251,6 +251,11 @@ def shared(request, tmp_path_factory):
         _shared.append(server)
     _shared[0].clear()
     return _shared[0]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def running():
@@ -275,7 +280,7 @@ def _path(pod):
     return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
 
 
-def _free_ports(count):
+def free_ports(count):
     with contextlib.ExitStack() as stack:
         sockets = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)

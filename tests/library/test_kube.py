@@ -1,0 +1,133 @@
+import re
+import socket
+import subprocess
+
+import pytest
+
+from saltern.deadline import Deadline
+from saltern.errors import SalternError, TimedOut
+from saltern.kube import kubectl, network_check, nodes
+from saltern_lab import artifacts
+from tests.support import apiserver
+
+
+@pytest.fixture
+def api(request, tmp_path_factory):
+    return apiserver.shared(request, tmp_path_factory)
+
+
+def test_absent_is_none_and_an_error_is_not(api):
+    api.add_node("cp10")
+    assert api.kubectl.get(Deadline(60), "node", "cp1") is None
+    with pytest.raises(kubectl.KubectlFailed, match="logged in"):
+        api.kubectl_for(api.port, token="wrong").get(Deadline(60), "node", "cp1")
+
+
+def test_an_api_that_stays_away_is_reported_at_the_deadline(api):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(TimedOut, match=r"Waited 1 s for the Kubernetes API.*refused"):
+            nodes.observe(api.kubectl_for(closed.getsockname()[1]), 1)
+
+
+def test_an_api_that_never_answers_is_given_up(api):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        frozen = api.kubectl_for(silent.getsockname()[1])
+        with pytest.raises(SalternError, match="no answer in 1 s"):
+            frozen.run_once(1, "get", "nodes")
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "Unable to connect to the server: EOF",
+        "Error from server: etcdserver: leader changed",
+        "Error from server (ServiceUnavailable): the server is currently unable to handle it",
+    ],
+)
+def test_a_passing_failure_is_ridden_out(tmp_path, complaint):
+    stand_in = tmp_path / "kubectl"
+    stand_in.write_text(
+        f"#!/bin/sh\nmkdir $0.ran || exec echo ok\necho '{complaint}' >&2\nexit 1\n"
+    )
+    stand_in.chmod(0o755)
+    assert kubectl.Kubectl(str(stand_in)).run(Deadline(60), "get") == "ok\n"
+
+
+def test_a_missing_kubectl_is_named(tmp_path):
+    with pytest.raises(SalternError, match=f"Cannot run {tmp_path}/kubectl"):
+        nodes.observe(kubectl.Kubectl(f"{tmp_path}/kubectl"), 60)
+
+
+def test_observe_shows_only_managed_marks_as_they_are_now(api):
+    api.add_node("w1", labels={"theirs": "x"}, taints=[{"key": "theirs", "effect": "NoSchedule"}])
+    wanted = {"labels": {"a": "", "b": "1"}, "taints": ["z:NoExecute", "gpu=yes:NoSchedule"]}
+    nodes.set_marks(api.kubectl, Deadline(60), "w1", wanted)
+    api.request("PATCH", "/api/v1/nodes/w1", {"metadata": {"labels": {"b": "edited"}}})
+    assert nodes.observe(api.kubectl, 60) == {
+        "w1": {
+            "ready": True,
+            "unschedulable": False,
+            "cordoned_by_saltern": False,
+            "version": "1.33.4",
+            "boot_id": "boot-of-w1",
+            "labels": {"a": "", "b": "edited"},
+            "taints": ["gpu=yes:NoSchedule", "z:NoExecute"],
+        }
+    }
+
+
+@pytest.mark.parametrize(
+    ("usable", "also", "expected"),
+    [
+        (["m1"], [], ("m1", ["m1"])),
+        (["w1", "w2", "m1"], [], ("w1", ["w2"])),
+        (["w1", "w2", "m1"], ["w1", "m1"], ("w2", ["w1", "m1"])),
+        (["w1", "w2"], ["w1", "w2"], ("w1", ["w2", "w1"])),
+    ],
+)
+def test_the_check_crosses_nodes_when_it_can(usable, also, expected):
+    assert network_check.places(usable, also) == expected
+
+
+@pytest.fixture(scope="module")
+def busybox():
+    return artifacts.debian_packages("bookworm", "busybox-static") / "bin/busybox"
+
+
+@pytest.mark.parametrize(
+    ("broken", "status", "seen"),
+    [
+        ({}, 0, "^$"),
+        ({"POD_URL": "{url}missing", "ANSWER": "NXDOMAIN"}, network_check.POD_LINK, "404"),
+        ({"SERVICE_URL": "{url}other"}, network_check.SERVICE_LINK, "another server"),
+        ({"ANSWER": "Address: 10.96.0.77"}, network_check.DNS_LINK, "10.96.0.77"),
+    ],
+)
+def test_the_client_script_stops_at_the_first_broken_link(busybox, tmp_path, broken, status, seen):
+    (tmp_path / "index.html").write_text("token\n")
+    (tmp_path / "other").write_text("another server\n")
+    (port,) = apiserver.free_ports(1)
+    url = f"http://127.0.0.1:{port}/"
+    variables = {
+        "TOKEN": "token",
+        "PATIENCE": "0",
+        "POD_URL": url,
+        "SERVICE_URL": url,
+        "SERVICE_IP": "10.96.0.7",
+        "ANSWER": "Address: 10.96.0.7",
+        **{name: value.format(url=url) for name, value in broken.items()},
+    }
+    # Stand-ins: no real resolver is asked, and a loaded machine cannot cause a timeout.
+    script = 'timeout() { shift; "$@"; }; nslookup() { echo "$ANSWER"; }\n' + network_check.CLIENT
+    httpd = subprocess.Popen([busybox, "httpd", "-f", "-p", f"127.0.0.1:{port}", "-h", tmp_path])
+    try:
+        apiserver.eventually("httpd", lambda: apiserver.listens(port))
+        done = subprocess.run(
+            [busybox, "sh", "-c", script], env=variables, capture_output=True, text=True, timeout=60
+        )
+    finally:
+        httpd.kill()
+        httpd.wait()
+    assert done.returncode == status
+    assert re.search(seen, done.stdout)

@@ -1,0 +1,257 @@
+"""The saltern_kube states, against a real API server and real workload controllers."""
+
+import pytest
+import yaml
+
+from saltern import addons
+from saltern.kube import drain, network_check
+from tests.support import apiserver
+from tests.support.clusters import cluster
+
+# A loaded machine may time out before it gets as far as the failure that a test expects.
+GROWING_TIMEOUTS = (2, 6, 18, 54)
+
+
+@pytest.fixture
+def api(request, tmp_path_factory):
+    return apiserver.shared(request, tmp_path_factory)
+
+
+@pytest.fixture
+def run(states, api):
+    def run(state, name="test", timeout=apiserver.PATIENCE, **arguments):
+        connection = {"kubectl": api.kubectl.binary, "kubeconfig": api.kubectl.kubeconfig}
+        function = getattr(states.saltern_kube, state)
+        return function(name=str(name), timeout=timeout, **connection, **arguments)
+
+    return run
+
+
+@pytest.fixture
+def converge(run):
+    """Run a state dry, live and once more, and return its changes."""
+
+    def converge(state, **arguments):
+        dry, live = run(state, test=True, **arguments), run(state, **arguments)
+        assert (dry.result, live.result) == (None, True), (dry.comment, live.comment)
+        assert dry.changes == live.changes
+        again = run(state, **arguments)
+        assert (again.result, again.changes) == (True, {}), again.comment
+        return live.changes
+
+    return converge
+
+
+def add_budget(api, selector, **spec):
+    path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+    budget = {"metadata": {"name": "keep"}, "spec": {"selector": {"matchLabels": selector}, **spec}}
+    api.request("POST", path, budget)
+    apiserver.eventually("its status", lambda: api.get(f"{path}/keep")["status"].get("conditions"))
+
+
+def write_workload(path, kind, version, **spec):
+    template = {
+        "metadata": {"labels": {"app": "agent"}},
+        "spec": {"containers": [{"name": "agent", "image": f"agent:{version}"}]},
+    }
+    spec |= {"selector": {"matchLabels": {"app": "agent"}}, "template": template}
+    metadata = {"name": "agent", "namespace": "default"}
+    path.write_text(
+        yaml.safe_dump({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec})
+    )
+    return path
+
+
+def images(api):
+    return sorted(
+        (pod["spec"]["nodeName"], pod["spec"]["containers"][0]["image"])
+        for pod in api.pods("default")
+    )
+
+
+def test_registered_changes_only_its_own_labels_and_taints(api, run, converge):
+    theirs = {"key": "theirs", "effect": "NoSchedule"}
+    api.add_node("w1", labels={"theirs": "x"}, taints=[theirs])
+    first = {"labels": {"a": "off", "b": ""}, "taints": ["gpu=yes:NoSchedule", "z:NoExecute"]}
+    assert converge("registered", nodes={"w1": first})["w1"]["labels"]["new"] == first["labels"]
+    run("registered", nodes={"w1": {"labels": {"a": "off"}, "taints": ["gpu=no:NoSchedule"]}})
+    node = api.node("w1")
+    assert node["metadata"]["labels"] == {"theirs": "x", "a": "off"}
+    assert node["spec"]["taints"] == [theirs, {"key": "gpu", "value": "no", "effect": "NoSchedule"}]
+
+
+def test_waits_name_the_nodes_at_fault(api, run):
+    api.add_node("w1")
+    api.add_node("w2", ready=False)
+    assert run("ready", nodes=["w1"]).result
+    failed = run("ready", nodes=["w1", "w2", "w3"], timeout=0.1)
+    assert failed.result is False
+    assert failed.comment.endswith(
+        "Last seen: w2 is not Ready: Kubelet stopped posting node status.\nw3 is not registered"
+    )
+    assert "no Node named w3" in run("registered", nodes={"w3": {}}, timeout=0.1).comment
+    assert "must be a list" in run("ready", nodes="w1").comment
+
+
+def test_node_absent_matches_the_whole_name(api, converge):
+    api.add_node("cp1")
+    api.add_node("cp10")
+    assert converge("node_absent", name="cp1") == {"deleted": "cp1"}
+    assert api.node("cp10")
+
+
+def test_drain_and_uncordon_keep_an_operators_cordon(api, converge):
+    api.add_node("w1")
+    api.add_node("w2", unschedulable=True)
+    api.add_pod("web", "w1")
+    names = ["w1", "w2", "gone"]
+    changes = converge("drained", nodes=names)
+    assert changes == {"w1": {"cordoned": True, "evicted": ["Pod default/web"]}}
+    assert api.pods("default") == []
+    assert converge("uncordoned", nodes=names) == {"w1": {"cordoned": False}}
+    assert [api.node(name)["spec"].get("unschedulable") for name in names[:2]] == [None, True]
+
+
+def test_a_budget_stops_a_drain_but_not_that_of_a_dead_node(api, run):
+    api.add_node("w1")
+    api.add_pod("db", "w1", labels={"app": "db"})
+    add_budget(api, {"app": "db"}, minAvailable=1)
+    failed = run("drained", nodes=["w1"], timeout=1)
+    assert failed.result is False
+    assert "Pod default/db on w1 is held by PodDisruptionBudget default/keep" in failed.comment
+    assert not api.node("w1")["spec"].get("unschedulable")
+
+    api.set_node_ready("w1", False)
+    assert run("drained", nodes=["w1"]).changes == {"w1": {"cordoned": True}}
+    assert images(api) == [("w1", "main")]
+
+
+def test_a_pod_with_no_controller_stops_a_drain_before_it_starts(api, run):
+    api.add_node("w1")
+    api.add_pod("web", "w1")
+    api.add_pod("pet", "w1", controlled=False)
+    failed = run("drained", nodes=["w1"])
+    assert failed.result is False
+    assert "Pod default/pet on w1 has no controller" in failed.comment
+    assert len(api.pods("default")) == 2
+    assert not api.node("w1")["spec"].get("unschedulable")
+
+
+def test_dns_stays_until_another_node_could_take_it(api, run):
+    api.add_node("m1")
+    api.add_node("gpu", taints=[{"key": "gpu", "effect": "NoSchedule"}])
+    api.add_pod("web", "m1")
+    api.add_pod("dns", "m1", labels={drain.STAYS_ON_LAST_NODE: "true"})
+    assert run("drained", nodes=["m1"]).changes["m1"]["evicted"] == ["Pod default/web"]
+    api.add_node("w1")
+    assert run("drained", nodes=["m1"]).changes == {"m1": {"evicted": ["Pod default/dns"]}}
+
+
+def test_a_dead_node_neither_fails_nor_stalls_a_rolling_update(api, run, converge, tmp_path):
+    for name in ("w1", "w2", "w3"):
+        api.add_node(name)
+    path = write_workload(tmp_path / "agent.yaml", "DaemonSet", 1)
+    with api.kubelets("default", dead=["w2"]):
+        changes = converge("applied", name=path, ignore_nodes=["w2"])
+        assert changes == {"added": ["DaemonSet default/agent"]}
+        updated = run("applied", write_workload(path, "DaemonSet", 2), ignore_nodes=["w2"])
+        assert updated.result, updated.comment
+        assert {("w1", "agent:2"), ("w3", "agent:2")} < set(images(api))
+        assert "on w2: it has not stopped" in run("applied", path, timeout=0.1).comment
+
+
+def test_a_deployment_is_rolled_out_or_its_bad_pod_is_named(api, run, tmp_path):
+    def status(pod):
+        if pod["spec"]["containers"][0]["image"] != "agent:3":
+            return apiserver.running()
+        return apiserver.container_status(pod, "Running", 4, waiting={"reason": "CrashLoopBackOff"})
+
+    api.add_node("w1")
+    path = tmp_path / "agent.yaml"
+    with api.kubelets("default", status):
+        assert run("applied", write_workload(path, "Deployment", 1)).result
+        assert run("applied", write_workload(path, "Deployment", 2)).result
+        assert ("w1", "agent:2") in images(api)
+        first = run("applied", write_workload(path, "Deployment", 3), timeout=0.1)
+        apiserver.eventually("the crash", lambda: "CrashLoopBackOff" in str(api.pods("default")))
+        failed = run("applied", path, timeout=0.1)
+    assert (first.result, first.changes) == (False, {"changed": ["Deployment default/agent"]})
+    assert "on w1: container agent: CrashLoopBackOff (restarts: 4)" in failed.comment
+    assert "The log of Pod default/agent-" in failed.comment
+
+
+def test_pods_restarted_replaces_one_nodes_pod(api, run, tmp_path):
+    def by_node():
+        return {pod["spec"]["nodeName"]: pod["metadata"]["name"] for pod in api.pods("default")}
+
+    api.add_node("m1")
+    api.add_node("m2")
+    chosen = {"namespace": "default", "selector": "app=agent", "node": "m1"}
+    assert run("pods_restarted", **chosen).changes == {}
+    with api.kubelets("default"):
+        assert run("applied", write_workload(tmp_path / "agent.yaml", "DaemonSet", 1)).result
+        before = by_node()
+        assert run("pods_restarted", test=True, **chosen).result is None
+        restarted = run("pods_restarted", **chosen)
+    assert (restarted.result, restarted.changes) == (
+        True,
+        {"deleted": [f"Pod default/{before['m1']}"]},
+    )
+    assert [by_node()[node] == before[node] for node in ("m1", "m2")] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "comment"),
+    [
+        ([network_check.DNS_LINK, 0], "work from w2 to w1"),
+        ([network_check.POD_LINK], "The Pod network between w2 and w1 is broken"),
+        (["ErrImagePull"], "on w2: container client: ErrImagePull"),
+    ],
+)
+def test_the_pod_check_retries_names_the_link_and_cleans_up(api, run, outcomes, comment):
+    left = list(outcomes)
+
+    def status(pod):
+        if pod["spec"]["containers"][0]["name"] == "server":
+            return apiserver.running()
+        outcome = left.pop(0) if len(left) > 1 else left[0]
+        if isinstance(outcome, str):
+            return apiserver.container_status(pod, "Pending", waiting={"reason": outcome})
+        phase = "Failed" if outcome else "Succeeded"
+        return apiserver.container_status(pod, phase, terminated={"exitCode": outcome})
+
+    namespace = f"/api/v1/namespaces/{network_check.NAMESPACE}"
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.request("PATCH", namespace, {"metadata": {"labels": restricted}})
+    leftover = {"name": "leftover", "labels": {network_check.LABEL: "killed"}}
+    api.request(
+        "POST", f"{namespace}/services", {"metadata": leftover, "spec": {"ports": [{"port": 1}]}}
+    )
+    arguments = {"nodes": ["w1", "w2"], "image": "busybox", "dns_domain": "cluster.local"}
+    works = outcomes[-1] == 0
+    with api.kubelets(network_check.NAMESPACE, status):
+        for timeout in [apiserver.PATIENCE] if works else GROWING_TIMEOUTS:
+            checked = run("pod_network_works", timeout=timeout, **arguments)
+            if comment in checked.comment:
+                break
+    assert (checked.result, checked.changes) == (works, {}), checked.comment
+    assert comment in checked.comment
+    assert api.pods(network_check.NAMESPACE) == []
+    assert api.get(f"{namespace}/services?labelSelector={network_check.LABEL}")["items"] == []
+
+
+def test_salts_jinja_renders_the_same_objects(modules, tmp_path):
+    dex = {
+        "connectors": [{"type": "ldap", "id": "ldap", "name": "LDAP", "config": {}}],
+        "groups": {"{{ <é'\"> }}": ["view"]},
+    }
+    flannel = {"subnet_manager": "etcd", "give_every_node_full_etcd_access": True}
+    everything = addons.values(
+        cluster(dex=dex, flannel=flannel), etcd_endpoints=["https://192.0.2.11:2379"], mtu=1500
+    )
+    for addon, values in everything.items():
+        source = (apiserver.TEMPLATES / f"{addon}.yaml.j2").read_text()
+        text = modules.file.apply_template_on_contents(
+            source, "jinja", {"values": values}, {}, "base"
+        )
+        assert text.rstrip() == apiserver.render(addon, values).rstrip()
