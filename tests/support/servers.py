@@ -43,6 +43,9 @@ class _Handler(BaseHTTPRequestHandler):
         replies = self.server.replies
         (replies.pop(0) if len(replies) > 1 else replies[0])(self)
 
+    def do_POST(self):
+        self.do_GET()
+
     def log_message(self, *_):
         pass
 

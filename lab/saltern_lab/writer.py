@@ -1,0 +1,157 @@
+"""A client that keeps using the API while a flow runs, and reports what it saw.
+
+with Writer.in_lab(lab) as writer:
+    operator.flow("removal", {"target": "m1"})
+    report = writer.stop()
+    assert not writer.lost()
+"""
+
+import json
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, SalternError, TimedOut
+from saltern_lab import layout
+from saltern_lab.lab import Lab
+from saltern_lab.programs import tail
+from saltern_lab.writer_client import Job
+
+API_URL = f"https://{layout.addresses()[layout.MASTER]}:6443"
+CREDENTIALS = ("ca.crt", "client.crt", "client.key")
+PATIENCE = 60
+
+Popen = Callable[..., "subprocess.Popen[Any]"]
+
+
+@dataclass(frozen=True)
+class Report:
+    acknowledged: int
+    failed: int
+    longest_gap: float
+    """Seconds with no write acknowledged, counting a silence that lasts until the end."""
+    reads: int
+    failed_reads: int
+    errors: tuple[str, ...]
+    """Each distinct failure, of a write or a read."""
+
+
+class Writer:
+    """Creates ConfigMaps one after another, from the start of a `with` block until `stop`."""
+
+    def __init__(
+        self,
+        popen: Popen,
+        url: str,
+        credentials: Mapping[str, str],
+        *,
+        read: bool = False,
+        seconds: float = 1200,
+        interval: float = 0.1,
+        timeout: float = 2,
+    ) -> None:
+        """`read` adds a reader. Neither outlives `seconds`; `timeout` is for one request."""
+        self._popen = popen
+        self._credentials = credentials
+        self._actions: list[Literal["write", "read"]] = ["write", "read"] if read else ["write"]
+        run = f"writer-{secrets.token_hex(4)}"
+        self._job = Job("write", url, "", run, seconds, interval, timeout)
+        self._clients: dict[str, subprocess.Popen[Any]] = {}
+        self._cleanup = ExitStack()
+
+    @classmethod
+    def in_lab(cls, lab: Lab, **options: Any) -> "Writer":
+        """A writer on none of the hosts, that goes through the admin node's haproxy."""
+        credentials = {
+            name: lab.run(layout.MASTER, ["cat", f"/etc/saltern/admin/{name}"], check=True).stdout
+            for name in CREDENTIALS
+        }
+        return cls(lab.popen_in_network, API_URL, credentials, **options)
+
+    def __enter__(self) -> "Writer":
+        """Return once each client has had a request answered."""
+        with ExitStack() as cleanup:
+            self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+            for name, content in self._credentials.items():
+                (self._folder / name).write_text(content)
+            for action in self._actions:
+                self._clients[action] = self._start(replace(self._job, action=action), cleanup)
+            until(Deadline(PATIENCE), "the client's first answer", self._require_answers)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def stop(self) -> Report:
+        """Raises if a client ended early, since its report would hide what happened after."""
+        for action, client in self._clients.items():
+            if complaint := _finish(client):
+                raise SalternError(f"The client that {action}s ended early:\n{complaint}")
+        return self.report()
+
+    def report(self) -> Report:
+        """What has been seen so far."""
+        writes, reads = self._attempts("write"), self._attempts("read")
+        acknowledged = [it["at"] for it in writes if not it["error"]]
+        return Report(
+            acknowledged=len(acknowledged),
+            failed=len(writes) - len(acknowledged),
+            longest_gap=max(b - a for a, b in pairwise([*acknowledged, writes[-1]["at"]])),
+            reads=len(reads),
+            failed_reads=sum(bool(it["error"]) for it in reads),
+            errors=tuple(dict.fromkeys(it["error"] for it in writes + reads if it["error"])),
+        )
+
+    def lost(self) -> list[int]:
+        """The numbers of the acknowledged writes that the cluster does not have."""
+        acknowledged = {it["number"] for it in self._attempts("write") if not it["error"]}
+        stored = until(Deadline(PATIENCE), "the list of what was written", self._stored)
+        return sorted(acknowledged - stored)
+
+    def _stored(self) -> set[int]:
+        with ExitStack() as cleanup:
+            job = replace(self._job, action="list", timeout=PATIENCE / 3)
+            if complaint := _finish(self._start(job, cleanup)):
+                raise NotYet(complaint)
+        return set(json.loads((self._folder / "list").read_text()))
+
+    def _start(self, job: Job, cleanup: ExitStack) -> "subprocess.Popen[Any]":
+        argument = json.dumps(asdict(replace(job, credentials=str(self._folder))))
+        argv = [sys.executable, "-m", "saltern_lab.writer_client", argument]
+        with (self._folder / job.action).open("w") as output:
+            pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": subprocess.PIPE}
+            client = cleanup.enter_context(self._popen(argv, **pipes, text=True))
+        cleanup.callback(client.kill)
+        return client
+
+    def _attempts(self, action: str) -> list[dict[str, Any]]:
+        log = (self._folder / action).read_text() if action in self._clients else ""
+        return [json.loads(line) for line in log.split("\n")[:-1]]
+
+    def _require_answers(self) -> None:
+        for action, client in self._clients.items():
+            attempts = self._attempts(action)
+            if any(not it["error"] for it in attempts):
+                continue
+            seen = attempts[-1]["error"] if attempts else "no attempt"
+            if client.poll() is not None:
+                raise SalternError(f"The client could not {action}: {seen}\n{_finish(client)}")
+            raise NotYet(seen)
+
+
+def _finish(client: "subprocess.Popen[Any]") -> str:
+    """Close the client's input and wait for it. Return its complaint if it failed."""
+    try:
+        _, errors = client.communicate(timeout=PATIENCE)
+    except subprocess.TimeoutExpired as error:
+        raise TimedOut(f"The client did not end within {PATIENCE} s.") from error
+    return (tail(errors) or f"exit code {client.returncode}") if client.returncode else ""

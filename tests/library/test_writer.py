@@ -1,0 +1,96 @@
+"""The lab's writing client, against a stand-in for the API that can fail and forget."""
+
+import json
+import subprocess
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, SalternError
+from saltern_lab.writer import Writer
+from tests.support import servers
+from tests.support.certificates import Authority
+
+
+class ConfigMaps:
+    """Lists two at a time. Acknowledges the `forgotten` writes without storing them."""
+
+    def __init__(self, forgotten=(), refused=()):
+        self.forgotten, self.refused = forgotten, refused
+        self.readable = True
+        self.items = []
+
+    def __call__(self, request):
+        status, body = self.create(request) if request.command == "POST" else self.page(request)
+        servers.answer(status, json.dumps(body))(request)
+
+    def create(self, request):
+        item = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        number = int(item["data"]["number"])
+        if number in self.refused:
+            return 503, {}
+        if number not in self.forgotten:
+            self.items.append(item)
+        return 201, item
+
+    def page(self, request):
+        start = int(parse_qs(urlsplit(request.path).query).get("continue", [0])[0])
+        more = {"continue": str(start + 2)} if self.items[start + 2 :] else {}
+        return 200 if self.readable else 500, {"metadata": more, "items": self.items[start:][:2]}
+
+
+@pytest.fixture
+def api():
+    return ConfigMaps()
+
+
+@pytest.fixture
+def make_writer(api, tmp_path):
+    authority = Authority(tmp_path)
+    client = authority.issue("client")
+    files = {"ca.crt": authority.cert, "client.crt": client.cert, "client.key": client.key}
+    credentials = {name: Path(path).read_text() for name, path in files.items()}
+    with servers.serve(api, tls=authority.issue("server"), client_ca=authority.cert) as server:
+        yield lambda **options: Writer(
+            subprocess.Popen, server.url, credentials, interval=0.05, timeout=30, **options
+        )
+
+
+def wait_until(writer, condition):
+    def check():
+        if not condition(report := writer.report()):
+            raise NotYet(str(report))
+
+    until(Deadline(60), "the writer", check, interval=0.05)
+
+
+def test_a_lost_write_is_noticed_and_a_refused_one_is_not_lost(api, make_writer):
+    api.forgotten, api.refused = {1, 9}, range(3, 9)
+    with make_writer() as writer:
+        wait_until(writer, lambda report: report.acknowledged > 5)
+        report = writer.stop()
+        assert writer.lost() == [1, 9]
+    assert (report.acknowledged, report.failed) == (len(api.items) + 2, 6)
+    assert report.longest_gap >= 6 * 0.05
+    assert [error[:3] for error in report.errors] == ["503"]
+
+
+def test_an_outage_that_never_ends_counts_as_a_gap_and_fails_reads(api, make_writer):
+    api.refused = range(1, 10**6)
+    with make_writer(read=True) as writer:
+        api.readable = False
+        wait_until(writer, lambda report: report.failed > 6 and report.failed_reads)
+        report = writer.stop()
+        api.readable = True
+        assert writer.lost() == []
+    assert report.acknowledged == 1
+    assert report.longest_gap >= 6 * 0.05
+    assert 0 < report.failed_reads < report.reads
+
+
+def test_a_writer_that_never_gets_through_says_why_and_ends(api, make_writer):
+    api.refused = range(10**6)
+    with pytest.raises(SalternError, match=r"(?s)503.*limit of 0.2 s"), make_writer(seconds=0.2):
+        pass
