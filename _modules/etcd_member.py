@@ -11,6 +11,10 @@ from typing import Any
 
 from salt.exceptions import CommandExecutionError, SaltInvocationError
 
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
 from saltern.errors import InvalidInput, SalternError
 from saltern.etcd import arguments, goals, safety
 from saltern.etcd import snapshot as snapshots

@@ -8,6 +8,10 @@ from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
 from saltern import waits
 from saltern.errors import SalternError
 

@@ -9,6 +9,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
 from saltern import states
 from saltern.errors import NotYet, SalternError, TimedOut
 from saltern.etcd import arguments, goals, safety, snapshot

@@ -8,6 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
 from saltern import states
 from saltern.deadline import Deadline
 from saltern.errors import InvalidInput, SalternError

@@ -6,6 +6,10 @@ A wait changes nothing. In test mode it checks its arguments and returns at once
 from collections.abc import Callable
 from typing import Any
 
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
 from saltern import states, waits
 from saltern.errors import SalternError
 

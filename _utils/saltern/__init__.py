@@ -1,3 +1,7 @@
 """Saltern's library: plain Python that never imports Salt."""
 
+import time
+
 __version__ = "0.1.0"
+
+IMPORTED_AT = time.time()  # a file changed since then means that a daemon holds old code

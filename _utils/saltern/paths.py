@@ -11,6 +11,17 @@ CNI_BINARIES = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
 KUBECTL = "/usr/local/bin/kubectl"
 
+FOR_STATES = {
+    "config": CONFIG,
+    "stamps": STAMPS,
+    "snapshots": SNAPSHOTS,
+    "binaries": BINARIES,
+    "etcd_data": ETCD_DATA,
+    "kubelet_data": KUBELET_DATA,
+    "cni_binaries": CNI_BINARIES,
+    "cni_config": CNI_CONFIG,
+}
+
 
 def folder(component: str) -> str:
     """Everything that a component reads at start: its configuration, certificates and keys."""

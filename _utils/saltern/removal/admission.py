@@ -7,8 +7,8 @@ from saltern.commands import orchestrate
 from saltern.config.values import nearest
 from saltern.errors import Refused
 from saltern.model import ADMIN
-from saltern.removal.situation import Request, Situation
-from saltern.removal.wording import counted, listed, not_answering
+from saltern.removal.situation import Request, Situation, not_answering
+from saltern.wording import counted, listed
 
 PATTERN = re.compile(r"[*?\[\],@|\s]")  # globs, lists and compound matchers
 

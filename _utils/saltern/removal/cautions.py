@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from saltern.model import CONTROL_PLANE, ETCD
 from saltern.removal.draft import Draft
-from saltern.removal.situation import Request, Situation
+from saltern.removal.situation import Request, Situation, not_answering
 from saltern.removal.succession import Succession
-from saltern.removal.wording import counted, listed, not_answering
+from saltern.wording import counted, listed
 
 
 def about_succession(

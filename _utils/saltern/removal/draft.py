@@ -5,9 +5,9 @@ from dataclasses import replace
 from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.model import ADMIN
-from saltern.removal.situation import Member, Situation
+from saltern.removal.situation import Member, Situation, not_answering
 from saltern.removal.steps import Step
-from saltern.removal.wording import counted, listed, not_answering
+from saltern.wording import counted, listed
 
 
 class Draft:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from saltern.errors import InvalidInput
 from saltern.model import CONTROL_PLANE, WORKER, Node
-from saltern.removal.wording import counted
+from saltern.wording import counted
 
 USUAL_ETCD_MEMBERS = 3
 

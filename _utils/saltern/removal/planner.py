@@ -8,7 +8,7 @@ from saltern.removal.draft import Draft
 from saltern.removal.situation import Member, Request, Reservation, Situation
 from saltern.removal.steps import Plan
 from saltern.removal.succession import Succession, choose, reserved_replacement
-from saltern.removal.wording import listed
+from saltern.wording import listed
 
 
 def plan(situation: Situation, request: Request) -> Plan:

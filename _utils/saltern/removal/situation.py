@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from saltern.model import Node
+from saltern.wording import listed
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,12 @@ class Request:
     replacement: str | None = None
     shrink: bool = False
     decommission: bool = False
+
+
+def not_answering(members: list[Member]) -> str:
+    """`m3 does not answer (timed out after 2 s)`, or the same of several members."""
+    if len(members) == 1:
+        [member] = members
+        return f"{member.name} does not answer" + (f" ({member.problem})" if member.problem else "")
+    names = (f"{m.name} ({m.problem})" if m.problem else m.name for m in members)
+    return f"{listed(names)} do not answer"

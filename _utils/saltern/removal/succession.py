@@ -7,7 +7,7 @@ from saltern.errors import Refused
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
 from saltern.removal.placement import next_etcd_host, widest_spread
 from saltern.removal.situation import Request, Situation
-from saltern.removal.wording import listed
+from saltern.wording import listed
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,33 @@
+"""Serve each minion its own part of Saltern's record, as `saltern_node:`.
+
+.. code-block:: yaml
+
+    ext_pillar:
+      - saltern_node: {}
+"""
+
+import logging
+from typing import Any
+
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
+from saltern.errors import SalternError
+from saltern.record import pillar as node_pillar
+from saltern.record import store
+
+__opts__: dict[str, Any]
+
+log = logging.getLogger(__name__)
+
+
+def ext_pillar(minion_id: str, pillar: dict[str, Any], *_: object) -> dict[str, Any]:
+    """Salt has authenticated `minion_id`. Nothing else about the minion is consulted."""
+    try:
+        served = node_pillar.for_minion(store.root(__opts__), minion_id)
+    except SalternError as error:
+        # A pillar error would stop every state on that minion, not only Saltern's.
+        log.error("No saltern_node pillar for %s: %s", minion_id, error)
+        return {}
+    return {"saltern_node": served} if served else {}

@@ -1,0 +1,94 @@
+"""Run one of Saltern's flows, on the master, from an orchestration."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import salt.utils.jid
+import salt.utils.user
+
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__, master=True)
+
+import saltern_master
+from saltern import config, states
+from saltern.errors import InvalidInput, Refused, SalternError
+from saltern.flows import arguments
+from saltern.flows.run import PLANNERS, Flow, Master
+from saltern.model import Cluster
+from saltern.record import store
+from saltern.wording import listed
+
+__env__: str
+__grains__: dict[str, Any]
+__low__: dict[str, Any]
+__opts__: dict[str, Any]
+__pillar__: dict[str, Any]
+
+
+def run(name: str, actions: Mapping[str, str]) -> states.Result:
+    """Plan the flow ``name`` and carry it out, or in test mode show the plan.
+
+    ``actions`` names the SLS that carries out each action of the plan. The order is the plan's.
+
+    .. code-block:: yaml
+
+        Remove a node:
+          saltern_flow.run:
+            - name: removal
+            - actions:
+                drain: saltern.admin.drained
+    """
+    # Not `states.explained`: Salt would give `__env__` and `__low__` to the decorator's module.
+    try:
+        return _run(name, actions)
+    except SalternError as error:
+        return states.failed(name, str(error))
+
+
+def _run(name: str, actions: Mapping[str, str]) -> states.Result:
+    if name not in PLANNERS or __opts__.get("__role") != "master":
+        raise InvalidInput(
+            f"The flows are {listed(PLANNERS)}, run with salt-run state.orchestrate."
+        )
+    given = arguments.read(name, saltern_master.command_line_pillar(__opts__))
+    cluster = _cluster()
+    silence = cluster.settings["timeouts"]["silence"]
+    master = Master(
+        fleet=saltern_master.SaltFleet(__opts__["conf_file"], silence),
+        records=store.root(__opts__),
+        locks=Path(__opts__["cachedir"], "saltern"),
+        saltenv=__env__,
+        user=salt.utils.user.get_specific_user(),
+        jid=__low__.get("__orchestration_jid__") or salt.utils.jid.gen_jid(__opts__),
+        say=_say,
+    )
+    flow = Flow(master, name, cluster, given)
+    if __opts__["test"]:
+        plan = flow.preview()
+        return (states.pending if plan.steps else states.succeeded)(name, plan.render())
+    outcome = flow.run(actions)
+    if not outcome.ok:
+        return states.failed(name, outcome.text)
+    changes = {"nodes": listed(outcome.changed, most=20)} if outcome.changed else {}
+    return states.succeeded(name, outcome.text, changes)
+
+
+def _cluster() -> Cluster:
+    saltern_master.require_one_environment(__opts__, __grains__)
+    if "saltern" not in __pillar__:
+        raise Refused(
+            "the master's pillar has no `saltern` key.",
+            f"In the pillar's top file, give the cluster's file to '{__opts__['id']}'.",
+        )
+    try:
+        return config.load(__pillar__["saltern"])
+    except InvalidInput as error:
+        raise Refused("\n  ".join(["the pillar is not valid:", *error.problems])) from None
+
+
+def _say(text: str) -> None:
+    # Standard output is Salt's, and has to stay parseable under --out=json.
+    print(text, end="", file=sys.stderr, flush=True)

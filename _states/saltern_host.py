@@ -1,0 +1,78 @@
+"""The few things that Saltern's node states need and Salt's own states do not do."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
+from saltern import paths, states
+from saltern.deadline import Deadline
+from saltern.host import pods, stamps
+
+__opts__: dict[str, Any]
+
+_STAMPS = Path(paths.STAMPS)
+
+
+def unstamped(name: str, revision: str) -> states.Result:
+    """Report a change unless the component ``name`` is known to work at ``revision``.
+
+    Watching files is not enough: a run that wrote them and then stopped leaves nothing to watch.
+
+    .. code-block:: yaml
+
+        kubelet is due a restart:
+          saltern_host.unstamped:
+            - name: kubelet
+            - revision: 5f2c
+    """
+    stamp = stamps.read(_STAMPS, name)
+    if stamp and stamp.revision == revision and not stamp.drifted():
+        return states.succeeded(name, "It passed its gate with these files.")
+    changes = {"revision": {"old": stamp and stamp.revision, "new": revision}}
+    if __opts__["test"]:
+        return states.pending(name, "It would be brought up to date.", changes)
+    stamps.remove(_STAMPS, name)
+    return states.succeeded(name, "It is brought up to date.", changes)
+
+
+def stamped(name: str, revision: str, files: Sequence[str]) -> states.Result:
+    """Note that the component ``name`` has passed its gate at ``revision``, with these files.
+
+    .. code-block:: yaml
+
+        kubelet works:
+          saltern_host.stamped:
+            - name: kubelet
+            - revision: 5f2c
+            - files: [/etc/systemd/system/kubelet.service]
+    """
+    stamp = stamps.Stamp.of(revision, files)
+    if stamp == stamps.read(_STAMPS, name):
+        return states.succeeded(name, "Already stamped.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be stamped.", {"revision": revision})
+    stamps.write(_STAMPS, name, stamp)
+    return states.succeeded(name, "Stamped.", {"revision": revision})
+
+
+@states.explained
+def pods_absent(name: str, timeout: float = 60) -> states.Result:
+    """End this host's Pods, unmount their volumes and delete the Pod network's interfaces.
+
+    .. code-block:: yaml
+
+        No Pod is left:
+          saltern_host.pods_absent
+    """
+    deadline = Deadline(timeout)
+    left = pods.leftovers(deadline)
+    if not left:
+        return states.succeeded(name, "Nothing of any Pod is left.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be removed.", left)
+    pods.remove(deadline)
+    return states.succeeded(name, "Removed.", left)

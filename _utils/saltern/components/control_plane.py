@@ -1,0 +1,178 @@
+"""The API server, the controller manager and the scheduler."""
+
+from collections.abc import Mapping
+
+from saltern import addons, paths
+from saltern.components import downloads, etcd, render
+from saltern.components.spec import File, Site, Spec, secret_file
+from saltern.model import dex_enabled, https_url, service_address
+from saltern.pki import Identity
+
+CONTROLLER_MANAGER_PORT = 10257
+SCHEDULER_PORT = 10259
+_AGGREGATOR = "front-proxy-client"
+
+
+def daemon(
+    site: Site,
+    program: str,
+    flags: Mapping[str, str],
+    files: Mapping[str, File],
+    identities: Mapping[str, Identity],
+    health_url: str,
+) -> Spec:
+    """Any of Kubernetes' own programs, run by systemd."""
+    download = downloads.kubernetes(site, program)
+    return Spec(
+        files={**files, **render.unit(program, download.path, flags)},
+        identities=identities,
+        unit=program,
+        version=site.settings["kubernetes"]["version"],
+        downloads=(download,),
+        inputs={"health_url": health_url},
+        shown=render.shown_flags(flags),
+    )
+
+
+def apiserver(site: Site) -> Spec:
+    api, kubernetes = site.settings["api"], site.settings["kubernetes"]
+    folder, address = paths.folder("apiserver"), site.node.address
+    service_name = f"kubernetes.default.svc.{kubernetes['dns_domain']}"
+    files = {
+        f"{folder}/ca.crt": site.authority("kubernetes"),
+        f"{folder}/etcd-ca.crt": site.authority("etcd"),
+        f"{folder}/front-proxy-ca.crt": site.authority("front-proxy"),
+        f"{folder}/service-account.key": secret_file(site.keyring.service_account_key),
+        f"{folder}/encryption.yaml": secret_file(_encryption(site)),
+    }
+    flags = {
+        "advertise-address": address,
+        "bind-address": address,
+        "secure-port": str(api["backend_port"]),
+        "allow-privileged": "true",
+        "authorization-mode": "Node,RBAC",
+        "enable-admission-plugins": "NodeRestriction",
+        "profiling": "false",
+        "client-ca-file": f"{folder}/ca.crt",
+        "tls-cert-file": f"{folder}/server.crt",
+        "tls-private-key-file": f"{folder}/server.key",
+        "etcd-servers": ",".join(etcd.endpoints(site)),
+        "etcd-cafile": f"{folder}/etcd-ca.crt",
+        "etcd-certfile": f"{folder}/etcd-client.crt",
+        "etcd-keyfile": f"{folder}/etcd-client.key",
+        "encryption-provider-config": f"{folder}/encryption.yaml",
+        "kubelet-certificate-authority": f"{folder}/ca.crt",
+        "kubelet-client-certificate": f"{folder}/kubelet-client.crt",
+        "kubelet-client-key": f"{folder}/kubelet-client.key",
+        "kubelet-preferred-address-types": "InternalIP",
+        "service-account-issuer": f"https://{service_name}",
+        "service-account-key-file": f"{folder}/service-account.key",
+        "service-account-signing-key-file": f"{folder}/service-account.key",
+        "service-cluster-ip-range": kubernetes["service_cidr"],
+        "proxy-client-cert-file": f"{folder}/front-proxy-client.crt",
+        "proxy-client-key-file": f"{folder}/front-proxy-client.key",
+        "requestheader-allowed-names": _AGGREGATOR,
+        "requestheader-client-ca-file": f"{folder}/front-proxy-ca.crt",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-username-headers": "X-Remote-User",
+        # Told to stop, it fails /readyz but serves on until every haproxy has taken it out. Then
+        # it ends its watches, which would otherwise hold a restart for a minute.
+        "shutdown-delay-duration": "3s",
+        "shutdown-watch-termination-grace-period": "2s",
+        "shutdown-send-retry-after": "true",
+    }
+    if dex_enabled(site.settings):
+        flags |= _oidc_flags(site, f"{folder}/ca.crt")
+    if api["audit_policy"]:
+        files[f"{folder}/audit-policy.yaml"] = File(render.document(api["audit_policy"]))
+        flags |= {
+            "audit-policy-file": f"{folder}/audit-policy.yaml",
+            "audit-log-path": "/var/log/kubernetes/audit.log",
+            "audit-log-maxsize": "100",
+            "audit-log-maxbackup": "10",
+        }
+    hosts = {
+        *("kubernetes", "kubernetes.default", "kubernetes.default.svc", service_name),
+        *("localhost", site.loopback, address, service_address(site.settings, 1)),
+        *(site.cluster.external_name, site.cluster.admin.address, *api["extra_sans"]),
+    }
+    identities = {
+        "server": Identity("kubernetes", "kube-apiserver", None, tuple(sorted(hosts)), False),
+        "etcd-client": Identity("etcd", "kube-apiserver"),
+        "kubelet-client": Identity("kubernetes", "kube-apiserver-kubelet-client"),
+        "front-proxy-client": Identity("front-proxy", _AGGREGATOR),
+    }
+    health_url = f"{https_url(address, api['backend_port'])}/readyz"
+    return daemon(site, "kube-apiserver", flags | api["extra_args"], files, identities, health_url)
+
+
+def controller_manager(site: Site) -> Spec:
+    kubernetes, folder = site.settings["kubernetes"], paths.folder("controller_manager")
+    flags = {
+        "cluster-name": site.cluster.name,
+        "allocate-node-cidrs": "true",
+        "cluster-cidr": kubernetes["pod_cidr"],
+        "node-cidr-mask-size": str(kubernetes["node_prefix"]),
+        "service-cluster-ip-range": kubernetes["service_cidr"],
+        "root-ca-file": f"{folder}/ca.crt",
+        "service-account-private-key-file": f"{folder}/service-account.key",
+        "use-service-account-credentials": "true",
+    }
+    files = {f"{folder}/service-account.key": secret_file(site.keyring.service_account_key)}
+    return _controller(site, "controller_manager", CONTROLLER_MANAGER_PORT, flags, files)
+
+
+def scheduler(site: Site) -> Spec:
+    return _controller(site, "scheduler", SCHEDULER_PORT, {}, {})
+
+
+def _controller(
+    site: Site, component: str, port: int, flags: Mapping[str, str], files: Mapping[str, File]
+) -> Spec:
+    program = "kube-" + component.replace("_", "-")
+    kubeconfig = paths.kubeconfig(component)
+    all_flags = {
+        "kubeconfig": kubeconfig,
+        "authentication-kubeconfig": kubeconfig,
+        "authorization-kubeconfig": kubeconfig,
+        "bind-address": site.loopback,
+        "tls-cert-file": paths.certificate(component, "server"),
+        "tls-private-key-file": paths.key(component, "server"),
+        "profiling": "false",
+        **flags,
+        **site.settings[component]["extra_args"],
+    }
+    identities = {
+        "client": Identity("kubernetes", f"system:{program}"),
+        "server": Identity("kubernetes", program, hosts=(site.loopback,), client=False),
+    }
+    all_files = {**render.api_client(site, component), **files}
+    health_url = f"{https_url(site.loopback, port)}/healthz"
+    return daemon(site, program, all_flags, all_files, identities, health_url)
+
+
+def _encryption(site: Site) -> str:
+    key = {"name": "first", "secret": site.keyring.encryption_key}
+    return render.document(
+        {
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [
+                {"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}]}
+            ],
+        }
+    )
+
+
+def _oidc_flags(site: Site, authority: str) -> dict[str, str]:
+    return {
+        "oidc-issuer-url": addons.dex_issuer(site.cluster),
+        "oidc-ca-file": authority,
+        "oidc-client-id": site.settings["dex"]["client_id"],
+        "oidc-username-claim": "email",
+        "oidc-groups-claim": "groups",
+        # Without a prefix, a provider's group named system:masters would rule the cluster.
+        "oidc-username-prefix": addons.OIDC_PREFIX,
+        "oidc-groups-prefix": addons.OIDC_PREFIX,
+    }

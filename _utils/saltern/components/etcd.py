@@ -1,0 +1,86 @@
+"""An etcd member. Its files name no other member, so a membership change restarts nobody else."""
+
+from collections.abc import Mapping
+
+from saltern import paths
+from saltern.components import downloads, render
+from saltern.components.spec import File, Site, Spec
+from saltern.model import Node, Settings, https_url
+from saltern.pki import Identity
+
+NAME = "etcd"
+_FIRST_START = f"{paths.folder(NAME)}/first-start.env"
+
+
+def client_url(node: Node, settings: Settings) -> str:
+    return https_url(node.address, settings["etcd"]["client_port"])
+
+
+def peer_url(node: Node, settings: Settings) -> str:
+    return https_url(node.address, settings["etcd"]["peer_port"])
+
+
+def endpoints(site: Site) -> list[str]:
+    return [client_url(member, site.settings) for member in site.wiring.etcd_members]
+
+
+def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
+    """The environment of a member that has no data yet. `peers` gives each peer URL's name."""
+    variables = {
+        "ETCD_INITIAL_CLUSTER": ",".join(sorted(f"{name}={url}" for url, name in peers.items())),
+        "ETCD_INITIAL_CLUSTER_STATE": "new" if founding else "existing",
+        "ETCD_INITIAL_CLUSTER_TOKEN": token,
+    }
+    return "".join(f"{name}={render.environment_value(it)}\n" for name, it in variables.items())
+
+
+def member(site: Site) -> Spec:
+    node, settings = site.node, site.settings["etcd"]
+    download = downloads.etcd(site)
+    server, etcdctl = download.programs
+    url, authority = client_url(node, site.settings), paths.certificate(NAME, "ca")
+    ports = sorted({settings["client_port"], *site.wiring.old_etcd_ports})
+    flags = {
+        "name": node.name,
+        "data-dir": paths.ETCD_DATA,
+        "listen-client-urls": ",".join(https_url(node.address, port) for port in ports),
+        "advertise-client-urls": url,
+        "listen-peer-urls": peer_url(node, site.settings),
+        "initial-advertise-peer-urls": peer_url(node, site.settings),
+        "cert-file": paths.certificate(NAME, "server"),
+        "key-file": paths.key(NAME, "server"),
+        "client-cert-auth": "true",
+        "trusted-ca-file": authority,
+        "peer-cert-file": paths.certificate(NAME, "peer"),
+        "peer-key-file": paths.key(NAME, "peer"),
+        "peer-client-cert-auth": "true",
+        "peer-trusted-ca-file": authority,
+        # The API servers' and flannel's certificates come from the same authority.
+        "peer-cert-allowed-cn": "etcd-peer",
+        "pre-vote": "true",  # off by default in 3.4, where a returning member forces an election
+        "logger": "zap",
+        **settings["extra_args"],
+    }
+    wrapper = render.template(
+        "etcd/files/etcdctl.j2", etcdctl=etcdctl, endpoint=url, folder=paths.folder(NAME)
+    )
+    return Spec(
+        files={
+            authority: site.authority("etcd"),
+            "/usr/local/bin/etcdctl": File(wrapper, "0755"),
+            **render.unit(
+                NAME, server, flags, "etcd/files/etcd.service.j2", first_start=_FIRST_START
+            ),
+        },
+        identities={
+            # The JSON gateway dials its own server with this certificate, so it is a client too.
+            "server": Identity("etcd", "etcd-server", hosts=(node.address,)),
+            "peer": Identity("etcd", "etcd-peer", hosts=(node.address,)),
+            "client": Identity("etcd", "etcd-operator"),
+        },
+        unit=NAME,
+        version=settings["version"],
+        downloads=(download,),
+        inputs={"url": url, "first_start": _FIRST_START},
+        shown=render.shown_flags(flags),
+    )

@@ -1,0 +1,130 @@
+"""What one component of one node should be, and what its builder may look at."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from saltern import paths
+from saltern.model import Cluster, Node, Settings
+from saltern.pki import Identity, Keyring
+
+
+@dataclass(frozen=True)
+class File:
+    text: str = field(repr=False)
+    mode: str = "0644"
+    secret: bool = False
+
+
+def secret_file(text: str, mode: str = "0600") -> File:
+    return File(text, mode, secret=True)
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    checksum: str  # `sha256=HEX`, or the URL of a checksum file
+    path: str  # the file itself, or the folder that an archive is unpacked into
+    programs: tuple[str, ...]
+    archive: bool = False
+    strip: int = 0
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Node states put exactly this in place, so two equal specs never cause a restart."""
+
+    files: Mapping[str, File] = field(default_factory=dict)
+    identities: Mapping[str, Identity] = field(default_factory=dict)
+    unit: str | None = None
+    version: str | None = None
+    downloads: tuple[Download, ...] = ()
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # whatever else its SLS reads
+    shown: Mapping[str, str] = field(default_factory=dict)  # what plans quote when it changes
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A spec as a node was given it. The node stamps `revision` once it passes its health gate."""
+
+    spec: Spec
+    settings_id: str
+    certificates: Mapping[str, str]
+    revision: str
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Assignment":
+        spec = data["spec"]
+        typed = {
+            "files": {path: File(**file) for path, file in spec["files"].items()},
+            "identities": {
+                name: Identity(**{**identity, "hosts": tuple(identity["hosts"])})
+                for name, identity in spec["identities"].items()
+            },
+            "downloads": tuple(
+                Download(**{**download, "programs": tuple(download["programs"])})
+                for download in spec["downloads"]
+            ),
+        }
+        return cls(**{**data, "spec": Spec(**{**spec, **typed})})
+
+    def as_pillar(self, component: str) -> dict[str, Any]:
+        spec = self.spec
+        files = {path: asdict(file) for path, file in spec.files.items()}
+        for name, certificate in self.certificates.items():
+            files[paths.certificate(component, name)] = asdict(File(certificate))
+        keys = [paths.key(component, name) for name in spec.identities]
+        programs = [program for download in spec.downloads for program in download.programs]
+        return {
+            **spec.inputs,
+            "name": component,
+            "folder": paths.folder(component),
+            "revision": self.revision,
+            "unit": spec.unit,
+            "files": files,
+            "authority": paths.certificate(component, "ca"),
+            "downloads": [asdict(download) for download in spec.downloads],
+            "stamped": [*files, *keys, *(programs if component == "host" else [])],
+        }
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The little that a node may say about itself. None of it grants anything."""
+
+    os: str
+    arch: str
+    mtu: int
+    resolv_conf: str
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Who talks to whom, worked out once for the whole cluster."""
+
+    etcd_members: tuple[Node, ...]
+    api_servers: tuple[Node, ...]
+    mtu: int
+    # While the client port changes, members listen on the old one too.
+    old_etcd_ports: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: Cluster
+    cluster_id: str
+    node: Node
+    machine: Machine
+    wiring: Wiring
+    keyring: Keyring
+
+    @property
+    def settings(self) -> Settings:
+        return self.cluster.settings
+
+    @property
+    def loopback(self) -> str:
+        return "::1" if ":" in self.node.address else "127.0.0.1"
+
+    def authority(self, name: str) -> File:
+        return File(self.keyring.authorities[name].certificate)

@@ -1,0 +1,1 @@
+"""Flows on the master: observe, plan, act, verify."""

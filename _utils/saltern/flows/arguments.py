@@ -1,0 +1,46 @@
+"""A flow's arguments, from the `pillar=` of its command line."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from saltern import commands
+from saltern.config import values
+from saltern.errors import Refused
+
+_NODE = values.optional(values.text)
+_READERS: dict[str, dict[str, values.Reader[Any]]] = {
+    "bootstrap": {"target": _NODE, "skip": values.names},
+    "update": {"only": values.names, "skip": values.names, "renew_certificates": values.flag},
+    "removal": {
+        "target": _NODE,
+        "replacement": _NODE,
+        "shrink": values.flag,
+        "decommission": values.flag,
+    },
+}
+# Not an argument: Salt lays it over the stored pillar.
+_OVERRIDE = "saltern"
+
+
+def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that say something. False and empty ones are left out."""
+    readers = _READERS[flow]
+    written = {str(key): value for key, value in given.items() if key != _OVERRIDE}
+    problems = values.Problems(
+        f"{flow} takes no argument {values.show(key)}. {values.suggestion(key, readers)}"
+        for key in written
+        if key not in readers
+    )
+    parsed = {
+        key: problems.read(reader, key, written[key])
+        for key, reader in readers.items()
+        if key in written
+    }
+    if problems:
+        raise Refused("\n".join(problems))
+    if flow == "removal" and not parsed.get("target"):
+        example = commands.orchestrate(flow, target="NODE")
+        raise Refused("removal needs a target.", "Name it on the command line:", example)
+    if "only" in written and not parsed["only"]:
+        raise Refused("only is empty.", "Name nodes or roles, or leave it out to update them all.")
+    return {key: value for key, value in parsed.items() if value}

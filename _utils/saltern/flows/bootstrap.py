@@ -1,0 +1,196 @@
+"""Plan a new cluster, or the addition of nodes and roles to one that runs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from saltern import config
+from saltern.commands import orchestrate
+from saltern.config import values
+from saltern.errors import Refused
+from saltern.flows import convergence, inventory, preflight, soundness, steps, unfinished
+from saltern.flows.changes import Change, Goal, wire
+from saltern.flows.membership import Roster
+from saltern.flows.plan import Plan, Step
+from saltern.flows.rollout import Rollout
+from saltern.flows.view import View
+from saltern.model import ETCD, Node
+from saltern.record.state import Entry, State, Unfinished
+from saltern.removal.placement import next_etcd_host, pick_etcd_members
+from saltern.wording import counted, listed
+
+KEY = "bootstrap"
+
+
+def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
+    unfinished.require_none(view.state, harmless=[KEY])
+    state = _readmit(view, _starting_point(view), arguments.get("target"))
+    inventory.require_consistent(view.pillar, state)
+    nodes = inventory.wanted(view.pillar, state)
+    skipped = inventory.skipped(nodes, arguments.get("skip", ()))
+    nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}
+    nodes = _with_etcd_picked(view, state, nodes)
+    inventory.require_answers(view, nodes, KEY, arguments)
+    preflight.require_fit(view, nodes.values(), state.settings)
+
+    progress = _progress(view, state, nodes)
+    entries = {name: _entry(view, state, node) for name, node in nodes.items()}
+    state = replace(state, nodes={**state.nodes, **entries})
+    state = state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
+    # Until it has been whole once, a cluster follows the pillar: a wrong setting can be put right.
+    goal = Goal(view, state, wire(state), None if state.established else state.settings_id)
+    scope = sorted(nodes)
+    convergence.require_version_skew(goal, nodes)
+
+    changes = [change for name in scope for change in goal.changes(name)]
+    rollout = Rollout(goal, [change for change in changes if change.component != "etcd"])
+    members = [node.name for node in goal.wiring.etcd_members]
+    operator = min(members, key=lambda name: name in progress["learners"])
+    planned = [
+        *rollout.installs(),
+        *_etcd_steps(goal, [it for it in changes if it.component == "etcd"], progress, operator),
+        *convergence.above_etcd(goal, rollout, scope, skipped, operator),
+    ]
+    newcomers = progress["newcomers"]
+    done = replace(state, etcd_founded=True, established=True)
+    return Plan(
+        headline=_headline(state, newcomers, bool(planned)),
+        key=KEY,
+        begin=state,
+        steps=planned,
+        done=done,
+        check=steps.check(goal, operator, down=skipped, newcomers=newcomers, members=members),
+        summary=(
+            f"Cluster {state.name} works: {counted(len(state.nodes), 'node')}, "
+            f"etcd on {listed(members, most=7)}. Use kubectl as root on {view.admin}."
+        ),
+        warnings=[*_warnings(view, state), *convergence.warnings(goal, skipped)],
+        notes=inventory.edits(view.pillar, done),
+        settled={} if state.established else dict.fromkeys(scope, state.settings_id),
+    )
+
+
+def _starting_point(view: View) -> State:
+    state, settings = view.state, view.pillar.settings
+    if state.established:
+        return state
+    if not any("etcd" in view.record.assigned(name) for name in state.nodes):
+        # Nothing has started, so even the nodes may still change.
+        return replace(state.adopting(settings), nodes={}, unfinished={})
+    network = {key: settings[key] for key in ("cni", "flannel")}  # no Pod has used it yet
+    if problems := config.fixed_changes({**state.settings, **network}, settings):
+        raise Refused("\n".join(problems))
+    return state.adopting(settings)
+
+
+def _readmit(view: View, state: State, target: str | None) -> State:
+    if target is None:
+        return state
+    if target not in view.pillar.nodes:
+        reason = f"the target {values.show(target)} is not the minion ID of a node in the pillar."
+        close = values.nearest(target, view.pillar.nodes)
+        raise Refused(reason, f"Did you mean {close}?" if close else "")
+    if target in state.removed and view.is_ours(target):
+        raise Refused(
+            f"{target} was removed while it was down, and still holds its old data.",
+            "Clean it first:",
+            orchestrate("removal", target=target),
+        )
+    return replace(state, removed={k: v for k, v in state.removed.items() if k != target})
+
+
+def _with_etcd_picked(view: View, state: State, nodes: dict[str, Node]) -> dict[str, Node]:
+    """When the pillar leaves it open, grow etcd along with the cluster, and never shrink it."""
+    count = view.pillar.settings["etcd"]["members"]
+    placed = any(ETCD in node.roles for node in view.pillar.nodes.values())
+    growing = nodes.keys() - state.nodes.keys() or count
+    if placed or not growing:
+        return nodes
+    bare = {name: replace(node, roles=node.roles - {ETCD}) for name, node in nodes.items()}
+    picked = pick_etcd_members(bare, count)
+    members = [node for node in nodes.values() if ETCD in node.roles]
+    free = [nodes[name] for name in picked if ETCD not in nodes[name].roles]
+    while len(members) < len(picked) and (host := next_etcd_host(free, members)):
+        free.remove(host)
+        members.append(replace(host, roles=host.roles | {ETCD}))
+    return nodes | {node.name: node for node in members}
+
+
+def _entry(view: View, state: State, node: Node) -> Entry:
+    assigned = node.roles - view.pillar.nodes[node.name].roles
+    if node.name in state.nodes and state.established:
+        node = replace(state.nodes[node.name].node, roles=node.roles)  # labels are update's job
+    return Entry(node, preflight.machine(view, node), assigned)
+
+
+def _progress(view: View, state: State, nodes: Mapping[str, Node]) -> dict[str, list[str]]:
+    """Who founds etcd, who joins it later, and who is new: fixed by the run that first saw them."""
+    earlier = state.unfinished[KEY].progress if KEY in state.unfinished else {}
+    had = {name: entry.node.roles for name, entry in state.nodes.items()}
+    gains = {name: node.roles - had.get(name, frozenset()) for name, node in nodes.items()}
+    new_members = [name for name, roles in gains.items() if ETCD in roles]
+    founding = not state.etcd_founded and not earlier
+    found = {
+        "founders": new_members if founding else [],
+        "learners": [] if founding else new_members,
+        "newcomers": [name for name, roles in gains.items() if roles or view.is_rebuilt(name)],
+    }
+    return {
+        key: sorted({*names, *(name for name in earlier.get(key, ()) if name in nodes)})
+        for key, names in found.items()
+    }
+
+
+def _etcd_steps(
+    goal: Goal, changes: list[Change], progress: Mapping[str, list[str]], operator: str
+) -> list[Step]:
+    view, roster = goal.view, Roster(goal)
+    joining = [
+        name
+        for name in progress["learners"]
+        if name not in view.members or view.members[name].learner
+    ]
+    changes = [change for change in changes if change.node not in joining]
+    if goal.state.etcd_founded:
+        soundness.require_sound_etcd(view, joining, [change.node for change in changes])
+        if joining and view.leader is None:
+            reason = f"{listed(joining)} cannot join while etcd has no quorum."
+            raise Refused(reason, "Repair the members first:", orchestrate("update"))
+        rollout = Rollout(goal, changes)
+        planned = [*rollout.etcd_starts(), *rollout.etcd_restarts()]
+    else:
+        founded = replace(goal.state, etcd_founded=True)
+        start = roster.found(progress["founders"], changes) or [Step("record that etcd runs")]
+        planned = [replace(step, records=founded) for step in start]
+
+    for name in joining:
+        planned.append(roster.snapshot(operator))
+        planned += (emptied := roster.drop_emptied_learner(name, operator))
+        if emptied or name not in view.members:
+            planned += roster.add_learner(name, operator)
+        planned += [*roster.start(name), roster.promote(name, operator)]
+    return planned
+
+
+def _headline(state: State, newcomers: list[str], has_work: bool) -> str:
+    if not state.established:
+        versions = {key: state.settings[key]["version"] for key in ("kubernetes", "etcd")}
+        return "Bootstrap Kubernetes {kubernetes} with etcd {etcd}.".format(**versions)
+    if newcomers:
+        return f"Add {listed(newcomers)}."
+    return "No node is new; bring the nodes back in line." if has_work else "Nothing to change."
+
+
+def _warnings(view: View, state: State) -> list[str]:
+    found = config.warnings(view.pillar)
+    if state.settings != view.pillar.settings:
+        found.append(
+            f"The pillar's settings have changed. Bootstrap keeps the recorded ones: "
+            f"`{orchestrate('update')}` applies the new."
+        )
+    found += [
+        f"{name} was removed, and stays out until a bootstrap names it as its target."
+        for name in sorted(state.removed)
+        if name in view.pillar.nodes
+    ]
+    return found

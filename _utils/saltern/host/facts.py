@@ -1,0 +1,88 @@
+"""What a flow needs to know about this host. Looking changes nothing."""
+
+import json
+import re
+import subprocess
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from saltern import components, paths
+from saltern.components.access import HAPROXY_CONFIG
+from saltern.errors import SalternError
+from saltern.host import stamps
+
+UNITS = ("haproxy", "containerd", *map(components.label, components.OWN_UNITS))
+_TCP_LISTEN = "0A"
+_UPSTREAM_RESOLVERS = "/run/systemd/resolve/resolv.conf"
+
+
+def gather() -> dict[str, Any]:
+    systemd = Path("/run/systemd/system").is_dir()
+    units = _units(UNITS) if systemd else {}
+    present = [name for name in components.ORDER if Path(paths.folder(name)).is_dir()]
+    found = {name: stamps.read(Path(paths.STAMPS), name) for name in present}
+    # Pods cannot use systemd-resolved's stub, which listens on the host's loopback.
+    resolv_conf = _UPSTREAM_RESOLVERS if Path(_UPSTREAM_RESOLVERS).exists() else "/etc/resolv.conf"
+    return {
+        "time": time.time(),
+        "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        "systemd": systemd,
+        "swap": len(_lines(Path("/proc/swaps"))) > 1,
+        "listening": sorted(_listening()),
+        "resolv_conf": resolv_conf,
+        "nameservers": re.findall(r"(?m)^nameserver\s+(\S+)", "\n".join(_lines(Path(resolv_conf)))),
+        "owner": _owner(),
+        "installed": [name for name, unit in units.items() if unit["LoadState"] == "loaded"],
+        "running": [name for name, unit in units.items() if unit["ActiveState"] == "active"],
+        "enabled": [name for name, unit in units.items() if unit["UnitFileState"] == "enabled"],
+        "etcd_data": any(Path(paths.ETCD_DATA).rglob("*.wal")),
+        "foreign_haproxy": _foreign_haproxy(),
+        "components": present,
+        "stamps": {
+            name: {"revision": stamp.revision, "drifted": stamp.drifted()}
+            for name, stamp in found.items()
+            if stamp
+        },
+    }
+
+
+def mtu(interface: str) -> int:
+    # An alias such as eth0:1 has its parent's MTU.
+    return int(Path("/sys/class/net", interface.partition(":")[0], "mtu").read_text())
+
+
+def _units(names: Iterable[str]) -> dict[str, dict[str, str]]:
+    command = ["systemctl", "show", "--property=Id,LoadState,ActiveState,UnitFileState", *names]
+    try:
+        shown = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
+    except subprocess.SubprocessError as error:
+        raise SalternError(f"systemd does not answer: {error}") from error
+    blocks = [dict(re.findall(r"(\w+)=(.*)", block)) for block in shown.stdout.split("\n\n")]
+    return {name: {"UnitFileState": "", **block} for name, block in zip(names, blocks, strict=True)}
+
+
+def _listening() -> set[int]:
+    tables = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+    rows = [line.split() for table in tables for line in _lines(table)[1:]]
+    return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
+
+
+def _owner() -> dict[str, str] | None:
+    try:
+        owner = json.loads(Path(paths.OWNER).read_bytes())
+        return {"cluster": str(owner["cluster"]), "id": str(owner["id"])}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _foreign_haproxy() -> bool:
+    """The distribution's own file proxies nothing, and Saltern's names its folder."""
+    lines = _lines(Path(HAPROXY_CONFIG))
+    proxies = any(line.split()[:1] in (["frontend"], ["listen"]) for line in lines)
+    return proxies and not any(paths.folder("haproxy") in line for line in lines)
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(errors="replace").splitlines() if path.exists() else []

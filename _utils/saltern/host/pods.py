@@ -1,0 +1,66 @@
+"""End every Pod on a host whose kubelet has stopped. No kubelet will do it any more."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from saltern import paths
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, SalternError
+
+_CTR = ("ctr", "--namespace", "k8s.io")
+_SOCKET = Path("/run/containerd/containerd.sock")
+_LINKS = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6")
+
+
+def leftovers(deadline: Deadline) -> dict[str, list[str]]:
+    found = {
+        "containers": _containers(deadline),
+        "mounts": mounts_under(paths.KUBELET_DATA),
+        "links": [link for link in _LINKS if Path("/sys/class/net", link).exists()],
+    }
+    return {kind: names for kind, names in found.items() if names}
+
+
+def remove(deadline: Deadline) -> None:
+    """Succeeds only with nothing left mounted: deleting through a mount would empty a volume."""
+
+    def attempt() -> None:
+        left, complaints = leftovers(deadline), []
+        if containers := left.get("containers"):
+            complaints.append(
+                _run(deadline, *_CTR, "tasks", "delete", "--force", *containers).stderr
+            )
+            complaints.append(_run(deadline, *_CTR, "containers", "delete", *containers).stderr)
+        complaints += [_run(deadline, "umount", path).stderr for path in left.get("mounts", ())]
+        complaints += [
+            _run(deadline, "ip", "link", "delete", it).stderr for it in left.get("links", ())
+        ]
+        if left := leftovers(deadline):
+            raise NotYet(f"{left}\n{''.join(complaints)}")
+
+    until(deadline, "this host's Pods to end", attempt)
+
+
+def mounts_under(folder: str, table: Path = Path("/proc/self/mounts")) -> list[str]:
+    """Deepest first. The folder itself may be the operator's own mount, and is not listed."""
+    inside = f"{Path(folder).resolve()}/"
+    escaped = (line.split()[1] for line in table.read_text().splitlines())
+    points = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), it) for it in escaped)
+    return sorted((point for point in points if point.startswith(inside)), reverse=True)
+
+
+def _containers(deadline: Deadline) -> list[str]:
+    if not _SOCKET.exists():
+        return []
+    listing = _run(deadline, *_CTR, "containers", "list", "--quiet")
+    if listing.returncode:
+        raise SalternError(f"containerd does not list its containers: {listing.stderr.strip()}")
+    return listing.stdout.split()
+
+
+def _run(deadline: Deadline, *command: str) -> "subprocess.CompletedProcess[str]":
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=deadline.remaining)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SalternError(f"{command[0]} failed: {error}") from error

@@ -1,0 +1,198 @@
+"""Certificate authorities, and the certificates they issue.
+
+Only a public key ever comes from a node. There is no signing request, so there is nothing in which
+a node could ask for a name.
+"""
+
+import base64
+import ipaddress
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from saltern.errors import SalternError
+
+# Each is a circle of trust of its own: a kubelet's certificate must mean nothing to etcd.
+AUTHORITIES = ("etcd", "kubernetes", "front-proxy")
+_BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
+_COMMON_NAME_LIMIT = 64
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a certificate says. One that has `hosts` can serve under those names."""
+
+    authority: str
+    common_name: str
+    group: str | None = None
+    hosts: tuple[str, ...] = ()
+    client: bool = True
+
+
+@dataclass(frozen=True)
+class Authority:
+    certificate: str
+    key: str = field(repr=False)
+
+    @classmethod
+    def create(cls, name: str, now: datetime, days: int) -> "Authority":
+        key = ec.generate_private_key(ec.SECP256R1())
+        subject = _subject(name[:_COMMON_NAME_LIMIT])
+        certificate = (
+            _builder(subject, subject, key.public_key(), now, now + timedelta(days=days))
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(_key_usage(signs_certificates=True), critical=True)
+            .sign(key, hashes.SHA256())
+        )
+        return cls(_certificate_text(certificate), _private_text(key))
+
+    def issue(self, identity: Identity, public_key: str, now: datetime, days: int) -> str:
+        issuer = x509.load_pem_x509_certificate(self.certificate.encode())
+        signer = _load_private(self.key)
+        usages = [ExtendedKeyUsageOID.SERVER_AUTH] if identity.hosts else []
+        if identity.client:
+            usages.append(ExtendedKeyUsageOID.CLIENT_AUTH)
+        subject = _subject(identity.common_name, identity.group)
+        end = min(now + timedelta(days=days), issuer.not_valid_after_utc)
+        builder = (
+            _builder(subject, issuer.subject, _load_public(public_key), now, end)
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(_key_usage(signs_certificates=False), critical=True)
+            .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+            .add_extension(
+                x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
+                critical=False,
+            )
+        )
+        if identity.hosts:
+            names = x509.SubjectAlternativeName([_host_name(host) for host in identity.hosts])
+            builder = builder.add_extension(names, critical=False)
+        return _certificate_text(builder.sign(signer, hashes.SHA256()))
+
+
+@dataclass(frozen=True)
+class Keyring:
+    """A cluster's own secrets. The authorities' keys never leave the master."""
+
+    authorities: Mapping[str, Authority]
+    service_account_key: str = field(repr=False)
+    encryption_key: str = field(repr=False)
+
+    @classmethod
+    def create(cls, cluster: str, now: datetime, days: int) -> "Keyring":
+        return cls(
+            {name: Authority.create(f"{name} CA of {cluster}", now, days) for name in AUTHORITIES},
+            # RSA, because not everything that verifies service account tokens knows ES256.
+            _private_text(rsa.generate_private_key(public_exponent=65537, key_size=2048)),
+            base64.b64encode(secrets.token_bytes(32)).decode(),
+        )
+
+    def check(self) -> None:
+        """Raise ValueError or KeyError unless every key is whole and fits its certificate."""
+        for name in AUTHORITIES:
+            authority = self.authorities[name]
+            if not certifies(authority.certificate, public_key_of(authority.key)):
+                raise ValueError(f"the {name} authority's key does not fit its certificate")
+
+
+def new_private_key() -> str:
+    return _private_text(ec.generate_private_key(ec.SECP256R1()))
+
+
+def public_key_of(private_key: str) -> str:
+    return (
+        _load_private(private_key)
+        .public_key()
+        .public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+        .decode()
+    )
+
+
+def certifies(certificate: str, public_key: str) -> bool:
+    held = x509.load_pem_x509_certificate(certificate.encode()).public_key()
+    return bool(held == _load_public(public_key))
+
+
+def expiry(certificate: str) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
+
+
+def _builder(
+    subject: x509.Name,
+    issuer: x509.Name,
+    key: ec.EllipticCurvePublicKey,
+    now: datetime,
+    end: datetime,
+) -> x509.CertificateBuilder:
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer)
+        .public_key(key)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _BACKDATE)
+        .not_valid_after(end)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+    )
+
+
+def _subject(common_name: str, group: str | None = None) -> x509.Name:
+    groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group)] if group else []
+    # `system:node:NAME` may pass the 64 characters of RFC 5280, and Kubernetes needs it whole.
+    fits = len(common_name) <= _COMMON_NAME_LIMIT
+    name = x509.NameAttribute(NameOID.COMMON_NAME, common_name, _validate=fits)
+    return x509.Name([*groups, name])
+
+
+def _key_usage(*, signs_certificates: bool) -> x509.KeyUsage:
+    return x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=signs_certificates,
+        crl_sign=signs_certificates,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _load_private(text: str) -> ec.EllipticCurvePrivateKey:
+    key = serialization.load_pem_private_key(text.encode(), password=None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError("not an elliptic-curve key")
+    return key
+
+
+def _load_public(text: str) -> ec.EllipticCurvePublicKey:
+    try:
+        key = serialization.load_pem_public_key(text.encode())
+    except ValueError as error:
+        raise SalternError("The node sent something other than a public key.") from error
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise SalternError("The node sent a public key of another kind than Saltern makes.")
+    return key
+
+
+def _private_text(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> str:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    ).decode()
+
+
+def _certificate_text(certificate: x509.Certificate) -> str:
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()

@@ -1,0 +1,1 @@
+"""What the master remembers about each cluster."""

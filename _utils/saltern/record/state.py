@@ -1,0 +1,95 @@
+"""What the record says about a cluster as a whole. Plain values: flows plan with copies."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from saltern.components.spec import Machine
+from saltern.model import Node, Settings
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A node of the cluster. `assigned` are the roles that a flow gave it, and not the pillar."""
+
+    node: Node
+    machine: Machine
+    assigned: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A flow that began and has not passed its final check."""
+
+    flow: str
+    arguments: Mapping[str, Any]
+    progress: Mapping[str, Any] = field(default_factory=dict)  # what its next run must know
+    only_check_left: bool = False
+
+
+@dataclass(frozen=True)
+class State:
+    name: str
+    id: str
+    settings_id: str  # what new nodes take: the settings of the last whole rollout
+    all_settings: Mapping[str, Settings]  # an update leaves nodes on different ones for a while
+    nodes: Mapping[str, Entry] = field(default_factory=dict)
+    removed: Mapping[str, Node] = field(default_factory=dict)
+    unfinished: Mapping[str, Unfinished] = field(default_factory=dict)
+    etcd_founded: bool = False
+    established: bool = False  # the first bootstrap has put everything in place
+
+    @classmethod
+    def new(cls, name: str, settings: Settings) -> "State":
+        key = settings_id(settings)
+        return cls(name, str(uuid.uuid4()), key, {key: settings})
+
+    @property
+    def settings(self) -> Settings:
+        return self.all_settings[self.settings_id]
+
+    def knowing(self, settings: Settings) -> "State":
+        return replace(self, all_settings={**self.all_settings, settings_id(settings): settings})
+
+    def adopting(self, settings: Settings) -> "State":
+        return replace(self.knowing(settings), settings_id=settings_id(settings))
+
+    def with_unfinished(self, key: str, flow: Unfinished) -> "State":
+        return replace(self, unfinished={**self.unfinished, key: flow})
+
+    def checking(self, key: str) -> "State":
+        return self.with_unfinished(key, replace(self.unfinished[key], only_check_left=True))
+
+    def checked(self) -> "State":
+        """A check that passed also completes the flows that were waiting for nothing else."""
+        left = {key: flow for key, flow in self.unfinished.items() if not flow.only_check_left}
+        return replace(self, unfinished=left)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(json.loads(json.dumps(asdict(self), default=sorted)))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "State":
+        typed = {
+            "nodes": {
+                name: Entry(_node(it["node"]), Machine(**it["machine"]), frozenset(it["assigned"]))
+                for name, it in data["nodes"].items()
+            },
+            "removed": {name: _node(node) for name, node in data["removed"].items()},
+            "unfinished": {key: Unfinished(**flow) for key, flow in data["unfinished"].items()},
+        }
+        state = cls(**{**data, **typed})
+        if state.settings_id not in state.all_settings:
+            raise ValueError("its settings are missing")
+        return state
+
+
+def settings_id(settings: Settings) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _node(data: Mapping[str, Any]) -> Node:
+    return Node(**{**data, "roles": frozenset(data["roles"]), "taints": tuple(data["taints"])})

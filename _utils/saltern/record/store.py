@@ -1,0 +1,148 @@
+"""The record on the master's disk: one private folder a cluster, each file replaced atomically.
+
+cluster.json     the State
+keyring.json     the authorities and shared keys
+nodes/ID.json    what that node should run now, and what it ran before
+step.json        the arguments of the step that is running
+history/JID.json one flow: who ran it, its plan and its result
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from saltern import atomic
+from saltern.components.spec import Assignment
+from saltern.errors import Refused
+from saltern.pki import Authority, Keyring
+from saltern.record.state import State
+
+FORMAT = 1
+RECOVERY = "Put back a copy of the record: see 'The record is lost' in docs/recovery.md."
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Assignments:
+    current: Mapping[str, Assignment] = field(default_factory=dict)
+    previous: Mapping[str, Assignment] = field(default_factory=dict)  # the last that worked
+
+
+@dataclass(frozen=True)
+class Record:
+    state: State
+    keyring: Keyring
+    assignments: Mapping[str, Assignments] = field(default_factory=dict)
+
+    def assigned(self, node: str) -> Mapping[str, Assignment]:
+        return self.assignments.get(node, Assignments()).current
+
+
+def root(opts: Mapping[str, Any]) -> Path:
+    """The folder of all records, from the Salt master's options."""
+    return Path(opts.get("saltern_record_dir") or Path(opts["root_dir"], "var/lib/saltern"))
+
+
+def every(folder: Path) -> list["Store"]:
+    found = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [Store(path) for path in found if path.is_dir() and not path.name.startswith(".")]
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def is_empty(self) -> bool:
+        return not (self.folder / "cluster.json").exists() and not any(self.folder.glob("nodes/*"))
+
+    def load(self) -> Record | None:
+        """The whole record, or None if there has never been one. Damage is refused."""
+        if self.is_empty():
+            return None
+        state = self._read(self.folder / "cluster.json", State.from_dict)
+        keyring = self._read(self.folder / "keyring.json", _keyring)
+        return Record(state, keyring, {name: self.assignments(name) for name in state.nodes})
+
+    def create(self, record: Record) -> None:
+        atomic.make_folder(self.folder)
+        self.folder.chmod(0o700)
+        self._write(self.folder / "keyring.json", asdict(record.keyring))
+        self.save_state(replace(record.state, nodes={}))
+
+    def save_state(self, state: State) -> None:
+        """At every moment each listed node has its file, so a missing one means damage."""
+        for name in state.nodes:
+            if not self.has_node(name):
+                self.save_assignments(name, Assignments())
+        self._write(self.folder / "cluster.json", state.to_dict())
+        listed = {self._node_file(name) for name in state.nodes}
+        for path in set(self.folder.glob("nodes/*.json")) - listed:
+            path.unlink()
+
+    def has_node(self, name: str) -> bool:
+        return self._node_file(name).exists()
+
+    def assignments(self, name: str) -> Assignments:
+        return self._read(self._node_file(name), _assignments)
+
+    def save_assignments(self, name: str, assignments: Assignments) -> None:
+        self._write(self._node_file(name), asdict(assignments))
+
+    def step(self) -> dict[str, Any] | None:
+        path = self.folder / "step.json"
+        return self._read(path, dict) if path.exists() else None
+
+    def save_step(self, step: Mapping[str, Any]) -> None:
+        self._write(self.folder / "step.json", step)
+
+    def clear_step(self) -> None:
+        (self.folder / "step.json").unlink(missing_ok=True)
+
+    def history(self, last: int) -> list[dict[str, Any]]:
+        return [
+            self._read(path, dict) for path in sorted(self.folder.glob("history/*.json"))[-last:]
+        ]
+
+    def save_history(self, jid: str, entry: Mapping[str, Any]) -> None:
+        self._write(self.folder / "history" / f"{jid}.json", entry)
+
+    def _node_file(self, name: str) -> Path:
+        return self.folder / "nodes" / f"{quote(name, safe='')}.json"
+
+    def _write(self, path: Path, data: Mapping[str, Any]) -> None:
+        atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
+
+    def _read(self, path: Path, parse: Callable[[Any], T]) -> T:
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] != FORMAT:
+                raise Refused(
+                    f"{path} has format {content['format']}, and this Saltern reads {FORMAT}.",
+                    "Upgrade Saltern on this master.",
+                )
+            return parse(content["data"])
+        except OSError as error:
+            raise Refused(
+                f"the record cannot be read: {path}: {error.strerror}.", RECOVERY
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise Refused(f"the record is damaged: {path} ({cause}).", RECOVERY) from None
+
+
+def _keyring(data: Mapping[str, Any]) -> Keyring:
+    authorities = {name: Authority(**pair) for name, pair in data["authorities"].items()}
+    keyring = Keyring(**{**data, "authorities": authorities})
+    keyring.check()
+    return keyring
+
+
+def _assignments(data: Mapping[str, Any]) -> Assignments:
+    def parse(part: str) -> dict[str, Assignment]:
+        return {name: Assignment.from_dict(it) for name, it in data[part].items()}
+
+    return Assignments(parse("current"), parse("previous"))

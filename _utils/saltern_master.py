@@ -1,0 +1,151 @@
+"""Salt's client and pillar compiler, as the flows on the master need them."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import salt.client
+import salt.config
+import salt.exceptions
+import salt.key
+import salt.pillar
+import salt.utils.args
+import salt.utils.minions
+
+from saltern.errors import Refused, SalternError
+from saltern.flows.fleet import Call, Reply
+
+_EVENT_WAIT = 0.2
+_PROBES_BEFORE_SILENCE = 3
+
+
+class SaltFleet:
+    """Salt's own timeout stretches while a job runs, and its batches pass over a silent minion.
+
+    Here a minion is silent once it has shown no sign of the job for `silence` seconds, and the
+    wait ends at `timeout` whatever it shows.
+    """
+
+    def __init__(self, conf_file: str, silence: float) -> None:
+        self._conf_file = conf_file
+        self._silence = silence
+        self._opts = salt.config.client_config(conf_file)
+
+    def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
+        if not calls:
+            return {}
+        matcher = salt.utils.minions.CkMinions(self._opts)
+        accepted = set(matcher.check_minions(list(calls), "list")["minions"])
+        groups = defaultdict(list)
+        for minion, call in calls.items():
+            if minion in accepted:
+                groups[json.dumps([call.function, call.arguments])].append(minion)
+        replies = {
+            it: Reply(silence="it has no accepted Salt key") for it in calls.keys() - accepted
+        }
+        try:
+            with salt.client.LocalClient(mopts=self._opts, auto_reconnect=True) as client:
+                watch = _Watch(client, self._silence)
+                for minions in groups.values():
+                    watch.publish(minions, calls[minions[0]])
+                return replies | watch.collect(timeout)
+        except salt.exceptions.SaltException as error:
+            raise SalternError(f"The Salt master did not take the job: {error}") from error
+
+    def delete_key(self, minion: str) -> None:
+        with salt.key.get_key(salt.config.master_config(self._conf_file)) as keys:
+            # Not `match`, which is a pattern.
+            held = {status: [minion] for status, ids in keys.list_keys().items() if minion in ids}
+            if held:
+                keys.delete_key(match_dict=held)
+
+
+class _Watch:
+    def __init__(self, client: Any, silence: float) -> None:
+        self._client = client
+        self._silence = silence
+        self._sent = time.time()
+        self._pending: dict[str, str] = {}  # each minion's job
+        self._heard: dict[str, float] = {}
+        self._probes: set[str] = set()
+
+    def publish(self, minions: Sequence[str], call: Call) -> None:
+        jid = self._send(minions, call)
+        self._pending |= dict.fromkeys(minions, jid)
+        self._heard |= dict.fromkeys(minions, time.monotonic())
+
+    def collect(self, timeout: float) -> dict[str, Reply]:
+        replies: dict[str, Reply] = {}
+        start = probed = time.monotonic()
+        while self._pending:
+            event = self._client.event.get_event(_EVENT_WAIT, "salt/job/", auto_reconnect=True)
+            if event and "return" in event:
+                replies |= self._take(event)
+            now = time.monotonic()
+            if now - start > timeout:
+                replies |= self._give_up(list(self._pending), f"still busy after {timeout:g} s")
+            elif not event and now - probed > self._silence / _PROBES_BEFORE_SILENCE:
+                self._probe()
+                probed = now
+            elif not event:  # only when no sign of life is waiting to be read
+                quiet = [it for it in self._pending if now - self._heard[it] > self._silence]
+                replies |= self._give_up(quiet, f"its minion was silent for {self._silence:g} s")
+        return replies
+
+    def _take(self, event: Mapping[str, Any]) -> dict[str, Reply]:
+        minion = event["id"]
+        if event["jid"] in self._probes and event["return"]:
+            self._heard[minion] = time.monotonic()
+        if self._pending.get(minion) != event["jid"]:
+            return {}
+        del self._pending[minion]
+        ok = not event.get("retcode") and event.get("success", True)
+        return {minion: Reply(event["return"], ok, sent=self._sent, received=time.time())}
+
+    def _probe(self) -> None:
+        by_job = defaultdict(list)
+        for minion, jid in self._pending.items():
+            by_job[jid].append(minion)
+        for jid, minions in by_job.items():
+            self._probes.add(self._send(minions, Call("saltutil.find_job", {"jid": jid})))
+
+    def _give_up(self, minions: Sequence[str], why: str) -> dict[str, Reply]:
+        for minion in minions:
+            del self._pending[minion]
+        return dict.fromkeys(minions, Reply(silence=why))
+
+    def _send(self, minions: Sequence[str], call: Call) -> str:
+        job = self._client.run_job(
+            list(minions), call.function, kwarg=dict(call.arguments), tgt_type="list", listen=True
+        )
+        if not job:
+            raise SalternError(f"The Salt master did not publish {call.function}.")
+        return str(job["jid"])
+
+
+def command_line_pillar(opts: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`__pillar__` has the stored pillar mixed in, where a forgotten `target` could be lying."""
+    _, keywords = salt.utils.args.parse_input(opts.get("arg") or [], condition=False)
+    return dict(keywords.get("pillar") or {})
+
+
+def require_one_environment(opts: Mapping[str, Any], grains: Mapping[str, Any]) -> None:
+    """With no `pillarenv`, Salt merges every environment, and so two clusters into one."""
+    if opts.get("pillarenv"):
+        return
+    environments = salt.pillar.Pillar(dict(opts), grains, opts["id"], None).avail
+    if len(environments) < 2:
+        return
+    defining = [
+        name
+        for name in sorted(environments)
+        if "saltern"
+        in salt.pillar.Pillar(dict(opts), grains, opts["id"], None, pillarenv=name).compile_pillar()
+    ]
+    if len(defining) > 1:
+        raise Refused(
+            f"the pillar environments {', '.join(defining)} each define a cluster.",
+            f"Say which one, as in pillarenv={defining[0]}.",
+        )

@@ -1,0 +1,3 @@
+{%- from 'saltern/addons/addon.jinja' import applied %}
+
+{{ applied(salt['saltern_host.assignment'](), 'coredns') }}

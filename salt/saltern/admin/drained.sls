@@ -1,0 +1,7 @@
+{%- import 'saltern/component.jinja' as component %}
+{%- set node = salt['saltern_host.assignment']('drain') %}
+
+The nodes are drained:
+  saltern_kube.drained:
+    - nodes: {{ node.step.nodes | tojson }}
+{{- component.deadline(node) }}

@@ -1,0 +1,15 @@
+{%- import 'saltern/component.jinja' as component %}
+{%- set node = salt['saltern_host.assignment']() %}
+{%- set dex = node.components.dex %}
+
+{{ component.files(dex) }}
+
+# The group is Dex's inside its image. On the host, the private folder above keeps it out.
+Dex can read its files:
+  cmd.run:
+    - name: chgrp -R 1001 {{ dex.folder }} && chmod 0640 {{ dex.folder }}/server.key
+    - failhard: true
+    - onchanges: {{ component.changed(dex) }}
+
+{{ component.restart_pod(node, dex, 'dex') }}
+{{ component.stamp(dex) }}

@@ -1,0 +1,8 @@
+{%- import 'saltern/component.jinja' as component %}
+{%- set node = salt['saltern_host.assignment']('clean') %}
+
+{{ component.stopped('etcd') }}
+{{ component.emptied(node.paths.etcd_data) }}
+{{ component.absent(node, 'etcd', [
+  node.paths.snapshots, '/usr/local/bin/etcdctl', '/etc/systemd/system/etcd.service',
+]) }}

@@ -1,0 +1,42 @@
+{%- import 'saltern/component.jinja' as component %}
+{%- set node = salt['saltern_host.assignment']() %}
+{%- set etcd = node.components.etcd %}
+{%- set join = node.step.get('join') %}
+
+{{ component.files(etcd) }}
+
+etcd's data is private:
+  file.directory:
+    - name: {{ node.paths.etcd_data }}
+    - dir_mode: '0700'
+    - failhard: true
+{%- if join %}
+
+etcd knows its first peers:
+  file.managed:
+    - name: {{ etcd.first_start }}
+    - contents_pillar: saltern_node:step:join
+    - makedirs: true
+    - failhard: true
+    - watch_in:
+      - service: etcd runs
+{%- endif %}
+
+{{ component.service(etcd) }}
+
+etcd is healthy:
+  wait_for.http:
+    - name: {{ (etcd.url ~ '/health') | tojson }}
+    - json: {health: 'true'}
+    - unit: etcd
+    - ca_bundle: {{ etcd.authority }}
+    - cert: {{ etcd.folder }}/client.crt
+    - key: {{ etcd.folder }}/client.key
+{{- component.deadline(node) }}
+
+etcd can never found a cluster again:
+  file.absent:
+    - name: {{ etcd.first_start }}
+    - failhard: true
+
+{{ component.stamp(etcd) }}

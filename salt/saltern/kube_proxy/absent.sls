@@ -1,0 +1,13 @@
+{%- import 'saltern/component.jinja' as component %}
+{%- set node = salt['saltern_host.assignment']('clean') %}
+
+{{ component.stopped('kube-proxy') }}
+
+kube-proxy's rules are gone:
+  cmd.run:
+    - name: $(ls -v {{ node.paths.binaries }}/kubernetes/*/kube-proxy | tail -n 1) --cleanup
+    - onlyif: ls {{ node.paths.binaries }}/kubernetes/*/kube-proxy
+    # It also tries the modes that this kernel lacks, and reports those as a failure.
+    - success_retcodes: [0, 1]
+
+{{ component.absent(node, 'kube_proxy', ['/etc/systemd/system/kube-proxy.service']) }}

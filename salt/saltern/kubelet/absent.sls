@@ -1,0 +1,15 @@
+{%- import 'saltern/component.jinja' as component %}
+{%- set node = salt['saltern_host.assignment']('clean') %}
+
+{{ component.stopped('kubelet') }}
+
+No Pod is left:
+  saltern_host.pods_absent:
+{{- component.deadline(node) }}
+
+{{ component.emptied(node.paths.kubelet_data) }}
+{{ component.emptied(node.paths.cni_config) }}
+{{ component.absent(node, 'kubelet', [
+  '/var/lib/cni', '/run/flannel', '/var/log/pods', '/var/log/containers',
+  '/etc/systemd/system/kubelet.service',
+]) }}
