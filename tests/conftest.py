@@ -1,9 +1,13 @@
 """What every test directory needs."""
 
 import logging
+import os
 import sys
+from pathlib import Path
 
 import pytest
+
+LAB_TIER = Path(__file__).parent / "lab"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -14,3 +18,26 @@ def pytest_collection():
     for handler in logging.root.handlers[:]:
         if type(handler).__name__ == "DeferredStreamHandler":
             logging.root.removeHandler(handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if os.geteuid() != 0 and item.path.is_relative_to(LAB_TIER):
+        pytest.skip("the lab tier needs root: sudo make test-lab")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"With CI=true nothing may be skipped. {report.longrepr[-1]}"
+    return report

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import saltern
 from saltern.errors import SalternError
-from saltern_cli import check, lab, plan
+from saltern_cli import check, demo, lab, plan, setup
 
-COMMANDS = (check, lab, plan)
+COMMANDS = (setup, check, plan, demo, lab)
 
 INTERRUPTED = 130
 

@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ENV := .venv/installed
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env PYTHONDONTWRITEBYTECODE=1 SALTERN_CACHE="$(SALTERN_CACHE)")
+# Salt wants the same file names in each of these, so mypy must see them one at a time.
+ADAPTERS := $(sort $(dir $(wildcard _modules/*.py _pillar/*.py _runners/*.py _states/*.py)))
+TIERS := test-library test-salt test-lab
+
+MAKEFLAGS += --no-print-directory
+.PHONY: help env system-packages demo test lint $(TIERS) faults lab-down clean
+
+help:
+	@echo 'make demo    boot the lab, bootstrap a cluster and replace a control-plane node'
+	@echo 'make test    lint, then every test; or one of: lint $(TIERS)'
+	@echo 'make faults  run flows in the lab while breaking things; takes ARGS=...'
+	@echo 'make env     only install system packages and .venv'
+	@echo 'make clean   remove .venv and what builds and checks left; see also lab-down'
+
+env: $(ENV)
+
+system-packages:
+	@PYTHON=$(PYTHON) tools/install-system-packages
+
+$(ENV): setup.cfg | system-packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[lab,dev]'
+	touch $@
+
+demo: $(ENV)
+	$(AS_ROOT) $(BIN)/saltern demo
+
+# The Salt tier mostly waits, so the quick checks run beside it. The lab gets the machine to itself.
+test: $(ENV)
+	@$(MAKE) --jobs=2 --output-sync=target --keep-going test-salt lint test-library
+	@$(MAKE) test-lab
+
+lint: $(ENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy _utils cli lab benchmarks
+	for folder in $(ADAPTERS); do $(BIN)/mypy $$folder || exit; done
+	find salt -name '*.sls' -exec $(BIN)/salt-lint {} + </dev/null
+
+$(TIERS): test-%: $(ENV)
+	$(BIN)/pytest tests/$* $(ARGS)
+
+faults: $(ENV)
+	$(AS_ROOT) $(BIN)/python -m tests.faults $(ARGS)
+
+lab-down: $(ENV)
+	$(AS_ROOT) $(BIN)/saltern lab down
+
+clean:
+	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	find . -name .git -prune -o \( -name __pycache__ -o -name '*.egg-info' \) -prune -exec rm -rf {} +

@@ -1,0 +1,173 @@
+"""`saltern setup`: connect this machine's Salt master to the installed package."""
+
+import argparse
+import glob
+import os
+import pwd
+from collections.abc import Iterator
+from pathlib import Path
+
+import salt.utils.yaml
+
+from saltern import atomic, tree
+from saltern.errors import InvalidInput, Refused, SalternError
+from saltern.record import store
+from saltern_cli.master_config import FILE_NAME, Layers, Options, base_roots
+
+# A checkout also holds .git and .venv, so minions get a folder of links to these instead.
+SYNCED_TREES = ("_modules", "_states", "_utils")
+HEADER = "# Written by `saltern setup`. Put your own settings in another file: Salt merges them.\n"
+NEXT_STEPS = """\
+Next:
+  1. Restart the master: systemctl restart salt-master
+  2. In your pillar's top file, give the file that holds `saltern:` to {master}, and to no minion.
+  3. See the plan: salt-run state.orchestrate saltern.orch.bootstrap test=True"""
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "setup",
+        help="connect this Salt master to the installed package",
+        description=f"Write master.d/{FILE_NAME}, keeping the master's own roots and pillars.",
+    )
+    parser.add_argument(
+        "--config-dir",
+        metavar="DIR",
+        type=Path,
+        default=Path(os.environ.get("SALT_CONFIG_DIR", "/etc/salt")),
+        help="the master's configuration folder (default: %(default)s)",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="show it, but write nothing")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        _set_up(arguments.config_dir.absolute(), tree.root(), arguments.dry_run)
+    except OSError as error:
+        advice = " Run this as root." if isinstance(error, PermissionError) else ""
+        raise SalternError(f"{error.filename}: {error.strerror}.{advice}") from error
+    return 0
+
+
+def _set_up(folder: Path, source: Path, dry_run: bool) -> None:
+    if not folder.is_dir():
+        raise InvalidInput(f"{folder} is not a folder. Name the master's with --config-dir.")
+    file, links = folder / "master.d" / FILE_NAME, folder / "saltern-files"
+    needed: Options = {
+        "module_dirs": [str(source)],
+        # module_dirs would take pillar/ for the folder of external pillars.
+        "pillar_dirs": [str(source / "_pillar")],
+        "ext_pillar": [{"saltern_node": {}}],
+        "file_roots": {"base": [str(source / "salt"), str(links)]},
+    }
+    layers = Layers.read(folder)
+    options = layers.effective
+    text = HEADER + salt.utils.yaml.safe_dump(
+        layers.with_additions(needed), default_flow_style=False
+    )
+    record, owner = store.root(options), _account(options["user"])
+
+    print(f"{file}:\n", *(f"  {line}" for line in text.splitlines()), "", sep="\n")
+    print(f"{links}: links to {', '.join(SYNCED_TREES)} in {source}")
+    print(f"{record}: the record, private to {owner.pw_name}\n")
+    for warning in (*_cautions(layers, needed), *_clashes(options, source)):
+        print(f"Warning: {warning}\n")
+    if dry_run:
+        print("Nothing was written.")
+        return
+    # The file goes last, so that it never names something that is not there.
+    changes = [
+        _make_record(record, owner),
+        _link(links, source),
+        _write(file, text, like=layers.main_file),
+    ]
+    print("Written." if any(changes) else "All of this was already in place.")
+    master = options.get("id") or "the master's ID (HOST_master; see `salt-run config.get id`)"
+    print(NEXT_STEPS.format(master=master))
+
+
+def _account(name: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        raise Refused(f"the master's `user` is {name!r}, which has no account here.") from None
+
+
+def _cautions(layers: Layers, needed: Options) -> Iterator[str]:
+    options = layers.effective
+    if copied := layers.copied(needed):
+        yield (
+            f"Salt lets master.d replace keys of {layers.main_file}, so your {', '.join(copied)} "
+            "had to be copied. After you edit them, run `saltern setup` again. Or move them to a "
+            "file in master.d, where edits need no second step."
+        )
+    if "roots" not in options["fileserver_backend"]:
+        yield "Minions get none of Saltern's files until you add `roots` to fileserver_backend."
+    if not options["fileserver_followsymlinks"] or options["fileserver_ignoresymlinks"]:
+        yield (
+            "Minions need Saltern's links followed. Set `fileserver_followsymlinks: true` and "
+            "`fileserver_ignoresymlinks: false`."
+        )
+
+
+def _clashes(options: Options, source: Path) -> Iterator[str]:
+    """Files in the user's roots that have the name of one of Saltern's."""
+    ours = {path.relative_to(source / "salt"): path for path in (source / "salt").rglob("*.*")}
+    for name in SYNCED_TREES:
+        ours |= {path.relative_to(source): path for path in (source / name).rglob("*.py")}
+    # Salt expands patterns in its roots.
+    roots = [Path(root) for it in base_roots(options) for root in sorted(glob.glob(it))]  # noqa: PTH207
+    for root in roots:
+        for name_served, path in sorted(ours.items()):
+            theirs = root / name_served
+            if theirs.is_file() and not theirs.samefile(path):
+                yield f"{theirs} shadows Saltern's salt://{name_served}."
+            if path.suffix != ".sls":
+                continue
+            # Whatever the order of the roots, NAME.sls wins over NAME/init.sls.
+            if path.name == "init.sls" and (rival := Path(f"{theirs.parent}.sls")).is_file():
+                yield f"{rival} shadows Saltern's salt://{name_served}."
+            if (rival := theirs.with_suffix("") / "init.sls").is_file():
+                yield f"Saltern's salt://{name_served} shadows {rival}."
+
+
+def _make_record(record: Path, owner: pwd.struct_passwd) -> bool:
+    before = record.stat() if record.exists() else None
+    if before and (before.st_uid, before.st_mode & 0o777) == (owner.pw_uid, 0o700):
+        return False
+    record.mkdir(mode=0o700, parents=True, exist_ok=True)
+    record.chmod(0o700)
+    os.chown(record, owner.pw_uid, owner.pw_gid)
+    return True
+
+
+def _link(links: Path, source: Path) -> bool:
+    _make_public_folder(links)
+    stale = [name for name in SYNCED_TREES if (links / name).resolve() != (source / name).resolve()]
+    for name in stale:
+        (links / name).unlink(missing_ok=True)
+        (links / name).symlink_to(source / name)
+    return bool(stale)
+
+
+def _write(file: Path, text: str, like: Path) -> bool:
+    """What is copied from `like` may hold a password, so the same people may read both."""
+    if file.exists() and file.read_bytes() == text.encode():
+        return False
+    _make_public_folder(file.parent)
+    atomic.write(file, text.encode())
+    if like.exists():
+        model = like.stat()
+        os.chown(file, model.st_uid, model.st_gid)
+        file.chmod(model.st_mode & 0o666)
+    else:
+        file.chmod(0o644)
+    return True
+
+
+def _make_public_folder(path: Path) -> None:
+    """The master may run as another user, whatever the umask here."""
+    if not path.is_dir():
+        path.mkdir()
+        path.chmod(0o755)

@@ -1,0 +1,72 @@
+"""A wheel, built and installed away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+TREES = ("_modules", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
+INSTALLED_AS = {
+    "_utils/saltern": "saltern",
+    "cli/saltern_cli": "saltern_cli",
+    "lab/saltern_lab": "saltern_lab",
+    **{name: f"_saltern_tree/{name}" for name in TREES},
+}
+
+
+def run(*argv, **options):
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def files(folder):
+    found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(folder): path for path in found if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("wheel") / "source"
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    return shutil.copytree(CHECKOUT, copy, ignore=ignored)
+
+
+@pytest.fixture(scope="module")
+def site(source):
+    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+    run(sys.executable, "-c", build, cwd=source)
+    (wheel,) = source.glob("dist/*.whl")
+    site = source.with_name("site")
+    install = ["pip", "install", "--offline", "--no-cache", "--no-deps", "--target", site, wheel]
+    run(sys.executable, "-m", "uv", *install, "--python", sys.executable)
+    return site
+
+
+def test_the_wheel_holds_every_file_and_nothing_else(source, site):
+    expected = {
+        Path(installed, name): os.access(path, os.X_OK)
+        for folder, installed in INSTALLED_AS.items()
+        for name, path in files(source / folder).items()
+    }
+    packaged = {
+        name: os.access(path, os.X_OK)
+        for name, path in files(site).items()
+        if not name.parts[0].endswith((".dist-info", "bin", ".lock"))
+    }
+    assert packaged == expected
+
+
+def test_the_command_works_from_the_wheel(site, tmp_path):
+    def saltern(*arguments):
+        environment = {**os.environ, "PYTHONPATH": str(site)}
+        return run(site / "bin/saltern", *arguments, cwd=tmp_path, env=environment)
+
+    assert "Cluster lab is valid" in saltern("check", site / "saltern_lab/data/cluster.sls")
+    shown = saltern("setup", "--dry-run", "--config-dir", tmp_path)
+    assert f"- {site}/_saltern_tree/salt\n" in shown
+    assert str(CHECKOUT) not in shown

@@ -1,0 +1,183 @@
+"""`saltern setup`, judged by Salt's own configuration loader and fileserver."""
+
+import os
+import pwd
+
+import pytest
+import salt.config
+import salt.fileserver
+import yaml
+
+from saltern import tree
+from saltern_cli.main import main
+
+TREE = tree.root()
+OURS = {"saltern_node": {}}
+
+
+class Master:
+    def __init__(self, root, capsys):
+        self.root, self._capsys = root, capsys
+        self.folder = root / "etc: #salt"
+        self.file = self.folder / "master.d/zz-saltern.conf"
+        self.roots = [str(TREE / "salt"), str(self.folder / "saltern-files")]
+        self.configure()
+
+    def configure(self, **options):
+        self.write("master", {"id": "boss", "root_dir": str(self.root), **options})
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+
+    def setup(self, *arguments, status=0):
+        assert main(["setup", "--config-dir", str(self.folder), *arguments]) == status
+        return "".join(self._capsys.readouterr())
+
+    def options(self):
+        return salt.config.master_config(str(self.folder / "master"))
+
+    def files(self):
+        return {path: path.lstat().st_mtime_ns for path in self.root.rglob("*")}
+
+
+@pytest.fixture
+def master(tmp_path, capsys):
+    return Master(tmp_path, capsys)
+
+
+def test_minions_are_served_the_trees_and_nothing_else_of_the_checkout(master):
+    master.configure(file_roots={"base": []})
+    master.setup()
+    server = salt.fileserver.Fileserver(master.options())
+    served = server.file_list({"saltenv": "base"})
+    assert {it.split("/")[0] for it in served} == {
+        "_modules",
+        "_states",
+        "_utils",
+        "orch",
+        "saltern",
+    }
+    for name, original in [
+        ("_utils/saltern/etcd/client.py", TREE),
+        ("_modules/wait_for.py", TREE),
+        ("_states/etcd_member.py", TREE),
+        ("saltern/orch/removal.sls", TREE / "salt"),
+    ]:
+        assert name in served
+        chunk = server.serve_file({"path": name, "saltenv": "base", "loc": 0})
+        assert chunk["data"] == (original / name).read_bytes()
+    assert not server.find_file("setup.cfg", "base")["path"]
+
+
+def test_a_new_master_keeps_salts_default_roots_and_gets_a_private_record(master):
+    before = master.options()["file_roots"]["base"]
+    assert "Warning" not in master.setup()
+    options = master.options()
+    assert options["file_roots"]["base"] == before + master.roots
+    assert options["module_dirs"] == [str(TREE)]
+    assert options["pillar_dirs"] == [str(TREE / "_pillar")]
+    assert options["ext_pillar"] == [OURS]
+    assert (master.root / "var/lib/saltern").stat().st_mode & 0o777 == 0o700
+
+
+def test_the_record_belongs_to_the_masters_user(master):
+    user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+    master.configure(user=user.pw_name, saltern_record_dir=str(master.root / "record"))
+    master.setup()
+    assert (master.root / "record").stat().st_uid == user.pw_uid
+
+
+def test_a_dry_run_and_a_second_run_write_nothing(master):
+    before = master.files()
+    shown = master.setup("--dry-run")
+    assert master.files() == before
+    master.setup()
+    assert all(line in shown for line in master.file.read_text().splitlines())
+    before = master.files()
+    assert "already in place" in master.setup()
+    assert master.files() == before
+
+
+@pytest.mark.parametrize("file", ["master", "master.d/own.conf"])
+def test_the_users_settings_stay_first_and_follow_their_edits(master, file):
+    for name in ("old", "new"):
+        own = {
+            "file_roots": {"base": [f"/srv/{name}"], name: ["/srv/other"]},
+            "module_dirs": [f"/opt/{name}"],
+            "pillar_dirs": [f"/opt/{name}/pillars"],
+            "ext_pillar": [{"cmd_yaml": f"cat '/etc/{name}: #é'"}],
+        }
+        if file == "master":
+            master.configure(**own)
+            assert "run `saltern setup` again" in master.setup()
+        else:
+            master.write(file, own)
+            if name == "old":
+                assert "Warning" not in master.setup()
+        options = master.options()
+        assert options["file_roots"] == {
+            "base": [f"/srv/{name}", *master.roots],
+            name: ["/srv/other"],
+        }
+        assert options["module_dirs"] == [*own["module_dirs"], str(TREE)]
+        assert options["pillar_dirs"] == [*own["pillar_dirs"], str(TREE / "_pillar")]
+        assert options["ext_pillar"] == [*own["ext_pillar"], OURS]
+
+
+def test_base_keeps_what_the_catch_all_environment_gave_it(master):
+    master.configure(file_roots={"__env__": ["/srv/__env__/salt"]})
+    master.setup()
+    assert master.options()["file_roots"]["base"] == ["/srv/base/salt", *master.roots]
+
+
+def test_a_copied_password_is_no_easier_to_read(master):
+    (master.folder / "master").chmod(0o640)
+    master.setup()
+    assert master.file.stat().st_mode & 0o777 == 0o640
+
+
+def test_an_included_file_is_refused_until_it_has_our_entry(master):
+    master.configure(include="late.yaml")
+    master.write("late.yaml", {"ext_pillar": [{"cmd_yaml": "true"}]})
+    assert "saltern_node" in master.setup(status=1)
+    assert not master.file.exists()
+    master.write("late.yaml", {"ext_pillar": [{"cmd_yaml": "true"}, OURS]})
+    master.setup()
+    assert master.options()["module_dirs"] == [str(TREE)]
+
+
+def test_files_with_our_names_are_pointed_out(master):
+    clashing = ["orch/removal.sls", "orch/bootstrap/init.sls", "_modules/wait_for.py"]
+    for name in [*clashing, "orch/mine.sls", "top.sls"]:
+        master.write(f"../srv/{name}", "")
+    master.write("master.d/own.conf", {"file_roots": {"base": [f"{master.root}/sr*", str(TREE)]}})
+    warnings = [line for line in master.setup().splitlines() if line.startswith("Warning")]
+    assert len(warnings) == len(clashing)
+    assert all(f"{master.root}/srv/{name}" in "".join(warnings) for name in clashing)
+
+
+@pytest.mark.parametrize(
+    "option", [{"fileserver_backend": ["gitfs"]}, {"fileserver_followsymlinks": False}]
+)
+def test_settings_that_hide_our_files_are_pointed_out(master, option):
+    master.configure(**option)
+    assert next(iter(option)) in master.setup()
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("master.d/own.conf", "a: b\n c: d\n", "own.conf: line 2: is not valid YAML"),
+        ("master.d/own.conf", "file_roots: {base: /srv}", "file_roots.base must be a list"),
+        ("master.d/own.conf", "user: no-such-user", "no account"),
+        ("master", "- a", "is not a YAML mapping"),
+        ("master", "default_include: other/*.conf", "default_include"),
+    ],
+)
+def test_a_bad_configuration_is_explained_and_left_alone(master, file, content, cause):
+    master.write(file, content)
+    before = master.files()
+    assert cause in master.setup(status=1)
+    assert master.files() == before
