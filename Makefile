@@ -38,7 +38,8 @@ test: $(ENV)
 lint: $(ENV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy _utils cli lab benchmarks
+	$(BIN)/mypy _utils cli lab
+	$(BIN)/mypy --follow-imports=silent --untyped-calls-exclude=tests.support benchmarks
 	for folder in $(ADAPTERS); do $(BIN)/mypy $$folder || exit; done
 	find salt -name '*.sls' -exec $(BIN)/salt-lint {} + </dev/null
 

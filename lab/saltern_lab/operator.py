@@ -24,7 +24,7 @@ COMMAND_TIMEOUT = 120
 _STEP = r"\[ *\d+/\d+\] [^\n]*? \.\.\. "
 _STEP_OR_LINE = re.compile(rf"{_STEP}|[^\n]*\n")
 # Salt 3008 logs these about its own objects, and an operator can do nothing about them.
-_SALT_NOISE = re.compile(r"\[WARNING *\] unclosed ")
+_SALT_NOISE = re.compile(r"(\[WARNING *\] )?unclosed ")
 
 Echo = Callable[[str], object]
 

@@ -26,7 +26,8 @@ def test_a_flow_is_killed_inside_a_step_and_the_plan_is_no_step():
 
 
 def test_only_salts_warnings_about_itself_are_dropped():
-    script = r"printf '[1/1] add ... [WARNING ] unclosed X\nfailed\n[WARNING ] mine\nend'; exit 3"
+    output = r"[1/1] add ... [WARNING ] unclosed X\nfailed\n[WARNING ] mine\nunclosed Y\nend"
+    script = f"printf '{output}'; exit 3"
     with start(script) as flow:
         assert flow.wait() == FlowResult(3, "[1/1] add ... failed\n[WARNING ] mine\nend")
 
