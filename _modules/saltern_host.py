@@ -47,6 +47,18 @@ def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> d
     }
 
 
+def boot_id() -> str:
+    """Return the ID that the kernel draws anew at each boot.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_host.boot_id
+    """
+    return facts.boot_id()
+
+
 def jobs() -> list[str]:
     """List the state runs that a flow started here and that have not ended.
 

@@ -13,11 +13,10 @@ import saltern_loader
 saltern_loader.use_library_beside(__file__, master=True)
 
 import saltern_master
-from saltern import config, states
-from saltern.errors import InvalidInput, Refused, SalternError
+from saltern import states
+from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
 from saltern.flows.run import PLANNERS, Flow, Master
-from saltern.model import Cluster
 from saltern.record import store
 from saltern.wording import listed
 
@@ -54,7 +53,7 @@ def _run(name: str, actions: Mapping[str, str]) -> states.Result:
             f"The flows are {listed(PLANNERS)}, run with salt-run state.orchestrate."
         )
     given = arguments.read(name, saltern_master.command_line_pillar(__opts__))
-    cluster = _cluster()
+    cluster = saltern_master.cluster(__opts__, __grains__, __pillar__)
     silence = cluster.settings["timeouts"]["silence"]
     master = Master(
         fleet=saltern_master.SaltFleet(__opts__["conf_file"], silence),
@@ -74,19 +73,6 @@ def _run(name: str, actions: Mapping[str, str]) -> states.Result:
         return states.failed(name, outcome.text)
     changes = {"nodes": listed(outcome.changed, most=20)} if outcome.changed else {}
     return states.succeeded(name, outcome.text, changes)
-
-
-def _cluster() -> Cluster:
-    saltern_master.require_one_environment(__opts__, __grains__)
-    if "saltern" not in __pillar__:
-        raise Refused(
-            "the master's pillar has no `saltern` key.",
-            f"In the pillar's top file, give the cluster's file to '{__opts__['id']}'.",
-        )
-    try:
-        return config.load(__pillar__["saltern"])
-    except InvalidInput as error:
-        raise Refused("\n  ".join(["the pillar is not valid:", *error.problems])) from None
 
 
 def _say(text: str) -> None:

@@ -10,12 +10,15 @@ import salt.client
 import salt.config
 import salt.exceptions
 import salt.key
+import salt.loader
 import salt.pillar
 import salt.utils.args
 import salt.utils.minions
 
-from saltern.errors import Refused, SalternError
+from saltern import config
+from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.flows.fleet import Call, Reply
+from saltern.model import Cluster
 
 _EVENT_WAIT = 0.2
 _PROBES_BEFORE_SILENCE = 3
@@ -131,19 +134,43 @@ def command_line_pillar(opts: Mapping[str, Any]) -> Mapping[str, Any]:
     return dict(keywords.get("pillar") or {})
 
 
-def require_one_environment(opts: Mapping[str, Any], grains: Mapping[str, Any]) -> None:
+def cluster(
+    opts: Mapping[str, Any], grains: Mapping[str, Any], pillar: Mapping[str, Any]
+) -> Cluster:
+    _require_one_environment(opts, grains)
+    if "saltern" not in pillar:
+        raise Refused(
+            "the master's pillar has no `saltern` key.",
+            f"In the pillar's top file, give the cluster's file to '{opts['id']}'.",
+        )
+    try:
+        return config.load(pillar["saltern"])
+    except InvalidInput as error:
+        raise Refused("\n  ".join(["the pillar is not valid:", *error.problems])) from None
+
+
+def compile_cluster(opts: Mapping[str, Any], pillarenv: str | None) -> Cluster:
+    """For a runner, which unlike an orchestration is handed no pillar."""
+    opts = {**opts, "pillarenv": pillarenv or opts.get("pillarenv")}
+    grains = salt.loader.grains(opts)
+    return cluster(opts, grains, _compile(opts, grains, opts["pillarenv"]))
+
+
+def _compile(
+    opts: Mapping[str, Any], grains: Mapping[str, Any], pillarenv: str | None
+) -> Mapping[str, Any]:
+    compiler = salt.pillar.Pillar(dict(opts), grains, opts["id"], None, pillarenv=pillarenv)
+    return dict(compiler.compile_pillar())
+
+
+def _require_one_environment(opts: Mapping[str, Any], grains: Mapping[str, Any]) -> None:
     """With no `pillarenv`, Salt merges every environment, and so two clusters into one."""
     if opts.get("pillarenv"):
         return
     environments = salt.pillar.Pillar(dict(opts), grains, opts["id"], None).avail
     if len(environments) < 2:
         return
-    defining = [
-        name
-        for name in sorted(environments)
-        if "saltern"
-        in salt.pillar.Pillar(dict(opts), grains, opts["id"], None, pillarenv=name).compile_pillar()
-    ]
+    defining = [name for name in sorted(environments) if "saltern" in _compile(opts, grains, name)]
     if len(defining) > 1:
         raise Refused(
             f"the pillar environments {', '.join(defining)} each define a cluster.",

@@ -16,8 +16,6 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from saltern.errors import SalternError
-
 # Each is a circle of trust of its own: a kubelet's certificate must mean nothing to etcd.
 AUTHORITIES = ("etcd", "kubernetes", "front-proxy")
 _BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
@@ -61,7 +59,7 @@ class Authority:
         subject = _subject(identity.common_name, identity.group)
         end = min(now + timedelta(days=days), issuer.not_valid_after_utc)
         builder = (
-            _builder(subject, issuer.subject, _load_public(public_key), now, end)
+            _builder(subject, issuer.subject, load_public(public_key), now, end)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_key_usage(signs_certificates=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
@@ -116,7 +114,7 @@ def public_key_of(private_key: str) -> str:
 
 def certifies(certificate: str, public_key: str) -> bool:
     held = x509.load_pem_x509_certificate(certificate.encode()).public_key()
-    return bool(held == _load_public(public_key))
+    return bool(held == load_public(public_key))
 
 
 def expiry(certificate: str) -> datetime:
@@ -178,13 +176,10 @@ def _load_private(text: str) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def _load_public(text: str) -> ec.EllipticCurvePublicKey:
-    try:
-        key = serialization.load_pem_public_key(text.encode())
-    except ValueError as error:
-        raise SalternError("The node sent something other than a public key.") from error
+def load_public(text: str) -> ec.EllipticCurvePublicKey:
+    key = serialization.load_pem_public_key(text.encode())
     if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise SalternError("The node sent a public key of another kind than Saltern makes.")
+        raise ValueError("not an elliptic-curve key")
     return key
 
 

@@ -1,6 +1,7 @@
 """A flow's arguments, from the `pillar=` of its command line."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from saltern import commands
@@ -8,9 +9,16 @@ from saltern.config import values
 from saltern.errors import Refused
 
 _NODE = values.optional(values.text)
+_SLS = values.matching(r"[\w-]+(?:[./][\w-]+)*", "the name of one SLS, such as os.patches")
 _READERS: dict[str, dict[str, values.Reader[Any]]] = {
     "bootstrap": {"target": _NODE, "skip": values.names},
-    "update": {"only": values.names, "skip": values.names, "renew_certificates": values.flag},
+    "update": {
+        "only": values.names,
+        "skip": values.names,
+        "renew_certificates": values.flag,
+        "apply": partial(values.names, reader=_SLS),
+        "reboot": values.flag,
+    },
     "removal": {
         "target": _NODE,
         "replacement": _NODE,

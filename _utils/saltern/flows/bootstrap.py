@@ -38,8 +38,9 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
     state = replace(state, nodes={**state.nodes, **entries})
     state = state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     # Until it has been whole once, a cluster follows the pillar: a wrong setting can be put right.
-    goal = Goal(view, state, wire(state), None if state.established else state.settings_id)
     scope = sorted(nodes)
+    moved = {} if state.established else dict.fromkeys(scope, state.settings_id)
+    goal = Goal(view, state, wire(state), moved)
     convergence.require_version_skew(goal, nodes)
 
     changes = [change for name in scope for change in goal.changes(name)]
@@ -66,7 +67,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         ),
         warnings=[*_warnings(view, state), *convergence.warnings(goal, skipped)],
         notes=inventory.edits(view.pillar, done),
-        settled={} if state.established else dict.fromkeys(scope, state.settings_id),
+        settled=moved,
     )
 
 

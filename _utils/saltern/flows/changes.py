@@ -1,17 +1,19 @@
 """Compare what a node should run with what the record and the node say that it runs."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import PurePath
 
-from saltern import components, pki
+from saltern import components, pki, versions
 from saltern.components import HOST
 from saltern.components.host import host as host_spec
 from saltern.components.spec import Assignment, Site, Spec, Wiring
 from saltern.flows.view import View
 from saltern.model import CONTROL_PLANE, ETCD, Cluster, Node
 from saltern.record.state import State
+from saltern.wording import listed
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Change:
     def alters_spec(self) -> bool:
         return self.recorded is None or self.recorded.spec != self.spec
 
+    @property
+    def changes_minor(self) -> bool:
+        old, new = self.recorded.spec.version if self.recorded else None, self.spec.version
+        return bool(old and new and versions.minor(old) != versions.minor(new))
+
 
 def wire(state: State) -> Wiring:
     nodes = [entry.node for _, entry in sorted(state.nodes.items())]
@@ -45,14 +52,14 @@ def wire(state: State) -> Wiring:
 class Goal:
     """The cluster as a flow means to leave it.
 
-    Each component keeps the settings that it has, unless `settings_id` moves it. A new one takes
-    those of the same component on its `predecessor`, or else the cluster's.
+    Each component keeps the settings that it has, unless its node is `moved` to others. A new one
+    takes those of the same component on its `predecessor`, or else the cluster's.
     """
 
     view: View
     state: State
     wiring: Wiring
-    settings_id: str | None = None
+    moved: Mapping[str, str] = field(default_factory=dict)
     predecessor: str | None = None
     renew: bool = False
     _clusters: dict[str, Cluster] = field(default_factory=dict, init=False)
@@ -65,8 +72,8 @@ class Goal:
         return components.names_for(self.node(node), settings)
 
     def settings_of(self, node: str, component: str) -> str:
-        if self.settings_id:
-            return self.settings_id
+        if node in self.moved:
+            return self.moved[node]
         for holder in (node, self.predecessor):
             if holder and (assignment := self.view.record.assigned(holder).get(component)):
                 return assignment.settings_id
@@ -88,7 +95,7 @@ class Goal:
 
     def changes(self, node: str, names: Iterable[str] | None = None) -> list[Change]:
         specs = self.specs(node, self.component_names(node) if names is None else names)
-        found = (self._compare(node, name, spec) for name, spec in specs.items())
+        found = (self.compare(node, name, spec) for name, spec in specs.items())
         return [change for change in found if change.reasons]
 
     def _cluster(self, settings_id: str) -> Cluster:
@@ -100,8 +107,10 @@ class Goal:
             self._clusters[settings_id] = Cluster(self.state.name, nodes, settings)
         return self._clusters[settings_id]
 
-    def _compare(self, node: str, component: str, spec: Spec) -> Change:
+    def compare(self, node: str, component: str, spec: Spec | None = None) -> Change:
+        """The change that gives the component `spec`, by default the goal's. It may be empty."""
         view, host = self.view, self.view.hosts[node]
+        spec = spec or self.specs(node, [component])[component]
         recorded = view.record.assigned(node).get(component)
         change = Change(node, component, spec, self.settings_of(node, component), ("new",))
         if recorded is None or component not in host.components:
@@ -163,7 +172,13 @@ def _differences(old: Spec, new: Spec) -> Iterator[str]:
 def _changed_values(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[str]:
     for key in sorted(old.keys() | new.keys()):
         before, after = old.get(key), new.get(key)
-        if before != after:
+        if before == after:
+            continue
+        was, becomes = (set(re.split(", ?", it or "")) for it in (before, after))
+        if was & becomes and was != becomes:  # a list, of which only the difference is news
+            parts = (("drops", was - becomes), ("gains", becomes - was))
+            yield f"{key} " + ", ".join(f"{verb} {listed(it)}" for verb, it in parts if it)
+        else:
             yield f"{key} {_or_unset(before)} -> {_or_unset(after)}"
 
 

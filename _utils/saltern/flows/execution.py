@@ -8,7 +8,8 @@ from datetime import datetime, timezone
 
 from saltern import pki
 from saltern.components.spec import Assignment
-from saltern.errors import SalternError
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, SalternError
 from saltern.flows.changes import Change
 from saltern.flows.fleet import Call, Fleet, Reply
 from saltern.flows.plan import Step
@@ -17,6 +18,7 @@ from saltern.wording import listed
 
 # A state gives up at the step's timeout and says why. This is for it to do so.
 _GRACE = 60.0
+_REBOOT_POLL = 3.0
 _QUEUED_RUNS = 10
 _CAUSES_SHOWN = 3
 
@@ -48,6 +50,8 @@ class Executor:
             self._drop(node, dropped)
         self._assign(step.changes)
         self._apply(step)
+        if step.reboots:
+            self._await_reboot(step.reboots, Deadline(step.timeout))
         if step.deletes_key:
             self.fleet.delete_key(step.deletes_key)
         if step.records:
@@ -76,6 +80,15 @@ class Executor:
             if current != held.current:
                 self.store.save_assignments(node, replace(held, current=current))
 
+    def _await_reboot(self, boot_ids: Mapping[str, str], deadline: Deadline) -> None:
+        def rebooted() -> None:
+            calls = dict.fromkeys(boot_ids, Call("saltern_host.boot_id"))
+            for node, reply in self.fleet.call(calls, _REBOOT_POLL).items():
+                if not reply.ok or reply.value == boot_ids[node]:
+                    raise NotYet(f"{node} has not {'gone down' if reply.ok else 'come back'}")
+
+        until(deadline, f"{listed(boot_ids)} to reboot", rebooted, interval=1)
+
     def _drop(self, node: str, components: Sequence[str]) -> None:
         if self.store.has_node(node):
             held = self.store.assignments(node)
@@ -103,17 +116,17 @@ class Executor:
     def _public_keys(
         self, changes: Mapping[str, Sequence[Change]]
     ) -> dict[str, dict[str, dict[str, str]]]:
-        calls = {}
-        for node, own in changes.items():
-            if names := {
-                it.component: sorted(it.spec.identities) for it in own if it.spec.identities
-            }:
-                calls[node] = Call("saltern_host.public_keys", {"names": names})
+        wanted = {
+            node: {it.component: sorted(it.spec.identities) for it in own if it.spec.identities}
+            for node, own in changes.items()
+        }
+        calls = {
+            node: Call("saltern_host.public_keys", {"names": names})
+            for node, names in wanted.items()
+            if names
+        }
         replies = self.fleet.call(calls, _GRACE)
-        _raise_for(
-            {node: it.silence or str(it.value) for node, it in replies.items() if not it.ok},
-            replies,
-        )
+        _raise_for({node: _key_problem(it, wanted[node]) for node, it in replies.items()}, replies)
         return {node: reply.value for node, reply in replies.items()}
 
     def _assignment(
@@ -155,6 +168,18 @@ class Executor:
         finally:
             self.store.clear_step()
         _raise_for({node: "\n".join(_failures(it)) for node, it in replies.items()}, replies)
+
+
+def _key_problem(reply: Reply, wanted: Mapping[str, Sequence[str]]) -> str:
+    if not reply.ok:
+        return reply.silence or str(reply.value)
+    try:
+        for component, names in wanted.items():
+            for name in names:
+                pki.load_public(reply.value[component][name])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return "it sent something other than the public keys that it was asked for"
+    return ""
 
 
 def _still_fits(certificate: str, public_key: str, now: datetime) -> bool:

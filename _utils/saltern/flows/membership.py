@@ -31,9 +31,7 @@ class Roster:
         return [*added, self._about(node, f"add {node} as a learner", "etcd-add-learner", operator)]
 
     def start(self, node: str) -> list[Step]:
-        [(name, spec)] = self._goal.specs(node, ["etcd"]).items()
-        change = Change(node, name, spec, self._goal.settings_of(node, name), ("new",))
-        return self._first_start([change], founding=False)
+        return self._first_start([self._goal.compare(node, "etcd")], founding=False)
 
     def promote(self, node: str, operator: str) -> Step:
         return self._about(node, f"promote {node}", "etcd-promote", operator)

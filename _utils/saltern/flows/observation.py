@@ -101,7 +101,8 @@ class Observer:
             return reply.silence
         if isinstance(reply.value, dict):
             return "after a sync, its Saltern modules still differ from the master's"
-        return f"it cannot run Saltern's modules: {str(reply.value).strip().splitlines()[-1]}"
+        last_line = str(reply.value).strip().rpartition("\n")[2]
+        return f"it cannot run Saltern's modules: {last_line}"
 
 
 def combined(surveys: Collection[Survey]) -> Survey | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from saltern import components
 from saltern.flows.changes import Change
 from saltern.record.state import State
 from saltern.wording import listed
@@ -23,6 +24,7 @@ class Step:
     changes: Sequence[Change] = ()
     drops: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Once it has succeeded.
+    reboots: Mapping[str, str] = field(default_factory=dict)  # wait for these boot IDs to change
     records: State | None = None
     deletes_key: str | None = None
     # Once it has failed and been rolled back.
@@ -44,6 +46,7 @@ class Plan:
     deferred: str = ""  # why the steps do not finish the job; `done` is then never reached
     rolls_back: bool = False
     settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings
+    extra_actions: Mapping[str, str] = field(default_factory=dict)  # the operator's own SLS
 
     @property
     def all_steps(self) -> list[Step]:
@@ -76,4 +79,4 @@ def _details(step: Step) -> Iterator[str]:
                 nodes[change.component, reason].append(change.node)
     for (component, reason), names in nodes.items():
         where = "" if len(names) == len(step.work) else f" on {listed(names)}"
-        yield f"{component}{where}: {reason}"
+        yield f"{components.label(component)}{where}: {reason}"

@@ -65,7 +65,7 @@ def _problems(view: View, node: Node, settings: Settings) -> Iterator[str]:
         yield f"does not have the address {node.address}. It has {listed(host.addresses)}."
     limit = view.pillar.settings["preflight"]["max_clock_skew"]
     if host.clock_skew > limit:
-        yield f"has a clock {host.clock_skew:.0f} s off the master's; {limit} s is the most allowed."
+        yield f"has a clock {host.clock_skew:.0f} s off the master's. The limit is {limit} s."
     for name in components.names_for(node, settings):
         if name not in host.components:
             yield from _obstacles(view, node, name, settings)

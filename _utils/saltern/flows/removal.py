@@ -39,7 +39,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
     goal = Goal(view, serving, wire(serving), predecessor=request.target)
     expansion = Expansion(goal, outline, situation, reserved)
     planned, check = expansion.steps(), expansion.check()
-    roles = f"{outline.replacement} took {listed(outline.roles)}" if outline.roles else ""
+    handed = f", {outline.replacement} took {listed(outline.roles)}," if outline.roles else ","
     return Plan(
         headline=outline.headline,
         key=key,
@@ -48,7 +48,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         steps=planned,
         done=done,
         check=check,
-        summary=f"{request.target} has left{roles and ', ' + roles}, and cluster {state.name} works.",
+        summary=f"{request.target} has left{handed} and cluster {state.name} works.",
         warnings=[
             *outline.warnings,
             *expansion.warnings,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from saltern import components
+from saltern.errors import Refused
 from saltern.flows import steps
 from saltern.flows.changes import Goal
 from saltern.flows.plan import Step
@@ -65,6 +66,9 @@ def clean(view: View, node: str, keep: Collection[str] = ()) -> list[Step]:
 
 
 def decommission(view: View, node: str) -> list[Step]:
+    owner = view.hosts[node].owner if node in view.hosts and not view.is_ours(node) else None
+    if other := view.elsewhere.get(node) or (owner and owner["cluster"]):
+        raise Refused(f"{node} belongs to cluster {other} now.", "Leave out decommission.")
     off = Step(f"power off {node}", {node: ["power-off"]}, view.timeout("step"))
     return [*[off] * (node in view.hosts), Step(f"delete {node}'s Salt key", deletes_key=node)]
 

@@ -4,16 +4,17 @@ What is new or already down starts together. What is serving restarts one node a
 whatever an earlier run left unproven goes first.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from saltern import addons, components, versions
+from saltern import addons, components
 from saltern.flows import steps
 from saltern.flows.changes import Change, Goal
 from saltern.flows.plan import Step
-from saltern.model import CONTROL_PLANE
+from saltern.model import WORKER
 from saltern.wording import listed
 
 _CONTROLLERS = ("controller_manager", "scheduler")
@@ -40,11 +41,12 @@ class Rollout:
             well = change.proven and member is not None and member.healthy
             return well, change.node == self._view.leader
 
-        return [
-            replace(step, work={change.node: ["etcd-step-down", "etcd"]})
-            for change in sorted(self._of("etcd", live=True), key=turn)
-            for step in self._together("restart", [change], member=change.node)
-        ]
+        planned = []
+        for change in sorted(self._of("etcd", live=True), key=turn):
+            gate, arguments = steps.etcd_step_down(self._goal, change.node)
+            [restart] = self._together("restart", [change], **arguments)
+            planned.append(replace(restart, work={change.node: [*gate, "etcd"]}))
+        return planned
 
     def control_plane(self) -> list[Step]:
         serving = self._of("apiserver", live=True)
@@ -62,9 +64,10 @@ class Rollout:
     def pod_hosts(self) -> list[Step]:
         planned = self._start(*_POD_HOST)
         by_node = _by_node(self._of(*_POD_HOST, live=True))
-        for batch in self._batches(list(by_node)):
+        for batch in batches(self._goal, list(by_node)):
             changes = [change for node in batch for change in by_node[node]]
-            drained = [self._goal.node(it.node) for it in changes if _needs_drain(it)]
+            upgraded = [it for it in changes if it.component == "kubelet" and it.changes_minor]
+            drained = [self._goal.node(it.node) for it in upgraded]
             [restart] = self._together("restart", changes)
             if drained:
                 back = steps.uncordon(self._view, drained)
@@ -105,21 +108,18 @@ class Rollout:
             for step in self._together("restart", group)
         ]
 
-    def _batches(self, nodes: Sequence[str]) -> Iterator[Sequence[str]]:
-        """Control-plane nodes singly, and the first worker too: a bad change then costs one node."""
-        alone = {node for node in nodes if CONTROL_PLANE in self._goal.node(node).roles}
-        workers = [node for node in nodes if node not in alone]
-        alone.update(workers[:1])
-        yield from ([node] for node in nodes if node in alone)
-        size = self._batch_size()
-        yield from (workers[start : start + size] for start in range(1, len(workers), size))
 
-    def _batch_size(self) -> int:
-        limit = self._view.pillar.settings["update"]["max_unavailable"]
-        if isinstance(limit, int):
-            return limit
-        count = sum(entry.node.runs_kubelet for entry in self._goal.state.nodes.values())
-        return max(1, math.floor(count * float(limit.rstrip("%")) / 100))
+def batches(goal: Goal, nodes: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Only plain workers go together, and the first of them alone: a bad change costs one node."""
+    limit = goal.view.pillar.settings["update"]["max_unavailable"]
+    if isinstance(limit, str):
+        count = sum(entry.node.runs_kubelet for entry in goal.state.nodes.values())
+        limit = max(1, math.floor(count * float(limit.rstrip("%")) / 100))
+    size = 1
+    for plain, run in itertools.groupby(nodes, lambda node: goal.node(node).roles == {WORKER}):
+        while batch := list(itertools.islice(run, size if plain else 1)):
+            yield batch
+            size = limit if plain else size
 
 
 def _by_node(changes: Sequence[Change]) -> dict[str, list[Change]]:
@@ -127,13 +127,6 @@ def _by_node(changes: Sequence[Change]) -> dict[str, list[Change]]:
     for change in changes:
         grouped[change.node].append(change)
     return dict(sorted(grouped.items(), key=lambda item: all(it.proven for it in item[1])))
-
-
-def _needs_drain(change: Change) -> bool:
-    old, new = change.recorded and change.recorded.spec.version, change.spec.version
-    if change.component != "kubelet" or not old or not new:
-        return False
-    return versions.minor(old) != versions.minor(new)
 
 
 def _labels(changes: Sequence[Change]) -> str:

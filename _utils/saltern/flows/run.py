@@ -11,7 +11,7 @@ from typing import Any
 from saltern.commands import orchestrate
 from saltern.deadline import Deadline
 from saltern.errors import Refused, SalternError
-from saltern.flows import bootstrap, preflight, removal
+from saltern.flows import bootstrap, preflight, removal, update
 from saltern.flows.execution import Executor, StepFailed
 from saltern.flows.fleet import Fleet
 from saltern.flows.observation import Observer
@@ -26,6 +26,7 @@ from saltern.wording import counted, listed
 PLANNERS: dict[str, Callable[[View, Mapping[str, Any]], Plan]] = {
     "bootstrap": bootstrap.plan,
     "removal": removal.plan,
+    "update": update.plan,
 }
 
 
@@ -75,6 +76,7 @@ class Flow:
                 self._observer.wait_for_jobs(jobs, view.timeout("install"))
                 view = self._look(view.record)
             plan = self._plan(view)
+            actions = {**actions, **plan.extra_actions}
             needed = {it for step in plan.all_steps for work in step.work.values() for it in work}
             if missing := needed - actions.keys():
                 raise Refused(f"the flow's SLS file names no state for {listed(missing)}.")
@@ -107,7 +109,7 @@ class Flow:
             *state.removed,
             *self._arguments.get("skip", ()),
         }
-        if (target := self._arguments.get("target")) in state.removed:
+        if (target := self._arguments.get("target", "")) in state.removed:
             nodes.add(target)
         seen = self._observer.observe(nodes, _question(record))
         elsewhere = {

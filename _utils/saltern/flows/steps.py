@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from saltern import config
-from saltern.components import pod_host
+from saltern.components import etcd, pod_host
 from saltern.flows.changes import Change, Goal
 from saltern.flows.plan import Step
 from saltern.flows.view import View
@@ -31,6 +31,17 @@ def on_admin(
     view: View, title: str, actions: Sequence[str], kind: str, **arguments: object
 ) -> Step:
     return Step(title, {view.admin: actions}, view.timeout(kind), arguments)
+
+
+def etcd_step_down(goal: Goal, node: str) -> tuple[list[str], dict[str, Any]]:
+    """The action, and its arguments, that must come before a member stops. A lone one has none."""
+    if len(goal.wiring.etcd_members) < 2:
+        return [], {}
+    # By then the member may be on the port that it has now, or on the one it is given.
+    member = goal.view.members.get(node)
+    urls = {etcd.client_url(goal.node(node), goal.site(node, "etcd").settings)}
+    urls.update(member.client_urls if member else ())
+    return ["etcd-step-down"], {"member": node, "endpoints": sorted(urls)}
 
 
 def drain(view: View, nodes: Sequence[Node]) -> Step:

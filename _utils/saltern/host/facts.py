@@ -27,7 +27,7 @@ def gather() -> dict[str, Any]:
     resolv_conf = _UPSTREAM_RESOLVERS if Path(_UPSTREAM_RESOLVERS).exists() else "/etc/resolv.conf"
     return {
         "time": time.time(),
-        "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        "boot_id": boot_id(),
         "systemd": systemd,
         "swap": len(_lines(Path("/proc/swaps"))) > 1,
         "listening": sorted(_listening()),
@@ -46,6 +46,10 @@ def gather() -> dict[str, Any]:
             if stamp
         },
     }
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def mtu(interface: str) -> int:

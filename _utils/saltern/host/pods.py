@@ -10,6 +10,13 @@ from saltern.errors import NotYet, SalternError
 
 _CTR = ("ctr", "--namespace", "k8s.io")
 _SOCKET = Path("/run/containerd/containerd.sock")
+_REMOVERS = (
+    ("containers", (*_CTR, "tasks", "delete", "--force")),
+    ("containers", (*_CTR, "containers", "delete")),
+    ("mounts", ("umount",)),
+    ("networks", ("ip", "netns", "delete")),
+    ("links", ("ip", "link", "delete")),
+)
 _LINKS = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6")
 
 
@@ -17,6 +24,7 @@ def leftovers(deadline: Deadline) -> dict[str, list[str]]:
     found = {
         "containers": _containers(deadline),
         "mounts": mounts_under(paths.KUBELET_DATA),
+        "networks": sorted(path.name for path in Path("/run/netns").glob("cni-*")),
         "links": [link for link in _LINKS if Path("/sys/class/net", link).exists()],
     }
     return {kind: names for kind, names in found.items() if names}
@@ -26,15 +34,11 @@ def remove(deadline: Deadline) -> None:
     """Succeeds only with nothing left mounted: deleting through a mount would empty a volume."""
 
     def attempt() -> None:
-        left, complaints = leftovers(deadline), []
-        if containers := left.get("containers"):
-            complaints.append(
-                _run(deadline, *_CTR, "tasks", "delete", "--force", *containers).stderr
-            )
-            complaints.append(_run(deadline, *_CTR, "containers", "delete", *containers).stderr)
-        complaints += [_run(deadline, "umount", path).stderr for path in left.get("mounts", ())]
-        complaints += [
-            _run(deadline, "ip", "link", "delete", it).stderr for it in left.get("links", ())
+        left = leftovers(deadline)
+        complaints = [
+            _run(deadline, *command, name).stderr
+            for kind, command in _REMOVERS
+            for name in left.get(kind, ())
         ]
         if left := leftovers(deadline):
             raise NotYet(f"{left}\n{''.join(complaints)}")

@@ -8,19 +8,16 @@ from saltern.record import store
 
 
 def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
-    for cluster in store.every(root):
-        step = cluster.step()
-        in_step = step is not None and minion in step["work"]
-        if not in_step and not cluster.has_node(minion):
-            continue
-        assigned = cluster.assignments(minion).current if cluster.has_node(minion) else {}
-        pillar = {
-            "cluster": cluster.folder.name,
-            "components": {name: it.as_pillar(name) for name, it in assigned.items()},
-            "paths": paths.FOR_STATES,
-            "step": None,
-        }
-        if step is not None and in_step:
-            pillar["step"] = {**step["arguments"], "actions": step["work"][minion]}
-        return pillar
+    clusters = store.every(root)
+    # A removed node is in no record, and gets only the step that cleans it.
+    for cluster in [it for it in clusters if it.has_node(minion)] or clusters:
+        step, is_node = cluster.step_of(minion), cluster.has_node(minion)
+        if is_node or step:
+            assigned = cluster.assignments(minion).current if is_node else {}
+            return {
+                "cluster": cluster.folder.name,
+                "components": {name: it.as_pillar(name) for name, it in assigned.items()},
+                "paths": paths.FOR_STATES,
+                "step": step,
+            }
     return None

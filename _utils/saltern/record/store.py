@@ -92,9 +92,14 @@ class Store:
     def save_assignments(self, name: str, assignments: Assignments) -> None:
         self._write(self._node_file(name), asdict(assignments))
 
-    def step(self) -> dict[str, Any] | None:
-        path = self.folder / "step.json"
-        return self._read(path, dict) if path.exists() else None
+    def step_of(self, node: str) -> dict[str, Any] | None:
+        """The running step's arguments and this node's actions, if it has any."""
+        try:
+            step = self._read(self.folder / "step.json", dict)
+        except Refused:
+            return None  # gone or ruined, it is no step; the next one replaces it
+        actions = step["work"].get(node)
+        return {**step["arguments"], "actions": actions} if actions else None
 
     def save_step(self, step: Mapping[str, Any]) -> None:
         self._write(self.folder / "step.json", step)

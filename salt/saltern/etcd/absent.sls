@@ -3,6 +3,5 @@
 
 {{ component.stopped('etcd') }}
 {{ component.emptied(node.paths.etcd_data) }}
-{{ component.absent(node, 'etcd', [
-  node.paths.snapshots, '/usr/local/bin/etcdctl', '/etc/systemd/system/etcd.service',
-]) }}
+{{ component.unit_absent('etcd') }}
+{{ component.absent(node, 'etcd', [node.paths.snapshots, '/usr/local/bin/etcdctl']) }}

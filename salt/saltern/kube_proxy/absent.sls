@@ -10,4 +10,5 @@ kube-proxy's rules are gone:
     # It also tries the modes that this kernel lacks, and reports those as a failure.
     - success_retcodes: [0, 1]
 
-{{ component.absent(node, 'kube_proxy', ['/etc/systemd/system/kube-proxy.service']) }}
+{{ component.unit_absent('kube-proxy') }}
+{{ component.absent(node, 'kube_proxy') }}

@@ -9,7 +9,7 @@ No Pod is left:
 
 {{ component.emptied(node.paths.kubelet_data) }}
 {{ component.emptied(node.paths.cni_config) }}
-{{ component.absent(node, 'kubelet', [
-  '/var/lib/cni', '/run/flannel', '/var/log/pods', '/var/log/containers',
-  '/etc/systemd/system/kubelet.service',
-]) }}
+{{ component.unit_absent('kubelet') }}
+{{ component.absent(
+  node, 'kubelet', ['/var/lib/cni', '/run/flannel', '/var/log/pods', '/var/log/containers']
+) }}

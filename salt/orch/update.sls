@@ -1,0 +1,1 @@
+include: [saltern.orch.update]
