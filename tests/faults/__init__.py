@@ -1,0 +1,1 @@
+"""Run flows in the lab while breaking things. docs/faults.md describes the method."""

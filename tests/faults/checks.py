@@ -1,0 +1,130 @@
+"""Judge the cluster with etcdctl, kubectl and systemctl, and never by what Saltern says."""
+
+import json
+
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, SalternError
+from saltern_lab.layout import MASTER
+from tests.faults.rig import expect
+
+UNITS = (
+    *("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"),
+    *("haproxy", "containerd", "kubelet", "kube-proxy"),
+)
+ELECTION = 20
+RECOVERY = 120
+_BRIEFLY = ("--dial-timeout=2s", "--command-timeout=2s")
+
+
+def eventually(what, check, seconds=RECOVERY):
+    def attempt():
+        try:
+            return check()
+        except SalternError as error:
+            raise NotYet(str(error)) from error
+
+    return until(Deadline(seconds), what, attempt, interval=1)
+
+
+def status(rig, host):
+    answer = rig.operator.etcdctl(host, *_BRIEFLY, "endpoint", "status", "--write-out=json")
+    return json.loads(answer)[0]
+
+
+def leader(rig, host):
+    """The leader's name, as the member on `host` knows it."""
+    leader_id = status(rig, host)["Status"].get("leader")
+    names = [it["name"] for it in rig.operator.members(host) if it["ID"] == leader_id]
+    expect(names, f"{host} knows no leader.")
+    return names[0]
+
+
+def make_leader(rig, host):
+    def move():
+        if (current := leader(rig, host)) != host:
+            heir = status(rig, host)["Status"]["header"]["member_id"]
+            endpoint = f"--endpoints={status(rig, current)['Endpoint']}"
+            rig.operator.etcdctl(current, endpoint, "move-leader", f"{heir:x}")
+            expect(leader(rig, host) == host, f"{current} still leads.")
+
+    eventually(f"{host} to lead", move, ELECTION)
+
+
+def commits(rig, host):
+    return rig.succeeds(host, "etcdctl", *_BRIEFLY, "put", "/faults/quorum", host)
+
+
+def require_quorum(rig):
+    """A write commits through one of the pillar's members, allowing time for an election."""
+    live = [host for host in rig.holders("etcd") if host not in rig.down]
+
+    def check():
+        expect(any(commits(rig, host) for host in live), f"No write commits on any of {live}.")
+
+    eventually("quorum", check, ELECTION)
+
+
+def api_answers(rig):
+    return rig.succeeds(MASTER, "kubectl", "--request-timeout=3s", "get", "configmaps")
+
+
+def ask_api_server(rig, host, path):
+    server = f"--server=https://{rig.lab.hosts[host]}:6444"
+    options = (server, "--tls-server-name=kubernetes", "--request-timeout=5s")
+    return rig.operator.kubectl(*options, "get", "--raw", path)
+
+
+def objects(rig, *arguments):
+    return json.loads(rig.operator.kubectl("get", *arguments, "--output=json"))["items"]
+
+
+def cordoned(rig):
+    nodes = objects(rig, "nodes")
+    return {it["metadata"]["name"] for it in nodes if it["spec"].get("unschedulable")}
+
+
+def boot_id(rig, host):
+    return rig.output(host, "cat", "/proc/sys/kernel/random/boot_id")
+
+
+def await_recovery(rig, staying):
+    """In mid-replacement: every voter commits, and the API servers on `staying` are ready."""
+
+    def check():
+        for host in rig.operator.voters(staying[0]):
+            expect(commits(rig, host), f"etcd on {host} commits no write.")
+        for host in staying:
+            ask_api_server(rig, host, "/readyz")
+
+    eventually("the healed cluster", check)
+
+
+def require_health(rig, seconds=RECOVERY):
+    """The cluster is the one in the pillar, and works. Nodes that are down need not be Ready."""
+    voters, expected = rig.holders("etcd"), rig.holders("control-plane", "worker")
+
+    def check():
+        for host in voters:
+            members = rig.operator.members(host)
+            names = sorted(it.get("name", "") for it in members)
+            expect(names == voters, f"{host} lists the members {names}, not {voters}.")
+            expect(not any(it.get("isLearner") for it in members), "A learner is left.")
+            expect(commits(rig, host), f"etcd on {host} commits no write.")
+        clusters = {status(rig, host)["Status"]["header"]["cluster_id"] for host in voters}
+        expect(len(clusters) == 1, f"The members form {len(clusters)} clusters.")
+        for host in rig.holders("control-plane"):
+            ask_api_server(rig, host, "/readyz")
+        nodes = rig.operator.nodes()
+        expect(sorted(nodes) == expected, f"The Nodes are {sorted(nodes)}, not {expected}.")
+        unready = [name for name, ready in nodes.items() if not ready and name not in rig.down]
+        expect(not unready, f"Not Ready: {unready}.")
+
+    eventually("a healthy cluster", check, seconds)
+    expect(not (left := cordoned(rig)), f"Left cordoned: {sorted(left)}.")
+
+
+def require_clean(rig, host):
+    left = [unit for unit in UNITS if rig.succeeds(host, "systemctl", "is-active", unit)]
+    paths = ("/etc/saltern", "/var/lib/etcd/member", "/var/lib/kubelet/pki")
+    left += [path for path in paths if rig.succeeds(host, "test", "-e", path)]
+    expect(not left, f"{host} still has {left}.")

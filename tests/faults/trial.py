@@ -1,0 +1,136 @@
+"""A chain of cases on one cluster, with a client writing throughout, and its rows."""
+
+import random
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from saltern_lab.writer import Report, Writer
+from tests.faults import checks
+
+HEADER = (
+    "| Case | What happened | Converged | Writes acknowledged / failed / lost | Longest gap |\n"
+    "| --- | --- | --- | --- | --- |"
+)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Cases that depend on each other. It starts from a healthy cluster, and leaves one."""
+
+    group: str
+    cases: Sequence[str]
+    play: Callable[["Trial"], None]
+    fresh: bool = False
+    """It starts from a lab with no cluster instead."""
+    separable: bool = False
+    """It can leave out the cases that were not asked for."""
+
+
+@dataclass
+class Row:
+    name: str
+    happened: str = ""
+    converged: bool | None = None
+    writes: Report | None = None
+    lost: int | None = None
+    failure: str = ""
+
+    @property
+    def passed(self):
+        return bool(self.converged) and not self.failure
+
+    def __str__(self):
+        failure = self.failure and f"**FAILED**: {self.failure.splitlines()[0][:200]}"
+        happened = "; ".join(filter(None, (self.happened, failure))).replace("|", "\\|")
+        converged = {True: "yes", False: "**no**", None: "..."}[self.converged]
+        writes = gap = "-"
+        if report := self.writes:
+            lost = "?" if self.lost is None else self.lost
+            writes = f"{report.acknowledged} / {report.failed} / {lost}"
+            gap = f"{report.longest_gap:.1f} s"
+        return f"| {self.name} | {happened} | {converged} | {writes} | {gap} |"
+
+
+class Trial:
+    def __init__(self, rig, scenario, seed, cases):
+        self.rig = rig
+        self.seed = seed
+        self.cases = cases
+        self.rows = {case: Row(f"{scenario.group}/{case}") for case in cases}
+        self._scenario = scenario
+        self._writers = []
+        self._cleanup = ExitStack()
+
+    def random(self, purpose):
+        """The same choices for the same seed, whichever other cases run."""
+        return random.Random(f"{self.seed} {self._scenario.group} {purpose}")
+
+    def play(self):
+        """Fill in the rows. An error that breaks the chain is raised after it is noted there."""
+        with self._cleanup:
+            try:
+                self._scenario.play(self)
+                checks.require_health(self.rig)
+                self._stop_writing()
+                self._count_losses()
+            except BaseException as error:
+                self.abandon(error)
+                raise
+        for row in self.rows.values():
+            row.converged = True
+
+    def abandon(self, error):
+        for row in self.rows.values():
+            row.converged = False
+            if not row.happened and not row.failure:
+                row.happened = "not reached"
+        if not any(row.failure for row in self.rows.values()):
+            [*self.rows.values()][-1].failure = _described(error)
+
+    @contextmanager
+    def case(self, name, reads=False):
+        """With `reads`, a second client reads, and one failed read fails the case."""
+        row = self.rows[name]
+        try:
+            if self._writers or not self._scenario.fresh or checks.api_answers(self.rig):
+                self._start_writing(row, reads)
+            yield row
+        except BaseException as error:
+            row.failure = _described(error)
+            raise
+        finally:
+            if self._writers:
+                row.writes = self._writers[-1][1].report()
+            print(row, flush=True)
+
+    def _start_writing(self, row, reads):
+        """A case's client runs until the next one has been answered, so no moment is unwatched."""
+        writer = Writer.in_lab(self.rig.lab, read=reads, interval=0.2, timeout=5 if reads else 2)
+        self._cleanup.enter_context(writer)
+        self._stop_writing()
+        self._writers.append((row, writer))
+
+    def _stop_writing(self):
+        for row, writer in self._writers[-1:]:
+            report = row.writes = writer.stop()
+            if report.reads:
+                row.happened += f"; {report.failed_reads} of {report.reads} reads failed"
+            if report.failed_reads:
+                row.failure = row.failure or f"a read failed: {report.errors}"
+
+    def _count_losses(self):
+        """Only at the end, since a later case could lose what an earlier one wrote."""
+        for row, writer in self._writers:
+            lost = writer.lost()
+            row.lost = len(lost)
+            if lost:
+                row.failure = f"acknowledged writes were lost: {lost}"
+
+
+def table(rows):
+    return "\n".join([HEADER, *map(str, rows)])
+
+
+def _described(error):
+    return str(error).strip() or type(error).__name__
