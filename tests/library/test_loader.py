@@ -1,0 +1,66 @@
+"""A long-lived process gets the library that lies beside the module that it is loading."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from saltern import tree
+
+PRELUDE = """
+import sys, time
+from pathlib import Path
+import saltern_loader
+
+def load(adapter):
+    saltern_loader.use_library_beside(adapter)
+    import saltern.marker
+    print(saltern.marker.VALUE)
+    return saltern.marker
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    for utils, value in (("tree/_utils", "tree"), ("synced/utils", "synced")):
+        package = tmp_path / utils / "saltern"
+        package.mkdir(parents=True)
+        shutil.copy(tree.root() / "_utils/saltern/__init__.py", package)
+        (package / "marker.py").write_text(f"VALUE = {value!r}")
+    shutil.copy(tree.root() / "_utils/saltern_loader.py", tmp_path)
+
+    def run(script):
+        command = [sys.executable, "-c", PRELUDE + script]
+        return subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60).split()
+
+    return run
+
+
+def test_each_adapter_gets_the_copy_beside_it(run):
+    script = 'load("synced/states/a.py"); load("tree/_states/a.py"); load("synced/modules/a.py")'
+    assert run(script) == ["synced", "tree", "synced"]
+
+
+def test_an_unchanged_library_is_loaded_once(run):
+    script = 'print(load("synced/states/a.py") is load("synced/modules/b.py"))'
+    assert run(script) == ["synced", "synced", "True"]
+
+
+def test_a_changed_library_is_loaded_again(run):
+    script = """
+load("synced/states/a.py")
+time.sleep(0.05)  # file times are coarser than the clock
+Path("synced/utils/saltern/marker.py").write_text("VALUE = 'upgraded'")
+load("synced/states/a.py")
+"""
+    assert run(script) == ["synced", "upgraded"]
+
+
+def test_the_digest_tells_a_synced_copy_from_a_stale_one(tmp_path):
+    for kind in ("utils", "modules", "states"):
+        shutil.copytree(tree.root() / f"_{kind}", tmp_path / kind)
+    (tmp_path / "modules" / "users_own.py").touch()
+    assert tree.code_digest(tmp_path) == tree.code_digest()
+    (tmp_path / "utils/saltern/host/facts.py").write_text("")
+    assert tree.code_digest(tmp_path) != tree.code_digest()

@@ -1,0 +1,552 @@
+"""A stand-in for Salt's minions, in memory, on which the real flows run from end to end.
+
+It plays each SLS from the pillar that the real record serves, and keeps a simple etcd membership
+and Node list. It shows what flows decide and record. That the SLS files do what is played here is
+for the lab to show.
+"""
+
+import copy
+import functools
+import itertools
+import json
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import jinja2
+import yaml
+
+from saltern import components, paths, pki, tree
+from saltern.components.access import HAPROXY_CONFIG
+from saltern.errors import SalternError
+from saltern.etcd import safety
+from saltern.etcd.survey import Member, Survey
+from saltern.flows import arguments
+from saltern.flows.fleet import Reply
+from saltern.flows.run import Flow, Master
+from saltern.record import pillar as node_pillar
+from saltern.record.store import Store
+from tests.support.clusters import cluster
+
+_JIDS = itertools.count(20260101000000000000)
+_STOPPED = {"kubelet", "kube-scheduler", "kube-controller-manager", "kube-apiserver"}
+
+
+@functools.cache
+def actions(flow):
+    """The table in the flow's own SLS file."""
+    folder = tree.root() / "salt"
+    text = (folder / "saltern" / "orch" / f"{flow}.sls").read_text()
+    imports = r"\{%-? import_yaml '(.+?)' as (\w+) -?%\}"
+    data = {
+        name: yaml.safe_load((folder / it).read_text()) for it, name in re.findall(imports, text)
+    }
+    [state] = yaml.safe_load(jinja2.Template(re.sub(imports, "", text)).render(data)).values()
+    return next(it["actions"] for it in state["saltern_flow.run"] if "actions" in it)
+
+
+class StateFailed(SalternError):
+    pass
+
+
+def _require(condition, otherwise):
+    if not condition:
+        raise StateFailed(otherwise)
+
+
+@dataclass
+class StandInHost:
+    name: str
+    address: str
+    on: bool = True
+    minion_up: bool = True
+    facts: dict = field(default_factory=dict)  # laid over what it reports
+    jobs: list = field(default_factory=list)
+    files: dict = field(default_factory=dict)  # by component, then by path
+    keys: dict = field(default_factory=dict)  # by component, then by name; the public halves
+    stamps: dict = field(default_factory=dict)
+    enabled: set = field(default_factory=set)
+    running: set = field(default_factory=set)
+    etcd_data: str | None = None  # the ID of the member whose data it holds
+    etcd_urls: frozenset = frozenset()  # where its etcd listens for clients
+    boots: int = 0
+    node_name: str = ""
+    snapshots: int = 0
+    starts: Counter = field(default_factory=Counter)
+
+    def runs(self, unit):
+        return self.on and unit in self.running
+
+    def text(self, component, path):
+        return self.files.get(component, {}).get(path, "")
+
+    def everything(self):
+        return "\n".join(text for files in self.files.values() for text in files.values())
+
+    def flag(self, component, name):
+        return re.search(rf'"--{name}=(.*?)"', "".join(self.files[component].values()))[1]
+
+
+@dataclass
+class _Seat:
+    id: str
+    peer_url: str
+    learner: bool
+    name: str = ""
+
+
+class StandInFleet:
+    """One cluster's hosts. `log` has every (node, action) that was played."""
+
+    def __init__(self, records):
+        self.records = records
+        self.hosts = {}
+        self.seats = []
+        self.leader = None
+        self.nodes = {}
+        self.addons = set()
+        self.log = []
+        self.calls = []
+        self.failing = set()  # (node, action) whose gate fails
+        self.poison = ""  # no component starts with this text in its files
+        self.outages = []  # (node, action) after which a working API no longer worked
+        self.deleted_keys = []
+        self.code = ""
+        self.after = {}  # (node, action) -> what happens once it has been played
+        self._ids = 0xA0
+
+    def add(self, pillar):
+        for name, node in pillar.nodes.items():
+            self.hosts.setdefault(name, StandInHost(name, node.address))
+
+    def power_off(self, *names):
+        for name in names:
+            self.hosts[name].on = False
+        self._settle()
+
+    def power_on(self, *names):
+        for name in names:
+            host = self.hosts[name]
+            host.on, host.running = True, set(host.enabled)
+        self._settle()
+
+    def wipe(self, name):
+        self.hosts[name] = StandInHost(name, self.hosts[name].address)
+        self._settle()
+
+    @property
+    def voters(self):
+        return sorted(seat.name for seat in self.seats if not seat.learner)
+
+    @property
+    def learners(self):
+        return [seat.name or seat.peer_url for seat in self.seats if seat.learner]
+
+    def call(self, calls, timeout):
+        assert timeout > 0
+        replies = {}
+        for name, call in calls.items():
+            self.calls.append((name, call))
+            host = self.hosts[name]
+            if not (host.on and host.minion_up) or name in self.deleted_keys:
+                replies[name] = Reply(silence="its minion was silent for 10 s")
+                continue
+            sent = time.time()
+            function = getattr(self, "_" + call.function.partition(".")[2])
+            value = function(host, **json.loads(json.dumps(call.arguments)))
+            replies[name] = Reply(value, True, sent=sent, received=time.time())
+        return replies
+
+    def delete_key(self, minion):
+        self.deleted_keys.append(minion)
+
+    # Execution functions
+
+    def _observe(self, host, etcd=(), dex=None):
+        owner = json.loads(host.text("host", paths.OWNER) or "null")
+        asks = "etcd" in host.files and any(it.etcd_urls & {*etcd} for it in self._reachable())
+        api = None
+        if "admin" in host.files and self.api_works(host):
+            nodes = {name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()}
+            api = {"nodes": copy.deepcopy(nodes), "drifted": [], "dex_problem": ""}
+        return {
+            "code": self.code,
+            "time": time.time(),
+            "os": "Debian",
+            "cpu": "x86_64",
+            "addresses": {host.address: 1500},
+            "boot_id": self._boot_id(host),
+            "systemd": True,
+            "swap": False,
+            "listening": [],
+            "resolv_conf": "/etc/resolv.conf",
+            "nameservers": ["192.0.2.1"],
+            "owner": owner and {key: owner[key] for key in ("cluster", "id")},
+            "installed": sorted(host.enabled),
+            "running": sorted(host.running),
+            "enabled": sorted(host.enabled),
+            "etcd_data": host.etcd_data is not None,
+            "foreign_haproxy": False,
+            "components": sorted({*host.files, *host.keys}),
+            "stamps": {k: {"revision": it, "drifted": []} for k, it in host.stamps.items()},
+            "jobs": list(host.jobs),
+            "etcd": self.survey().to_dict() if asks else None,
+            "api": api,
+            **host.facts,
+        }
+
+    def _boot_id(self, host):
+        return f"{host.name}-{host.boots}"
+
+    def _jobs(self, host):
+        return list(host.jobs)
+
+    def _sync_all(self, host, saltenv=None):
+        return {}
+
+    def _public_keys(self, host, names):
+        for component, wanted in names.items():
+            held = host.keys.setdefault(component, {})
+            for name in set(wanted) - held.keys():
+                held[name] = pki.public_key_of(pki.new_private_key())
+        return {it: {name: host.keys[it][name] for name in wanted} for it, wanted in names.items()}
+
+    def _apply(self, host, mods, saltenv, queue, pillar):
+        node = node_pillar.for_minion(self.records, host.name)
+        assert node["step"]["token"] == pillar["saltern_step"]
+        results = {}
+        for number, (action, sls) in enumerate(zip(node["step"]["actions"], mods, strict=True)):
+            path = tree.root() / "salt" / f"{sls.replace('.', '/')}.sls"
+            assert path.is_file() or action == f"apply {sls}"
+            results[sls] = {"__id__": sls, "__run_num__": number, "changes": {}}
+            results[sls] |= {"result": True, "comment": ""}
+            try:
+                self._play(host, action, node)
+            except SalternError as error:
+                results[sls] |= {"result": False, "comment": str(error)}
+                break
+        return results
+
+    def _play(self, host, action, node):
+        had_quorum, had_api = self._has_quorum(), self._admin_reaches_api()
+        self.log.append((host.name, action))
+        if action in components.ORDER:
+            self._component(host, node["components"][action], node["step"])
+        else:
+            _require((host.name, action) not in self.failing, "made to fail")
+            if "etcd" in action or action == "snapshot":
+                assert "etcd" in node["components"], f"{host.name} cannot render {action}"
+                _require(host in self._reachable(), "its own etcd does not answer")
+            if not action.startswith("apply "):  # the operator's own states are only logged
+                getattr(self, "_do_" + action.replace("-", "_"))(host, node["step"])
+        self._settle()
+        assert self._has_quorum() or not had_quorum, f"{action} on {host.name} cost etcd its quorum"
+        if had_api and not self._admin_reaches_api():
+            self.outages.append((host.name, action))
+        if happening := self.after.pop((host.name, action), None):
+            happening()
+
+    def _component(self, host, it, step):
+        name, unit = it["name"], it["unit"]
+        for key, public in host.keys.get(name, {}).items():
+            if certificate := it["files"].get(paths.certificate(name, key)):
+                assert pki.certifies(certificate["text"], public)
+        host.files[name] = {path: file["text"] for path, file in it["files"].items()}
+        due = host.stamps.pop(name, None) != it["revision"]
+        _require(name == "host" or "host" in host.stamps, "its program is not installed")
+        if unit and (due or unit not in host.running):
+            host.starts[unit] += 1
+            host.enabled.add(unit)
+            host.running.add(unit)
+        is_poisoned = self.poison and self.poison in "".join(host.files[name].values())
+        if is_poisoned or (host.name, name) in self.failing:
+            host.running.discard(unit)
+            raise StateFailed("made to fail")
+        if name == "etcd":
+            self._start_etcd(host, step.get("join"))
+        elif name == "apiserver":
+            _require(self._serves_api(host), "it reaches no etcd")
+        elif name == "haproxy":
+            _require(self.api_works(host), "it reaches no API server")
+        elif name == "kubelet":
+            host.node_name = host.flag("kubelet", "hostname-override")
+        elif name in components.ADDONS:
+            self._require_api(host)
+            self.addons.add(name)
+        host.stamps[name] = it["revision"]
+
+    # etcd
+
+    def _start_etcd(self, host, join):
+        host.etcd_urls = frozenset(host.flag("etcd", "listen-client-urls").split(","))
+        if host.etcd_data is None:
+            _require(join, "it has no data, and no peers to join")
+            told = dict(re.findall(r'(\w+)="(.*)"', join))
+            peers = sorted(p.partition("=")[2] for p in told["ETCD_INITIAL_CLUSTER"].split(","))
+            if told["ETCD_INITIAL_CLUSTER_STATE"] == "new" and not self.seats:
+                self.seats = [self._seat(url, learner=False) for url in peers]
+            _require(peers == sorted(s.peer_url for s in self.seats), "member count is unequal")
+            own = host.flag("etcd", "initial-advertise-peer-urls")
+            [seat] = [seat for seat in self.seats if seat.peer_url == own]
+            _require(not seat.name, "this member has already been bootstrapped")
+            seat.name, host.etcd_data = host.name, seat.id
+        _require(host in self._reachable(), "this member was removed")
+
+    def _seat(self, peer_url, learner):
+        self._ids += 1
+        return _Seat(f"{self._ids:x}", peer_url, learner)
+
+    def _reachable(self):
+        ids = {seat.id for seat in self.seats}
+        return [it for it in self.hosts.values() if it.runs("etcd") and it.etcd_data in ids]
+
+    def _live_voters(self):
+        ids = {host.etcd_data for host in self._reachable()}
+        return [seat.id for seat in self.seats if not seat.learner and seat.id in ids]
+
+    def _has_quorum(self):
+        return 2 * len(self._live_voters()) > len(self.voters)
+
+    def survey(self):
+        hosts, members = {host.etcd_data: host for host in self._reachable()}, []
+        for seat in self.seats:
+            up = seat.id in hosts
+            healthy = up and self._has_quorum()
+            urls = (seat.peer_url.replace("2380", "2379"),) if seat.name else ()
+            problem = "" if healthy else "reaches no quorum" if up else "timed out after 2 s"
+            state = (seat.learner, up, healthy, problem, "3.5.16")
+            members.append(Member(seat.id, seat.name, (seat.peer_url,), urls, *state))
+        return Survey("c1", tuple(members), self.leader)
+
+    def _change(self, planned):
+        for step in planned:
+            _require(not step.waits_for, step.waits_for)
+            seat = next((seat for seat in self.seats if seat.id == step.member.id), None)
+            if step.action == "add":
+                self.seats.append(self._seat(step.member.peer_urls[0], learner=True))
+            elif step.action == "promote":
+                seat.learner = False
+            elif step.action == "move_leader":
+                self.leader = seat.id
+            else:
+                self.seats.remove(seat)
+
+    def _do_etcd_add_learner(self, host, step):
+        self._change(safety.plan_present(self.survey(), step["member"], step["peer_url"], True))
+
+    def _do_etcd_promote(self, host, step):
+        self._change(safety.plan_present(self.survey(), step["member"], step["peer_url"], False))
+
+    def _do_etcd_move_leader(self, host, step):
+        self._change(safety.plan_leader(self.survey(), step["member"]))
+
+    def _do_etcd_step_down(self, host, step):
+        self._change(safety.plan_dispensable(self.survey(), step["member"]))
+
+    def _do_etcd_remove(self, host, step):
+        self._change(safety.plan_absent(self.survey(), step["member"], step["only_if_dead"]))
+
+    def _do_verify_etcd(self, host, step):
+        safety.require_health(self.survey(), step["members"], step["dead_members"])
+
+    def _do_snapshot(self, host, step):
+        host.snapshots += 1
+
+    def _do_flannel_network(self, host, step):
+        _require(host in self._reachable() and self._has_quorum(), "etcd takes no write")
+
+    # Kubernetes
+
+    def _serves_api(self, host):
+        if not (host.runs("kube-apiserver") and self._has_quorum()):
+            return False
+        endpoints, voters = host.flag("apiserver", "etcd-servers").split(","), self._live_voters()
+        return any(
+            it.etcd_urls & {*endpoints} and it.etcd_data in voters for it in self._reachable()
+        )
+
+    def api_works(self, host):
+        """Through that host's own haproxy."""
+        backends = re.findall(
+            r"(?m)^ +server \S+ \[?(.+?)\]?:\d+$", host.text("haproxy", HAPROXY_CONFIG)
+        )
+        return host.runs("haproxy") and any(
+            it.address in backends and self._serves_api(it) for it in self.hosts.values()
+        )
+
+    def _admin_reaches_api(self):
+        return any("admin" in host.files and self.api_works(host) for host in self.hosts.values())
+
+    def _require_api(self, host):
+        _require("admin" in host.files and self.api_works(host), "kubectl reaches no API server")
+
+    def _kubelets(self):
+        return {it.node_name: it for it in self.hosts.values() if it.runs("kubelet")}
+
+    def _is_ready(self, name):
+        host = self._kubelets().get(name)
+        return bool(host) and self.api_works(host) and "addon_flannel" in self.addons
+
+    def _settle(self):
+        voters = self._live_voters() if self._has_quorum() else []
+        if self.leader not in voters:
+            self.leader = next(iter(voters), None)
+        for name, host in self._kubelets().items():
+            if name not in self.nodes and self.api_works(host):
+                self.nodes[name] = {"unschedulable": False, "cordoned_by_saltern": False}
+                self.nodes[name] |= {"version": "", "boot_id": "first", "labels": {}, "taints": []}
+
+    def _mark(self, host, marks):
+        self._require_api(host)
+        for name, values in marks.items():
+            _require(name in self.nodes, f"no Node named {name}")
+            self.nodes[name] |= values
+
+    def _do_register(self, host, step):
+        self._mark(host, step["marks"])
+
+    def _do_drain(self, host, step):
+        cordon = {"unschedulable": True, "cordoned_by_saltern": True}
+        self._mark(host, {name: cordon for name in step["nodes"] if name in self.nodes})
+
+    def _do_uncordon(self, host, step):
+        lifted = {"unschedulable": False, "cordoned_by_saltern": False}
+        self._mark(host, dict.fromkeys(step["nodes"], lifted))
+
+    def _do_ready(self, host, step):
+        self._require_api(host)
+        for name in step["nodes"]:
+            _require(name in self.nodes and self._is_ready(name), f"{name} is not Ready")
+
+    _do_verify_pods = _do_ready
+
+    def _do_verify_api(self, host, step):
+        self._require_api(host)
+
+    _do_verify_dex = _do_verify_api
+
+    def _do_delete_node(self, host, step):
+        self._require_api(host)
+        self.nodes.pop(step["node"], None)
+
+    # Hosts
+
+    def _do_stop(self, host, step):
+        host.running -= _STOPPED
+        host.enabled -= _STOPPED
+
+    def _do_clean(self, host, step):
+        for name in step["components"]:
+            assert (tree.root() / "salt" / "saltern" / name / "absent.sls").is_file()
+            for held in (host.files, host.keys, host.stamps):
+                held.pop(name, None)
+            host.running.discard(components.label(name))
+            host.enabled.discard(components.label(name))
+            if name == "etcd":
+                host.etcd_data, host.snapshots = None, 0
+
+    def _do_reboot(self, host, step):
+        if self._boot_id(host) in step["boot_ids"]:
+            host.boots += 1
+
+    def _do_power_off(self, host, step):
+        host.on = False
+
+
+class World:
+    """A master's folder, a pillar and stand-in hosts: what an operator has."""
+
+    def __init__(self, folder, pillar=None):
+        self.folder = folder
+        self.records = folder / "records"
+        self.fleet = StandInFleet(self.records)
+        self.said = []
+        self.use(pillar or cluster())
+
+    def use(self, pillar):
+        self.pillar = pillar
+        self.fleet.add(pillar)
+        return self
+
+    def edit(self, **overrides):
+        """Make the pillar the lab's with these overrides."""
+        return self.use(cluster(**overrides))
+
+    @property
+    def store(self):
+        return Store(self.records / self.pillar.name)
+
+    @property
+    def state(self):
+        return self.store.load().state
+
+    def flow(self, name, **given):
+        self.fleet.code = tree.code_digest()
+        master = Master(
+            fleet=self.fleet,
+            records=self.records,
+            locks=self.folder / "locks",
+            saltenv="base",
+            user="root",
+            jid=str(next(_JIDS)),
+            say=self.said.append,
+        )
+        return Flow(master, name, self.pillar, arguments.read(name, given))
+
+    def attempt(self, name, **given):
+        self.fleet.log.clear()
+        return self.flow(name, **given).run(actions(name))
+
+    def run(self, name, **given):
+        outcome = self.attempt(name, **given)
+        assert outcome.ok, "".join(self.said[-40:]) + outcome.text
+        return outcome
+
+    def refusal(self, name, **given):
+        """The message, having checked that nothing was changed."""
+        before = self.on_disk()
+        try:
+            outcome = self.attempt(name, **given)
+        except SalternError as error:
+            message = str(error)
+        else:
+            raise AssertionError(f"not refused: {outcome.text}")
+        assert (self.fleet.log, self.on_disk()) == ([], before)
+        assert message.startswith("Refused")
+        return message
+
+    def on_disk(self):
+        found = (path for path in self.records.rglob("*") if path.is_file())
+        return {str(path.relative_to(self.records)): path.read_bytes() for path in found}
+
+    def starts(self):
+        return {name: Counter(host.starts) for name, host in self.fleet.hosts.items()}
+
+    def capture(self):
+        """Everything that would outlast a SIGKILL of the flow at this moment."""
+        kept = {k: v for k, v in vars(self.fleet).items() if k not in ("records", "calls", "log")}
+        return self.pillar, self.on_disk(), copy.deepcopy(kept)
+
+    @classmethod
+    def restored(cls, folder, captured):
+        pillar, files, fleet = captured
+        world = cls(folder, pillar)
+        vars(world.fleet).update(copy.deepcopy(fleet))
+        for name, content in files.items():
+            (world.records / name).parent.mkdir(parents=True, exist_ok=True)
+            (world.records / name).write_bytes(content)
+        return world
+
+
+_built = {}
+
+
+def bootstrapped(folder, **overrides):
+    """A world of its own in which the lab's cluster, with these overrides, runs."""
+    key = json.dumps(overrides, sort_keys=True)
+    if key not in _built:
+        first = World(folder / "first", cluster(**overrides))
+        first.run("bootstrap")
+        _built[key] = first.capture()
+    return World.restored(folder, _built[key])
