@@ -159,7 +159,8 @@ def compile_cluster(opts: Mapping[str, Any], pillarenv: str | None) -> Cluster:
 def _compile(
     opts: Mapping[str, Any], grains: Mapping[str, Any], pillarenv: str | None
 ) -> Mapping[str, Any]:
-    compiler = salt.pillar.Pillar(dict(opts), grains, opts["id"], None, pillarenv=pillarenv)
+    blank = {**opts, "pillar": {}}  # Salt would start from the pillar that is already there
+    compiler = salt.pillar.Pillar(blank, grains, opts["id"], None, pillarenv=pillarenv)
     return dict(compiler.compile_pillar())
 
 

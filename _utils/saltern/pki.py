@@ -20,6 +20,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 AUTHORITIES = ("etcd", "kubernetes", "front-proxy")
 _BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
 _COMMON_NAME_LIMIT = 64
+_ENCRYPTION_KEY_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,14 @@ class Keyring:
             {name: Authority.create(f"{name} CA of {cluster}", now, days) for name in AUTHORITIES},
             # RSA, because not everything that verifies service account tokens knows ES256.
             _private_text(rsa.generate_private_key(public_exponent=65537, key_size=2048)),
-            base64.b64encode(secrets.token_bytes(32)).decode(),
+            base64.b64encode(secrets.token_bytes(_ENCRYPTION_KEY_BYTES)).decode(),
         )
 
     def check(self) -> None:
         """Raise ValueError or KeyError unless every key is whole and fits its certificate."""
+        if len(base64.b64decode(self.encryption_key, validate=True)) != _ENCRYPTION_KEY_BYTES:
+            raise ValueError("the encryption key has the wrong length")
+        serialization.load_pem_private_key(self.service_account_key.encode(), password=None)
         for name in AUTHORITIES:
             authority = self.authorities[name]
             if not certifies(authority.certificate, public_key_of(authority.key)):

@@ -35,7 +35,5 @@ def cni_plugins(site: Site) -> Download:
 def _source(site: Site, upstream: str, checksum_file: str) -> tuple[str, str]:
     downloads = site.settings["downloads"]
     base = f"{downloads['mirror']}/" if downloads["mirror"] else "https://"
-    if base == "salt:/":  # the mirror is the file root itself
-        base = "salt://"
     pinned = downloads["checksums"].get(upstream)
     return base + upstream, f"sha256={pinned}" if pinned else base + checksum_file

@@ -31,7 +31,7 @@ def host(site: Site, others: Iterable[Spec]) -> Spec:
         sysctls = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}
         if ":" in site.node.address:
             sysctls |= {"net.bridge.bridge-nf-call-ip6tables": 1, "net.ipv6.conf.all.forwarding": 1}
-    downloads = sorted((item for spec in others for item in spec.downloads), key=lambda d: d.path)
+    downloads = sorted({item for spec in others for item in spec.downloads}, key=lambda d: d.path)
     return Spec(
         files=files,
         downloads=tuple(downloads),

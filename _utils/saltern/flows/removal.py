@@ -24,7 +24,11 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         if earlier.arguments == arguments:
             return _again(view, key, arguments)
         earlier = None
-    if request.target in state.removed:
+    entry = state.nodes.get(request.target)
+    is_new_self = (
+        entry and entry.replaced_itself and not (earlier or view.is_rebuilt(request.target))
+    )
+    if request.target in state.removed or (is_new_self and request.replacement == request.target):
         return _again(view, key, arguments)
 
     situation = _situation(view, key, earlier)
@@ -141,7 +145,8 @@ def _reserving(
 
 def _after(state: State, target: Node, outline: removal.Plan, joined: bool = True) -> State:
     if outline.replacement == target.name and joined:
-        return state
+        entry = replace(state.nodes[target.name], replaced_itself=True)
+        return replace(state, nodes={**state.nodes, target.name: entry})
     nodes = {name: entry for name, entry in state.nodes.items() if name != target.name}
     if outline.replacement and joined:
         entry = nodes[outline.replacement]

@@ -1,5 +1,6 @@
 """End every Pod on a host whose kubelet has stopped. No kubelet will do it any more."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -49,8 +50,11 @@ def remove(deadline: Deadline) -> None:
 def mounts_under(folder: str, table: Path = Path("/proc/self/mounts")) -> list[str]:
     """Deepest first. The folder itself may be the operator's own mount, and is not listed."""
     inside = f"{Path(folder).resolve()}/"
-    escaped = (line.split()[1] for line in table.read_text().splitlines())
-    points = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), it) for it in escaped)
+    escaped = (line.split(b" ")[1] for line in table.read_bytes().split(b"\n") if line)
+    points = (
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), it))
+        for it in escaped
+    )
     return sorted((point for point in points if point.startswith(inside)), reverse=True)
 
 

@@ -18,6 +18,7 @@ class Entry:
     node: Node
     machine: Machine
     assigned: frozenset[str] = frozenset()
+    replaced_itself: bool = False  # lets that removal, run again, see that it is done
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,7 @@ class State:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "State":
         typed = {
-            "nodes": {
-                name: Entry(_node(it["node"]), Machine(**it["machine"]), frozenset(it["assigned"]))
-                for name, it in data["nodes"].items()
-            },
+            "nodes": {name: _entry(entry) for name, entry in data["nodes"].items()},
             "removed": {name: _node(node) for name, node in data["removed"].items()},
             "unfinished": {key: Unfinished(**flow) for key, flow in data["unfinished"].items()},
         }
@@ -89,6 +87,11 @@ class State:
 
 def settings_id(settings: Settings) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _entry(data: Mapping[str, Any]) -> Entry:
+    typed = {"node": _node(data["node"]), "machine": Machine(**data["machine"])}
+    return Entry(**{**data, **typed, "assigned": frozenset(data["assigned"])})
 
 
 def _node(data: Mapping[str, Any]) -> Node:

@@ -7,6 +7,11 @@ No Pod is left:
   saltern_host.pods_absent:
 {{- component.deadline(node) }}
 
+No Pod's cgroup is left:
+  cmd.run:
+    - name: systemctl stop kubepods.slice
+    - onlyif: systemctl is-active kubepods.slice
+
 {{ component.emptied(node.paths.kubelet_data) }}
 {{ component.emptied(node.paths.cni_config) }}
 {{ component.unit_absent('kubelet') }}
