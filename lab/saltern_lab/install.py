@@ -34,7 +34,12 @@ def make_identities(folder: Path) -> None:
 
 
 def pillar() -> dict[str, object]:
-    user = {"email": "admin@lab.test", "username": "admin", "hash": DEX_PASSWORD_HASH}
+    user = {
+        "email": "admin@lab.test",
+        "username": "admin",
+        "hash": DEX_PASSWORD_HASH,
+        "groups": ["viewers"],
+    }
     client = {
         "id": "lab-app",
         "name": "Lab app",

@@ -1,0 +1,81 @@
+"""The cluster that a bootstrap builds."""
+
+import json
+import re
+
+from tests.faults import checks
+from tests.support.lab_state import fingerprint
+
+
+def test_the_operator_sees_the_plan_then_each_step_then_a_summary(bootstrap_output):
+    landmarks = (
+        r"Cluster lab\. Bootstrap",
+        r"  9  check the cluster",
+        *(rf"\[{number}/9\] .* \.\.\. done in \d+\.\d s" for number in range(1, 10)),
+        r"Cluster lab works",
+    )
+    positions = [re.search(pattern, bootstrap_output).start() for pattern in landmarks]
+    assert positions == sorted(positions)
+
+
+def test_every_member_votes_and_every_node_is_ready(cluster):
+    assert cluster.operator.voters("m2") == ["m1", "m2", "m3"]
+    assert cluster.operator.nodes() == dict.fromkeys(["m1", "m2", "m3", "w1", "w2"], True)
+
+
+def test_roles_and_zones_are_labels_and_only_the_control_plane_is_tainted(cluster):
+    nodes = {node["metadata"]["name"]: node for node in checks.objects(cluster, "nodes")}
+    labels = nodes["m2"]["metadata"]["labels"]
+    assert labels["topology.kubernetes.io/zone"] == "b"
+    assert {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/etcd"} <= {*labels}
+    assert "node-role.kubernetes.io/worker" in nodes["w1"]["metadata"]["labels"]
+    assert [name for name, node in nodes.items() if node["spec"].get("taints")] == [
+        "m1",
+        "m2",
+        "m3",
+    ]
+
+
+def test_secrets_are_encrypted_in_etcd(cluster):
+    cluster.operator.kubectl("create", "secret", "generic", "probe", "--from-literal=word=xyzzy")
+    read = "etcdctl get /registry/secrets/default/probe --print-value-only | tr -cd '[:print:]'"
+    stored = cluster.output("m1", "sh", "-c", read)
+    assert stored.startswith("k8s:enc:secretbox:")
+    assert "xyzzy" not in stored
+
+
+def test_the_api_server_reaches_kubelets_with_verified_tls(cluster):
+    assert cluster.operator.kubectl("get", "--raw", "/api/v1/nodes/w1/proxy/healthz") == "ok"
+
+
+def test_packages_are_held_and_the_spare_is_untouched(cluster):
+    assert cluster.output("w1", "apt-mark", "showhold").split() == ["containerd", "haproxy", "runc"]
+    assert not cluster.succeeds("s1", "test", "-e", "/etc/saltern")
+
+
+def test_a_second_bootstrap_restarts_nothing_whatever_a_worker_claims(cluster):
+    claims = {"roles": ["control-plane", "etcd", "admin"], "saltern": {"roles": ["etcd"]}}
+    cluster.output("w1", "salt-call", "grains.setvals", json.dumps(claims))
+    before = fingerprint(cluster, record=False)
+    assert "Nothing to change." in cluster.finish("bootstrap")
+    assert fingerprint(cluster, record=False) == before
+
+
+def test_a_stray_state_run_changes_nothing(cluster):
+    before = fingerprint(cluster)
+    cluster.output("m1", "salt-call", "state.apply", "saltern.etcd,saltern.apiserver")
+    assert not cluster.succeeds("m1", "salt-call", "state.apply", "saltern.etcd.absent")
+    assert fingerprint(cluster) == before
+
+
+def test_drift_is_repaired_on_its_node_alone(cluster):
+    before = fingerprint(cluster, record=False)
+    cluster.output("w2", "systemctl", "stop", "kube-proxy")
+    cluster.output("w2", "sh", "-c", "echo '# edited' >> /etc/haproxy/haproxy.cfg")
+    output = cluster.finish("update")
+    assert "/etc/haproxy/haproxy.cfg was changed on the node" in output
+    assert "kube-proxy: it is not running" in output
+    assert cluster.succeeds("w2", "systemctl", "is-active", "kube-proxy")
+    assert "# edited" not in cluster.output("w2", "cat", "/etc/haproxy/haproxy.cfg")
+    after = fingerprint(cluster, record=False)
+    assert [host for host in before if before[host] != after[host]] == ["w2"]

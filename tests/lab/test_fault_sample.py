@@ -1,0 +1,10 @@
+"""A fixed sample of `make faults`."""
+
+from tests.faults import suite, trial
+
+SAMPLE = ["kill-replacement/promote", "kill-replacement/remove", "update-small/bad-flag"]
+
+
+def test_the_sample_converges_and_loses_no_write(cluster, tmp_path):
+    rows = suite.run(cluster.lab, SAMPLE, logs=tmp_path)
+    assert [row.name for row in rows if row.passed] == SAMPLE, trial.table(rows)

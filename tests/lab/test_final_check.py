@@ -1,0 +1,43 @@
+"""A flow fails when the cluster does not work as its users reach it, and names the broken link."""
+
+from contextlib import contextmanager
+
+from saltern_lab.layout import MASTER
+
+IMPATIENT = {"saltern": {"timeouts": {"check": 12}}}
+
+
+@contextmanager
+def dropping(rig, hosts, match):
+    chain = f"chain out {{ type filter hook output priority -300; {match} drop; }}"
+    for host in hosts:
+        rig.output(host, "nft", f"table inet blocked {{ {chain}; }}")
+    try:
+        yield
+    finally:
+        for host in hosts:
+            rig.output(host, "nft", "delete table inet blocked")
+
+
+def test_dex_blocked_from_the_admin_node_alone(cluster):
+    with dropping(cluster, [MASTER], 'oifname != "lo" tcp dport 32000'):
+        result = cluster.attempt("bootstrap", IMPATIENT)
+        ready = "--output=jsonpath={.status.numberReady}"
+        assert cluster.operator.kubectl("get", "daemonset", "dex", "--namespace=dex", ready) == "3"
+    assert result.returncode == 1
+    assert "admin: Dex names the right issuer, through the admin node's haproxy" in result.output
+    assert "https://api.lab.test:32000/.well-known/openid-configuration" in result.output
+
+
+def test_the_overlay_blocked_between_nodes(cluster):
+    with dropping(cluster, cluster.holders("control-plane", "worker"), "udp dport 8472"):
+        result = cluster.attempt("bootstrap", {"saltern": {"timeouts": {"check": 25}}})
+    assert result.returncode == 1
+    assert "Pod network" in result.output, result.output
+    assert "w1" in result.output
+    assert "w2" in result.output
+
+
+def test_the_dex_check_can_be_used_alone(cluster):
+    output = cluster.output(MASTER, "salt-call", "state.apply", "saltern.dex.wait")
+    assert "Succeeded: 1" in output

@@ -1,0 +1,39 @@
+"""One host with every role, which then grows, on versions and modes that no other test runs."""
+
+import pytest
+import yaml
+
+from saltern_lab import Lab
+from saltern_lab.layout import MASTER
+from tests.faults.rig import PILLAR, Rig
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    lab = Lab()
+    lab.up()
+    yield Rig(lab, tmp_path_factory.mktemp("flows"))
+    lab.down()
+
+
+def test_one_host_grows_into_three_members(rig):
+    pillar = rig.pillar()
+    hosts = pillar["nodes"]
+    pillar["nodes"] = {MASTER: {**hosts[MASTER], "roles": ["admin", "kube-master", "kube-minion"]}}
+    rig.write(MASTER, PILLAR, yaml.safe_dump({"saltern": pillar}))
+    rig.configure(
+        kubernetes={"version": "1.34.3"},
+        etcd={"version": "3.4.23"},
+        flannel={"subnet_manager": "etcd", "give_every_node_full_etcd_access": True},
+        kube_proxy={"mode": "nftables"},
+    )
+    rig.finish("bootstrap")
+    assert rig.operator.voters(MASTER) == [MASTER]
+    assert rig.operator.nodes() == {MASTER: True}
+
+    rig.configure(nodes={name: hosts[name] for name in ("w1", "w2")})
+    output = rig.finish("bootstrap")
+    order = [output.index(it) for it in ("w1 as a learner", "promote w1", "w2 as a learner")]
+    assert order == sorted(order)
+    assert rig.operator.voters("w2") == [MASTER, "w1", "w2"]
+    assert rig.operator.nodes() == dict.fromkeys([MASTER, "w1", "w2"], True)

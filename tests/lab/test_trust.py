@@ -1,0 +1,110 @@
+"""Who may do what: a person with a token, and a worker with ambitions."""
+
+import json
+
+import pytest
+import yaml
+
+from saltern_lab.layout import MASTER
+from tests.faults import checks
+
+KUBELET = "/etc/saltern/kubelet"
+
+
+@pytest.fixture(scope="module")
+def as_person(cluster):
+    """kubectl with the runner's kubeconfig, and a token in place of the login plugin."""
+    text = cluster.output(MASTER, "salt-run", "saltern.kubeconfig")
+    config = yaml.safe_load(text)
+    login = dict(it[2:].split("=", 1) for it in config["users"][0]["user"]["exec"]["args"][2:])
+    form = {
+        "grant_type": "password",
+        "client_id": login["oidc-client-id"],
+        "scope": "openid email groups",
+        "username": "admin@lab.test",
+        "password": "password",
+    }
+    answer = cluster.output(
+        MASTER,
+        *("curl", "--silent", "--show-error", "--fail", "--cacert", "/etc/saltern/admin/ca.crt"),
+        *(word for key, value in form.items() for word in ("--data-urlencode", f"{key}={value}")),
+        f"{login['oidc-issuer-url']}/token",
+    )
+    assert "PRIVATE KEY" not in text
+    config["users"][0]["user"] = {"token": json.loads(answer)["id_token"]}
+    cluster.write(MASTER, "/root/person", yaml.safe_dump(config))
+
+    def kubectl(*arguments):
+        return cluster.lab.run(MASTER, ["kubectl", "--kubeconfig=/root/person", *arguments])
+
+    # An API server that started before Dex looks for it again every ten seconds.
+    for host in cluster.holders("control-plane"):
+        server = (f"--server=https://{cluster.lab.hosts[host]}:6444", "auth", "whoami")
+        checks.eventually(
+            f"{host} to trust Dex",
+            lambda it=server: cluster.output(MASTER, "kubectl", "--kubeconfig=/root/person", *it),
+        )
+    return kubectl
+
+
+def test_a_token_has_its_groups_rights_and_no_more(as_person):
+    user = json.loads(as_person("auth", "whoami", "--output=json").stdout)["status"]["userInfo"]
+    assert user["username"] == "oidc:admin@lab.test"
+    assert user["groups"] == ["oidc:viewers", "system:authenticated"]
+    assert "coredns" in as_person("get", "pods", "--namespace=kube-system").stdout
+    for denied in (("get", "secrets"), ("create", "configmap", "mine"), ("delete", "node", "w1")):
+        assert "forbidden" in as_person(*denied).stderr
+
+
+def as_kubelet(rig, url, *options):
+    credentials = ("--cert", f"{KUBELET}/client.crt", "--key", f"{KUBELET}/client.key")
+    curl = ("curl", "--silent", "--show-error", "--max-time", "10", *credentials)
+    return rig.lab.run("w1", [*curl, *options, url])
+
+
+def call_api(rig, path, *options):
+    trust = ("--cacert", f"{KUBELET}/ca.crt")
+    return json.loads(as_kubelet(rig, f"https://127.0.0.1:6443{path}", *trust, *options).stdout)
+
+
+def test_a_workers_grains_earn_it_no_role_or_secret(cluster):
+    claims = {"roles": ["control-plane", "etcd"], "id": "m1", "host": "m1"}
+    served = cluster.output(
+        "w1",
+        *(
+            "sh",
+            "-c",
+            'salt-call grains.setvals "$1" >/dev/null && salt-call --out=json pillar.raw',
+        ),
+        *("-", json.dumps(claims)),
+    )
+    cluster.output("w1", "rm", "/etc/salt/grains")
+    pillar = json.loads(served)["local"]
+    assert "saltern" not in pillar
+    components = pillar["saltern_node"]["components"]
+    assert sorted(components) == ["containerd", "haproxy", "host", "kube_proxy", "kubelet"]
+    assert not [it for each in components.values() for it in each["files"].values() if it["secret"]]
+    assert "PRIVATE KEY" not in served
+
+
+def test_a_kubelet_cannot_give_its_node_a_role(cluster):
+    patch = json.dumps({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})
+    kind = "Content-Type: application/merge-patch+json"
+    answer = call_api(cluster, "/api/v1/nodes/w1", "-XPATCH", "-H", kind, "--data", patch)
+    assert answer["code"] == 403
+
+
+def test_a_kubelets_certificate_means_nothing_to_etcd(cluster):
+    done = as_kubelet(cluster, f"https://{cluster.lab.hosts['m2']}:2379/health", "--insecure")
+    assert done.returncode != 0
+    assert "alert" in done.stderr or "reset" in done.stderr
+
+
+def test_no_node_holds_a_key_that_could_sign_a_request(cluster):
+    """So a signing request, whatever identity it asks for, has nobody to answer it."""
+    record = json.loads(cluster.output(MASTER, "cat", "/var/lib/saltern/lab/keyring.json"))["data"]
+    lines = [it["key"].splitlines()[2] for it in record["authorities"].values()]
+    grep = ["grep", "-rlsF", *(f"--regexp={line}" for line in lines)]
+    assert cluster.output(MASTER, *grep, "/var/lib/saltern") == "/var/lib/saltern/lab/keyring.json"
+    for host in cluster.lab.hosts:
+        assert cluster.lab.run(host, [*grep, "/etc", "/var/cache/salt"]).stdout == ""
