@@ -13,7 +13,7 @@ import saltern_loader
 saltern_loader.use_library_beside(__file__, master=True)
 
 import saltern_master
-from saltern import states
+from saltern import commands, states
 from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
 from saltern.flows.run import PLANNERS, Flow, Master
@@ -52,6 +52,7 @@ def _run(name: str, actions: Mapping[str, str]) -> states.Result:
         raise InvalidInput(
             f"The flows are {listed(PLANNERS)}, run with salt-run state.orchestrate."
         )
+    commands.PILLARENV.set(__opts__.get("pillarenv"))
     given = arguments.read(name, saltern_master.command_line_pillar(__opts__))
     cluster = saltern_master.cluster(__opts__, __grains__, __pillar__)
     silence = cluster.settings["timeouts"]["silence"]

@@ -2,8 +2,16 @@
 
 import json
 import shlex
+from contextvars import ContextVar
+
+# Of the running flow. Without it, a command could reach another cluster than the one at hand.
+PILLARENV: ContextVar[str | None] = ContextVar("pillarenv", default=None)
 
 
 def orchestrate(flow: str, **arguments: object) -> str:
-    command = f"salt-run state.orchestrate saltern.orch.{flow}"
-    return f"{command} pillar={shlex.quote(json.dumps(arguments))}" if arguments else command
+    words = ["salt-run", "state.orchestrate", f"saltern.orch.{flow}"]
+    if arguments:
+        words.append(f"pillar={shlex.quote(json.dumps(arguments))}")
+    if pillarenv := PILLARENV.get():
+        words.append(f"pillarenv={shlex.quote(pillarenv)}")
+    return " ".join(words)

@@ -27,21 +27,26 @@ class Deadline:
         return max(0.0, self.seconds - self.elapsed)
 
 
-def within(seconds: float, call: Callable[[], T]) -> T:
-    """Return `call()`, or raise `TimedOut` and abandon it.
-
-    Socket timeouts bound each read, not a resolver or a server that drips bytes, so the call runs
-    in a thread that the process does not wait for.
-    """
+def in_background(call: Callable[[], T]) -> "futures.Future[T]":
+    """Unlike an executor's threads, this one does not hold up the process's exit."""
     outcome: futures.Future[T] = futures.Future()
 
     def run() -> None:
         try:
             outcome.set_result(call())
-        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+        except BaseException as error:  # noqa: BLE001 - raised again by `result()`
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name="saltern-background", daemon=True).start()
+    return outcome
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """Return `call()`, or raise `TimedOut` and abandon it.
+
+    Socket timeouts bound each read, not a resolver or a server that drips bytes.
+    """
+    outcome = in_background(call)
     if not futures.wait([outcome], seconds).done:
         raise TimedOut(f"timed out after {round(seconds, 1):g} s")
     return outcome.result()

@@ -3,7 +3,11 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 
+from saltern import paths, pki
+from saltern.record.store import Store
 from saltern_lab.layout import MASTER
 from tests.faults import checks
 from tests.faults.rig import expect
@@ -79,6 +83,36 @@ def etcd_port(trial):
         row.happened += f"; {len(after)} endpoints serve new certificates"
 
 
+def expired(trial):
+    """The lab cannot move its clock, so the nodes are given certificates that have run out."""
+    rig = trial.rig
+    store = Store(rig.lab.path(MASTER, "/var/lib/saltern/lab"))
+    with trial.case("expired-certificates") as row:
+        record = store.load()
+        for host, held in record.assignments.items():
+            current = {
+                name: _expire(rig, record.keyring, host, name, assignment)
+                for name, assignment in held.current.items()
+            }
+            store.save_assignments(host, replace(held, current=current))
+        for host in rig.holders("etcd"):
+            rig.output(host, "systemctl", "restart", "etcd")
+        expect(not checks.api_answers(rig), "The API answers although its certificates expired.")
+        rig.finish("update")
+        row.happened = "every certificate expired and the API was down; exit 0"
+
+
+def _expire(rig, keyring, host, component, assignment):
+    certificates, long_ago = {}, datetime.now(timezone.utc) - timedelta(days=400)
+    for name, identity in assignment.spec.identities.items():
+        key = pki.public_key_of(rig.lab.path(host, paths.key(component, name)).read_text())
+        certificates[name] = keyring.authorities[identity.authority].issue(
+            identity, key, long_ago, 365
+        )
+        rig.write(host, paths.certificate(component, name), certificates[name])
+    return replace(assignment, certificates=certificates)
+
+
 def invocations(rig):
     """(host, unit) -> an ID that changes whenever the unit starts."""
     show = ("systemctl", "show", "--value", "--property=InvocationID")
@@ -108,7 +142,7 @@ def _require_same(before, after):
 def _files_naming(rig, port):
     grep = ["grep", "-rlIsE", rf":{port}\b", *CONFIGURATION]
     found = {host: rig.lab.run(host, grep).stdout.split() for host in rig.lab.hosts}
-    return [f"{host}:{path}" for host, paths in found.items() for path in paths]
+    return [f"{host}:{path}" for host, files in found.items() for path in files]
 
 
 def _served_certificates(rig, etcd_port):
@@ -131,4 +165,5 @@ SCENARIOS = [
     Scenario("update-small", ["flannel-port"], flannel_port),
     Scenario("update-small", ["bad-flag"], bad_flag),
     Scenario("update-small", ["etcd-port-and-certificates"], etcd_port),
+    Scenario("update-small", ["expired-certificates"], expired),
 ]

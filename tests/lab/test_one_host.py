@@ -5,6 +5,7 @@ import yaml
 
 from saltern_lab import Lab
 from saltern_lab.layout import MASTER
+from tests.faults import checks
 from tests.faults.rig import PILLAR, Rig
 
 
@@ -27,7 +28,9 @@ def test_one_host_grows_into_three_members(rig):
         flannel={"subnet_manager": "etcd", "give_every_node_full_etcd_access": True},
         kube_proxy={"mode": "nftables"},
     )
+    rig.output(MASTER, "ln", "--symbolic", "/bin/false", "/usr/bin/etcd")  # the host's own
     rig.finish("bootstrap")
+    assert checks.status(rig, MASTER)["Status"]["version"] == "3.4.23"
     assert rig.operator.voters(MASTER) == [MASTER]
     assert rig.operator.nodes() == {MASTER: True}
 

@@ -118,7 +118,7 @@ def test_neither_a_lost_connection_nor_a_slow_server_fails_the_wait(monkeypatch)
 
 
 def wait_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "saltern-wait"]
+    return [thread for thread in threading.enumerate() if thread.name == "saltern-background"]
 
 
 def settles(condition):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from saltern.errors import InvalidInput
+from saltern.wording import listed
 
 T = TypeVar("T")
 Reader = Callable[[str, object], T]
@@ -52,10 +53,7 @@ def show(value: object) -> str:
 
 def some(words: Sequence[str], most: int = 8) -> str:
     """Names for a message: 'a, b and c', or the first few and a count."""
-    shown = [child("", word) for word in words[:most]]
-    if len(words) > most:
-        shown.append(f"{len(words) - most:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return listed((child("", word) for word in words), most)
 
 
 def child(key: str, name: str) -> str:

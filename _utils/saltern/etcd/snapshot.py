@@ -12,6 +12,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO
 
+from saltern import atomic
 from saltern.deadline import within
 from saltern.errors import InvalidInput, NotYet, SalternError, TimedOut
 from saltern.etcd import arguments
@@ -138,13 +139,5 @@ def _download(watch: Watch, url: str, target: Path) -> Saved:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-    _sync(target.parent)
+    atomic.sync_folder(target.parent)
     return Saved(str(target), target.stat().st_size, sha256, int(status["header"]["revision"]))
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

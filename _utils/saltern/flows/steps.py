@@ -96,7 +96,7 @@ def check(
     nodes = [entry.node for name, entry in sorted(goal.state.nodes.items()) if name not in down]
     nodes = sorted((n for n in nodes if n.runs_kubelet), key=lambda n: WORKER not in n.roles)
     actions = ["verify-api", *(["verify-dex"] if dex and dex_enabled(settings) else [])]
-    if has_pod_network(goal):
+    if nodes and has_pod_network(goal):
         actions += ["ready", "verify-pods"]
     arguments = {
         "nodes": _node_names(nodes),

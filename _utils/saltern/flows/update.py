@@ -74,7 +74,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         steps=planned,
         done=done,
         check=steps.check(goal, operator, down=skipped, members=members),
-        summary=f"Cluster {state.name} works, and {counted(len(scope), 'node')} follow the pillar.",
+        summary=f"Cluster {state.name} works, with {counted(len(scope), 'node')} up to date.",
         warnings=[
             *config.warnings(view.pillar),
             *convergence.warnings(goal, skipped),

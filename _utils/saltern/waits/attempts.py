@@ -7,7 +7,7 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from saltern.deadline import Deadline
+from saltern.deadline import Deadline, in_background
 from saltern.errors import NotYet
 from saltern.waits.addresses import Address
 
@@ -21,20 +21,6 @@ NEXT_ADDRESS_AFTER = 1.0
 
 class Silence(NotYet):
     """A try was still unanswered when its time ran out."""
-
-
-def in_background(call: Callable[[], T]) -> "futures.Future[T]":
-    """Unlike an executor's threads, this one does not hold up the process's exit."""
-    outcome: futures.Future[T] = futures.Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:  # noqa: BLE001 - raised again by `result()`
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="saltern-wait", daemon=True).start()
-    return outcome
 
 
 class Resolver:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from concurrent import futures
 from dataclasses import dataclass
 
-from saltern.deadline import Deadline
+from saltern.deadline import Deadline, in_background
 from saltern.errors import NotYet, TimedOut
 from saltern.waits.arguments import Arguments, seconds, whole_number
-from saltern.waits.attempts import Silence, in_background
+from saltern.waits.attempts import Silence
 from saltern.waits.units import CrashLoop, Unit
 
 # The last try and the unit's report may each run this far past the deadline.
