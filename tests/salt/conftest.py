@@ -1,5 +1,7 @@
 """Real Salt with this checkout's modules: in this process (cheap), or as daemons on loopback."""
 
+import functools
+import importlib.util
 import shutil
 from pathlib import Path
 
@@ -59,13 +61,29 @@ def states(loaders):
 
 
 @pytest.fixture(scope="session")
-def master(salt_factories, file_roots):
+def pillar_roots(tmp_path_factory):
+    """The master's two pillar environments, both empty."""
+    return {name: tmp_path_factory.mktemp(f"pillar-{name}") for name in ("base", "second")}
+
+
+@pytest.fixture(scope="session")
+def records(tmp_path_factory):
+    """Where the master keeps its clusters' records."""
+    return tmp_path_factory.mktemp("master") / "records"
+
+
+@pytest.fixture(scope="session")
+def master(salt_factories, file_roots, pillar_roots, records):
     daemon = salt_factories.salt_master_daemon(
         "master",
         overrides={
             "file_roots": file_roots,
             "module_dirs": [str(CHECKOUT)],
             "enable_fqdns_grains": False,
+            "pillar_roots": {name: [str(root)] for name, root in pillar_roots.items()},
+            "pillar_dirs": [str(CHECKOUT / "_pillar")],
+            "ext_pillar": [{"saltern_node": {}}],
+            "saltern_record_dir": str(records),
             "open_mode": True,
             "worker_threads": 3,
         },
@@ -82,3 +100,13 @@ def minion(master):
         synced = master.salt_cli(timeout=120).run("saltutil.sync_all", minion_tgt=daemon.id)
         assert synced.returncode == 0, synced
         yield daemon
+
+
+@pytest.fixture(scope="session")
+def salt_fleet(master):
+    """Makes the flows' own client of `master`: `salt_fleet(silence=10).call(...)`."""
+    path = CHECKOUT / "_utils" / "saltern_master.py"
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return functools.partial(module.SaltFleet, master.config_file)

@@ -1,0 +1,191 @@
+"""The SLS files of the flows' actions, through real Salt, with the pillars that flows serve.
+
+They are compiled and not applied, except those that only talk to etcd.
+"""
+
+import copy
+import inspect
+import itertools
+import shutil
+
+import pytest
+import salt.loader
+import salt.state
+
+from saltern import components
+from saltern.flows.fleet import Call
+from saltern.flows.run import PLANNERS
+from tests.support.etcd import NEW, Cluster, eventually
+from tests.support.fleet import StandInFleet, World, actions, bootstrapped
+
+SLS = {action: sls for flow in PLANNERS for action, sls in actions(flow).items()}
+HARMLESS = {*components.ORDER, "verify-api", "verify-dex"}  # they only restate the record
+REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
+OURS = ("etcd_member", "saltern_host", "saltern_kube", "wait_for")
+CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
+EVERYTHING_ON = {
+    "dex": {"connectors": [CONNECTOR]},
+    "flannel": {"subnet_manager": "etcd", "give_every_node_full_etcd_access": True},
+    "nodes": {"m1": {"node_name": "no"}, "w1": {"labels": {"a": "off", "b": "0123"}}},
+}
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    """For each action the first pillar that it was served with, and the cluster's secrets."""
+    served, play = {}, StandInFleet._play
+
+    def recording(fleet, host, action, node):
+        if host.name != "admin" or action != "host":  # the others have more to install
+            served.setdefault(action, node)
+        play(fleet, host, action, node)
+
+    world = World(tmp_path_factory.mktemp("world")).edit(**EVERYTHING_ON)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(StandInFleet, "_play", recording)
+        world.run("bootstrap")
+        del world.fleet.hosts["m2"].stamps["etcd"]
+        world.run("update", reboot=True)
+        seats = world.fleet.seats
+        world.run(
+            "removal",
+            target=next(it.name for it in seats if it.id == world.fleet.leader),
+            decommission=True,
+        )
+    keyring = world.store.load().keyring
+    return served, [
+        keyring.encryption_key,
+        keyring.service_account_key.split()[4],
+        "connector-secret",
+    ]
+
+
+@pytest.fixture(scope="module")
+def state_functions(loaders):
+    return salt.loader.states(loaders.opts, loaders.modules, loaders.utils, loaders.serializers)
+
+
+def in_step(node):
+    return {"saltern_node": copy.deepcopy(node), "saltern_step": node["step"]["token"]}
+
+
+def compiled(modules, action, pillar):
+    chunks = modules.state.show_low_sls(SLS[action], pillar=pillar)
+    assert chunks
+    assert all(isinstance(chunk, dict) for chunk in chunks), chunks
+    return chunks
+
+
+@pytest.mark.parametrize("action", SLS)
+def test_an_action_compiles_into_states_that_can_run(modules, state_functions, played, action):
+    served, secrets = played
+    pillar = in_step(served[action])
+    chunks = compiled(modules, action, pillar)
+    assert not any(secret in repr(chunks) for secret in secrets)
+
+    known = {(chunk["state"], chunk[key]) for chunk in chunks for key in ("__id__", "name")}
+    for chunk in chunks:
+        needed = {pair for kind in REQUISITES for it in chunk.get(kind, ()) for pair in it.items()}
+        assert needed <= known
+        if path := chunk.get("contents_pillar"):
+            value = pillar
+            for key in path.split(":"):
+                value = value[key]
+            assert chunk.get("show_changes") is False or not any(it in value for it in secrets)
+        if chunk["state"] in OURS:
+            function = state_functions._dict.get(name := f"{chunk['state']}.{chunk['fun']}")
+            function = function or state_functions[name].func
+            own = chunk.keys() - salt.state.STATE_INTERNAL_KEYWORDS
+            inspect.signature(function).bind(**dict.fromkeys(own))
+
+
+@pytest.mark.parametrize(
+    "step", [["haproxy", "admin"], ["flannel", "containerd", "kubelet", "kube_proxy", "dex"]]
+)
+def test_the_actions_of_one_step_compile_together_and_in_order(modules, played, step):
+    files = [SLS[action] for action in step]
+    chunks = modules.state.show_low_sls(files, pillar=in_step(played[0][step[-1]]))
+    assert [sls for sls, _ in itertools.groupby(it["__sls__"] for it in chunks)] == files
+
+
+def test_names_that_look_like_yaml_stay_text(modules, played):
+    node = played[0]["register"]
+    [chunk] = compiled(modules, "register", in_step(node))
+    assert "no" in chunk["nodes"]
+    assert chunk["nodes"] == node["step"]["marks"]
+
+
+def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(modules, played):
+    node = played[0]["clean"]
+    order = [it["__sls__"].split(".")[1] for it in compiled(modules, "clean", in_step(node))]
+    assert list(dict.fromkeys(order)) == node["step"]["components"]
+    assert order[-1] == "host"
+
+
+@pytest.mark.parametrize("action", sorted(SLS.keys() - HARMLESS))
+def test_an_action_refuses_outside_a_flows_step(modules, played, action):
+    [error] = modules.state.show_low_sls(SLS[action], pillar={"saltern_node": played[0][action]})
+    assert f"Only a flow may ask for {action}" in error
+
+
+def test_a_job_that_arrives_after_its_step_does_nothing(modules, played):
+    late = in_step(played[0]["etcd"]) | {"saltern_step": "an earlier step's"}
+    [error] = modules.state.show_low_sls(SLS["etcd"], pillar=late)
+    assert "step is over" in error
+
+
+def test_a_minion_is_served_its_own_part_of_the_record(salt_fleet, minion, records, tmp_path):
+    nodes = {"w2": None, minion.id: {"address": "192.0.2.22", "roles": ["worker"]}}
+    world = bootstrapped(tmp_path, nodes=nodes)
+    fleet = salt_fleet(silence=120)
+
+    def show(sls):
+        call = Call("state.show_low_sls", {"mods": sls, "pillar": {"fresh": True}})
+        return fleet.call({minion.id: call}, 120)[minion.id].value
+
+    assert "no saltern_node pillar" in show("saltern.kubelet")[0]
+    shutil.copytree(world.store.folder, records / "lab")
+    try:
+        revisions = {it.get("revision") for it in show("saltern.kubelet")} - {None}
+        assert revisions == {world.store.assignments(minion.id).current["kubelet"].revision}
+        assert "apiserver" in show("saltern.apiserver")[0]
+    finally:
+        shutil.rmtree(records / "lab")
+
+
+def test_the_membership_steps_replace_a_member_of_a_real_etcd(modules, played, tmp_path):
+    with Cluster(tmp_path / "etcd", NEW, ["m1", "m2", "m3"], tls=True) as etcd:
+        operator, new = etcd["m2"], etcd["s1"]
+        shutil.copy(etcd.tls["cert"], tmp_path / "client.crt")
+        shutil.copy(etcd.tls["key"], tmp_path / "client.key")
+
+        def apply(action, **step):
+            pillar = in_step(played[0][action])
+            node = pillar["saltern_node"]
+            here = {"url": operator.url, "authority": etcd.tls["ca_bundle"], "folder": tmp_path}
+            node["components"]["etcd"] |= {key: str(value) for key, value in here.items()}
+            node["paths"]["snapshots"] = str(tmp_path / "snapshots")
+            node["step"] |= step
+            [result] = modules.state.apply(SLS[action], pillar=pillar)
+            return result
+
+        def succeeds(action, **step):
+            result = apply(action, **step)
+            assert result.result is True, result.comment
+            return result.changes
+
+        operator.ctl("put", "precious", "kept")
+        succeeds("snapshot")
+        assert len(list((tmp_path / "snapshots").iterdir())) == 1
+        new.start(succeeds("etcd-add-learner", peer_url=new.peer_url)["initial_cluster"])
+        eventually(lambda: operator.members().get("s1") == "learner")
+        succeeds("etcd-promote", peer_url=new.peer_url)
+        succeeds("etcd-move-leader", member="m2")
+        eventually(operator.leads)
+
+        old = f"{etcd['m1'].status()['header']['member_id']:x}"
+        assert "healthy now" in apply("etcd-remove", member=old, only_if_dead=True).comment
+        succeeds("etcd-remove", member=old)
+        succeeds("verify-etcd", members=["m2", "m3", "s1"])
+        assert operator.members() == dict.fromkeys(["m2", "m3", "s1"], "voter")
+        assert new.ctl("get", "precious", "--print-value-only").strip() == "kept"
