@@ -1,4 +1,4 @@
-"""The commands that messages tell an operator to run next."""
+"""What messages tell an operator to do next."""
 
 import json
 import shlex
@@ -6,6 +6,10 @@ from contextvars import ContextVar
 
 # Of the running flow. Without it, a command could reach another cluster than the one at hand.
 PILLARENV: ContextVar[str | None] = ContextVar("pillarenv", default=None)
+
+NO_QUORUM = (
+    "Bring enough members back, or restore etcd: see 'etcd has lost quorum' in docs/recovery.md."
+)
 
 
 def orchestrate(flow: str, **arguments: object) -> str:

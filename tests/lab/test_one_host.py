@@ -1,5 +1,7 @@
 """One host with every role, which then grows, on versions and modes that no other test runs."""
 
+import platform
+
 import pytest
 import yaml
 
@@ -7,6 +9,8 @@ from saltern_lab import Lab
 from saltern_lab.layout import MASTER
 from tests.faults import checks
 from tests.faults.rig import PILLAR, Rig
+
+ARCH = "arm64" if platform.machine() == "aarch64" else "amd64"
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +33,14 @@ def test_one_host_grows_into_three_members(rig):
         kube_proxy={"mode": "nftables"},
     )
     rig.output(MASTER, "ln", "--symbolic", "/bin/false", "/usr/bin/etcd")  # the host's own
+    kubelet = f"dl.k8s.io/release/v1.34.3/bin/linux/{ARCH}/kubelet"
+    tampered = rig.attempt(
+        "bootstrap", {"saltern": {"downloads": {"checksums": {kubelet: "f" * 64}}}}
+    )
+    assert tampered.returncode == 1
+    assert "does not match actual checksum" in tampered.output, tampered.output
+    assert not rig.succeeds(MASTER, "test", "-e", "/opt/saltern/kubernetes/1.34.3/kubelet")
+
     rig.finish("bootstrap")
     assert checks.status(rig, MASTER)["Status"]["version"] == "3.4.23"
     assert rig.operator.voters(MASTER) == [MASTER]

@@ -195,7 +195,7 @@ def test_a_rebuilt_member_never_founds_a_second_cluster(lab):
     assert '{"target": "m1", "replacement": "m1"}' in lab.refusal("bootstrap")
     lab.fleet.wipe("m2")
     lab.fleet.wipe("m3")
-    assert "saltern.orch.restore" in lab.refusal("bootstrap")
+    assert "restore etcd" in lab.refusal("bootstrap")
 
 
 def test_a_rebuilt_worker_joins_again(lab):

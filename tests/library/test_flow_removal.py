@@ -158,7 +158,7 @@ def test_a_silent_minion_with_a_healthy_etcd_is_a_healthy_voter(lab):
 
 def test_without_quorum_the_way_out_is_a_restore(lab):
     lab.fleet.power_off("m1", "m2")
-    assert "saltern.orch.restore" in lab.refusal("removal", target="m1")
+    assert "restore etcd" in lab.refusal("removal", target="m1")
 
 
 def test_a_rebuilt_host_replaces_itself(lab):
@@ -229,6 +229,20 @@ def test_a_bystander_that_dies_during_a_replacement_can_be_removed_first(lab):
     lab.run("removal", target="m1", replacement="s1")
     assert naming(lab, "m1") == naming(lab, "m3") == []
     assert_settled(lab, ["m2", "s1", "s2"])
+
+
+def test_a_second_removal_keeps_clients_on_the_first_ones_replacement(tmp_path):
+    world = bootstrapped(tmp_path, nodes={"m2": {"roles": ["etcd"]}})
+    world.fleet.failing = {("admin", "delete-node")}
+    assert not world.attempt("removal", target="m1", replacement="s1").ok
+    assert '{"target": "m1", "replacement": "s1"}' in world.refusal("removal", target="s1")
+    world.fleet.failing = set()
+    world.fleet.power_off("m3")
+    world.attempt("removal", target="m3", shrink=True)
+    assert world.fleet.api_works(world.fleet.hosts["w1"])
+    world.run("removal", target="m1", replacement="s1")
+    world.run("removal", target="m3", shrink=True)
+    assert_settled(world, ["m2", "s1"])
 
 
 def test_down_workers_hold_up_no_replacement_and_can_then_be_removed(lab):

@@ -143,6 +143,36 @@ def test_a_bad_setting_stops_at_the_first_node_which_is_rolled_back(lab, section
     assert_settled(lab)
 
 
+def six_workers(folder, limit):
+    more = {f"w{n}": {"address": f"192.0.2.2{n}", "roles": ["worker"]} for n in range(3, 7)}
+    world = bootstrapped(folder, nodes=more)
+    return world.edit(nodes=more, kubelet=VERBOSE, update={"max_unavailable": limit})
+
+
+@pytest.mark.parametrize(
+    ("limit", "sizes"), [(1, [1] * 6), (2, [1, 2, 2, 1]), ("34%", [1, 3, 2]), ("1%", [1] * 6)]
+)
+def test_workers_go_in_batches_after_one_alone(tmp_path, limit, sizes):
+    steps = six_workers(tmp_path, limit).flow("update").preview().steps
+    assert [len(step.work) for step in steps if "kubelet" in step.title] == [1, 1, 1, *sizes]
+
+
+def test_a_silent_first_worker_stops_the_flow_with_the_others_untouched(tmp_path):
+    world = six_workers(tmp_path, 3)
+    world.fleet.after["m3", "kubelet"] = lambda: world.fleet.power_off("w1")
+    outcome = world.attempt("update")
+    assert not outcome.ok
+    assert "restart kubelet on w1" in outcome.text
+    assert played(world, "kubelet") == ["m1", "m2", "m3"]
+
+
+def test_an_audit_policy_reaches_the_api_servers_alone(lab):
+    policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata"}]}
+    lab.edit(api={"audit_policy": policy}).run("update")
+    assert holding(lab, '"level": "Metadata"') == ["m1", "m2", "m3"]
+    assert lab.fleet.hosts["m1"].flag("apiserver", "audit-policy-file")
+
+
 def test_a_node_that_dies_in_an_upgrade_is_replaced_and_the_upgrade_goes_on(lab):
     lab.edit(kubernetes=NEXT).fleet.after["m1", "apiserver"] = lambda: lab.fleet.power_off("m2")
     assert not lab.attempt("update").ok

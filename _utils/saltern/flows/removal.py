@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from saltern import removal
+from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.flows import inventory, preflight, retirement, steps, unfinished
 from saltern.flows.changes import Goal, wire
@@ -73,7 +74,12 @@ def _situation(view: View, key: str, earlier: Unfinished | None) -> removal.Situ
         removal.Member(m.id, owners.get(m.id), m.learner, m.healthy, m.problem)
         for m in (view.etcd.members if view.etcd else ())
     )
-    others = (state.unfinished[it].progress for it in unfinished.blocking(state, [key]))
+    others = [state.unfinished[it] for it in unfinished.blocking(state, [key])]
+    finishing = {
+        it.progress["replacement"]: orchestrate(it.flow, **it.arguments)
+        for it in others
+        if it.progress.get("replacement")
+    }
     progress = earlier.progress if earlier else None
     return removal.Situation(
         nodes=nodes,
@@ -81,7 +87,8 @@ def _situation(view: View, key: str, earlier: Unfinished | None) -> removal.Situ
         leader=view.leader,
         silent=frozenset(nodes.keys() - view.hosts.keys()),
         rebuilt=frozenset(filter(view.is_rebuilt, nodes)),
-        reserved=frozenset(it["replacement"] for it in others if it.get("replacement")),
+        reserved=frozenset(finishing),
+        finishing=finishing,
         reservation=None
         if progress is None
         else removal.Reservation(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from saltern.commands import orchestrate
+from saltern.commands import NO_QUORUM, orchestrate
 from saltern.errors import Refused
 from saltern.flows.view import View
 from saltern.model import ETCD
@@ -29,8 +29,7 @@ def require_sound_etcd(view: View, joining: Collection[str], repaired: Collectio
     elif emptied or not repaired:
         raise Refused(
             "etcd has no quorum, and starting its members again would not bring it back.",
-            "Bring enough members back, or restore from a snapshot:",
-            orchestrate("restore", snapshot="latest"),
+            NO_QUORUM,
         )
 
 

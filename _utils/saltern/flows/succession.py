@@ -27,7 +27,10 @@ class Expansion:
             [outline.replacement] if outline.replacement and not outline.deferred else []
         )
         self._leaving = {s.member for s in outline.steps if s.action == "etcd-remove"}
-        self._goal = replace(goal, wiring=replace(goal.wiring, etcd_members=self._voters(goal)))
+        wiring = replace(
+            goal.wiring, etcd_members=self._voters(goal), api_servers=self._api_servers(goal)
+        )
+        self._goal = replace(goal, wiring=wiring)
         self._roster = Roster(self._goal)
         self._operator = view.etcd_operator(leaving=[outline.target, outline.abandoned or ""])
         self._faults = retirement.Faults.of(self._goal, self._newcomers)
@@ -87,6 +90,13 @@ class Expansion:
         if ETCD in self._outline.roles:
             staying.update(self._newcomers)
         return tuple(goal.node(name) for name in sorted(staying) if name in goal.state.nodes)
+
+    def _api_servers(self, goal: Goal) -> tuple[Node, ...]:
+        """Another removal's replacement may be serving already, and its target no longer."""
+        names = {node.name for node in goal.wiring.api_servers}
+        others = self._situation.reserved & goal.state.nodes.keys()
+        names.update(name for name in others if "apiserver" in self._view.record.assigned(name))
+        return tuple(map(goal.node, sorted(names)))
 
     def _snapshot(self, step: removal.Step) -> list[Step]:
         usable = step.node in self._newcomers or self._view.is_ours(step.node)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from saltern.commands import orchestrate
+from saltern.commands import NO_QUORUM
 from saltern.config.values import nearest
 from saltern.errors import Refused
 from saltern.model import ADMIN
@@ -67,8 +67,7 @@ def _check_quorum(situation: Situation) -> None:
         )
     raise Refused(
         f"etcd has no quorum: {cause}.",
-        "Bring enough members back, or restore from a snapshot:",
-        orchestrate("restore", snapshot="latest"),
+        NO_QUORUM,
     )
 
 
@@ -90,6 +89,6 @@ def _check_target_is_free(situation: Situation, target: str) -> None:
     if situation.is_up(target) if member is None else member.healthy:
         raise Refused(
             f"{target} is reserved as the replacement in another, unfinished removal.",
-            "Finish that removal, or give it another replacement. Status names it:",
-            "salt-run saltern.status",
+            "Finish that removal, or give it another replacement.",
+            situation.finishing.get(target, ""),
         )

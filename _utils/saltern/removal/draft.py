@@ -100,8 +100,8 @@ class Draft:
         if learner.node in self.situation.reserved:
             return Refused(
                 f"{reason}, and another removal is adding {learner.name}.",
-                "Finish that removal first. Status names it:",
-                "salt-run saltern.status",
+                "Finish that removal first.",
+                self.situation.finishing.get(learner.name, ""),
             )
         return Refused(
             f"{reason}, and {learner.name} is one.",

@@ -1,7 +1,7 @@
 """What the planner is told: the cluster as it was observed, and what the operator asks for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from saltern.model import Node
 from saltern.wording import listed
@@ -50,6 +50,8 @@ class Situation:
     rebuilt: frozenset[str] = frozenset()  # hosts that hold roles but were reinstalled empty
     reserved: frozenset[str] = frozenset()  # replacements held by other unfinished removals
     reservation: Reservation | None = None
+    # For each reserved node, the command that finishes the removal that holds it.
+    finishing: Mapping[str, str] = field(default_factory=dict)
 
     def is_up(self, node: str) -> bool:
         return node not in self.silent and node not in self.rebuilt
