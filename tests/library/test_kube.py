@@ -59,6 +59,21 @@ def test_a_missing_kubectl_is_named(tmp_path):
         nodes.observe(kubectl.Kubectl(f"{tmp_path}/kubectl"), 60)
 
 
+def test_a_node_that_changes_between_reading_and_patching_is_read_again(api, monkeypatch):
+    api.add_node("w1")
+    read, reads = kubectl.Kubectl.get, []
+
+    def read_then_let_a_controller_write(self, *arguments):
+        reads.append(read(self, *arguments))
+        if len(reads) == 1:
+            self.run(Deadline(60), "taint", "node", "w1", "theirs:NoSchedule")
+        return reads[-1]
+
+    monkeypatch.setattr(kubectl.Kubectl, "get", read_then_let_a_controller_write)
+    nodes.set_marks(api.kubectl, Deadline(30), "w1", {"taints": ["ours:NoSchedule"]})
+    assert {"ours", "theirs"} <= {taint["key"] for taint in api.node("w1")["spec"]["taints"]}
+
+
 def test_observe_shows_only_managed_marks_as_they_are_now(api):
     api.add_node("w1", labels={"theirs": "x"}, taints=[{"key": "theirs", "effect": "NoSchedule"}])
     wanted = {"labels": {"a": "", "b": "1"}, "taints": ["z:NoExecute", "gpu=yes:NoSchedule"]}

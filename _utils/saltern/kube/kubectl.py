@@ -44,7 +44,7 @@ class KubectlFailed(SalternError):
         self.output = output
 
 
-class Conflict(KubectlFailed, NotYet):
+class Conflict(KubectlFailed):
     """The object changed after it was read. Read it again."""
 
 

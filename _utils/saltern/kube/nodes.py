@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from saltern.deadline import Deadline, until
 from saltern.errors import InvalidInput, NotYet
-from saltern.kube.kubectl import POLL, Kubectl, Object
+from saltern.kube.kubectl import POLL, Conflict, Kubectl, Object
 from saltern.kube.objects import annotations, condition, is_ready, labels, name_of
 
 # Which labels and taints are Saltern's to change. All others are left alone.
@@ -139,7 +139,10 @@ def _edit(
         if node and (patch := patch_for(node)):
             patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
             options = ("--type=merge", "--field-manager=saltern", f"--patch={json.dumps(patch)}")
-            kubectl.run(deadline, "patch", *options, "--", "node", name)
+            try:
+                kubectl.run(deadline, "patch", *options, "--", "node", name)
+            except Conflict as conflict:
+                raise NotYet(str(conflict)) from conflict
 
     until(deadline, f"a chance to change Node {name}", attempt, interval=0.1)
 
