@@ -52,11 +52,11 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
     members = [node.name for node in wiring.etcd_members]
     rollout, operator = Rollout(goal, changes), members[0]
     patches, state_after = patching.steps(goal, scope, KEY)
-    disruptive = patches or any(it.live and it.spec.unit for it in changes)
+    risks_data = patches or any(it.live and it.component in ("etcd", "apiserver") for it in changes)
     planned = [
         *rollout.installs(),
         *rollout.etcd_starts(),
-        *([Roster(goal).snapshot(operator)] if disruptive else []),
+        *([Roster(goal).snapshot(operator)] if risks_data else []),
         *rollout.etcd_restarts(),
         *convergence.above_etcd(goal, rollout, scope, skipped, operator),
         *_close_old_etcd_ports(goal, scope),
