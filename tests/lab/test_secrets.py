@@ -6,7 +6,8 @@ import pytest
 
 from saltern_lab.layout import MASTER
 
-PILLAR_CACHE = "/var/cache/salt/master/minions/"
+# Salt 3008 and earlier versions keep it in different places.
+PILLAR_CACHE = ("/var/cache/salt/master/pillar/", "/var/cache/salt/master/minions/")
 
 
 @pytest.fixture(scope="module")
