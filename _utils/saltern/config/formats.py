@@ -22,6 +22,9 @@ image = values.matching(
     rf"(?a)(?:{_REGISTRY_HOST}/)?{_REPOSITORY}(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?",
     "an image reference, such as registry.example.com/path/name:tag",
 )
+interface = values.matching(
+    r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}", "the name of a network interface, such as eth0"
+)
 _sha256 = values.matching(r"(?:sha256[:=])?[0-9A-Fa-f]{64}", "a SHA-256 of 64 hexadecimal digits")
 _download = values.matching(
     rf"(?:https://)?{_REGISTRY_HOST}/(?!/){_URL_CHARACTERS}+",
@@ -104,7 +107,7 @@ def certificate_name(key: str, value: object) -> str:
 
 
 def registry(key: str, value: object) -> str:
-    written = _without_credentials(key, value).rstrip("/")
+    written = without_credentials(key, value).rstrip("/")
     if not re.fullmatch(rf"{_REGISTRY_HOST}(?:/{_REPOSITORY})?", written):
         raise InvalidInput(f"{key}: {show(written)} is not HOST[:PORT][/PATH], with no scheme.")
     if not names_registry(written.partition("/")[0]):
@@ -121,7 +124,7 @@ def names_registry(first_part: str) -> bool:
 
 
 def mirror(key: str, value: object) -> str:
-    written = _without_credentials(key, value)
+    written = without_credentials(key, value)
     scheme, _, rest = written.partition("://")
     scheme, rest = scheme.lower(), rest.rstrip("/")
     start = {"http": _REGISTRY_HOST, "https": _REGISTRY_HOST, "salt": r"[\w.-]+", "file": ""}
@@ -135,7 +138,7 @@ def mirror(key: str, value: object) -> str:
     return f"{scheme}://{rest}"
 
 
-def _without_credentials(key: str, value: object) -> str:
+def without_credentials(key: str, value: object) -> str:
     if isinstance(value, str) and ("@" in value or "?" in value):
         raise InvalidInput(
             f"{key}: must hold no credentials or query, since every node and log would see them."

@@ -41,6 +41,7 @@ def problems(flat: Flat, nodes: Nodes) -> list[str]:
         *_flannel_in_etcd(flat),
         *_etcd_members(flat, nodes),
         *_lifetimes(flat),
+        *_salt_repository(flat),
     ]
 
 
@@ -177,3 +178,10 @@ def _lifetimes(flat: Flat) -> Iterator[str]:
             f"certificates.days: {days} would outlast the authority. "
             f"Make it at most certificates.authority_days, {authority}."
         )
+
+
+def _salt_repository(flat: Flat) -> Iterator[str]:
+    pair = ("user_data.salt_repository", "user_data.salt_repository_key")
+    for given, needed in (pair, pair[::-1]):
+        if flat.get(given) and needed in flat and not flat[needed]:
+            yield f"{needed}: is required with {given}. Set both, or neither."

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from saltern import tree
-from saltern.config import dex, extra_args, formats, values
+from saltern.config import dex, extra_args, formats, new_hosts, values
 from saltern.config.values import Problems, choice, integer, optional
 from saltern.errors import InvalidInput
 
@@ -58,9 +58,7 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "flannel.wireguard_port": formats.port,
     "flannel.healthz_port": formats.port,
     "flannel.log_level": integer(0, 10),
-    "flannel.interface": optional(
-        values.matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}", "the name of a network interface")
-    ),
+    "flannel.interface": optional(formats.interface),
     "flannel.mtu": optional(integer(576, 65_535)),
     "flannel.subnet_manager": choice("kubernetes", "etcd", aliases={"kube": "kubernetes"}),
     "flannel.give_every_node_full_etcd_access": values.flag,
@@ -91,6 +89,13 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "preflight.max_clock_skew": _seconds,
     "snapshots.keep": integer(1, 10_000),
     "check.image": formats.image,
+    "user_data.master": optional(formats.host),
+    "user_data.ssh_keys": new_hosts.ssh_keys,
+    "user_data.journal_size": new_hosts.journal_size,
+    "user_data.salt_repository": optional(new_hosts.repository),
+    "user_data.salt_repository_key": optional(new_hosts.repository_key),
+    "user_data.salt_version": optional(new_hosts.salt_version),
+    "user_data.subnets": new_hosts.subnets,
     **{f"{section}.extra_args": extra_args.reader(section) for section in extra_args.RESERVED},
 }
 REQUIRED = ("kubernetes.version", "etcd.version")
