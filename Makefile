@@ -7,12 +7,13 @@ ADAPTERS := $(sort $(dir $(wildcard _modules/*.py _pillar/*.py _runners/*.py _st
 TIERS := test-library test-salt test-lab
 
 MAKEFLAGS += --no-print-directory
-.PHONY: help env system-packages demo test lint $(TIERS) faults lab-down clean
+.PHONY: help env system-packages demo test lint $(TIERS) faults bench lab-down clean
 
 help:
 	@echo 'make demo    boot the lab, bootstrap a cluster and replace a control-plane node'
 	@echo 'make test    lint, then every test; or one of: lint $(TIERS)'
 	@echo 'make faults  run flows in the lab while breaking things; takes ARGS=...'
+	@echo 'make bench   measure speed against baselines; ARGS=... names the benchmarks'
 	@echo 'make env     only install system packages and .venv'
 	@echo 'make clean   remove .venv and what builds and checks left; see also lab-down'
 
@@ -48,6 +49,9 @@ $(TIERS): test-%: $(ENV)
 
 faults: $(ENV)
 	$(AS_ROOT) $(BIN)/python -m tests.faults $(ARGS)
+
+bench: $(ENV)
+	@$(AS_ROOT) $(BIN)/python -m benchmarks $(ARGS)
 
 lab-down: $(ENV)
 	$(AS_ROOT) $(BIN)/saltern lab down

@@ -1,75 +1,72 @@
-"""Deadline overshoot, time to see readiness and CPU share. Run: python -m benchmarks.waits"""
+"""The CPU that a 10 s wait uses, against Salt's `http.wait_for_successful_query`."""
 
 import multiprocessing
-import statistics
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
+import salt.config
+import salt.loader
+
+from benchmarks.figures import Figure
+from benchmarks.harness import Harness
 from saltern import waits
-from saltern.errors import TimedOut
-from tests.support.certificates import Authority
-from tests.support.servers import answer, raw, serve, silent
+from saltern.errors import SalternError
+from tests.support.servers import answer, serve
 
-TIMEOUT = 3
-OK = b"HTTP/1.1 200 OK\r\n"
-
-
-@contextmanager
-def elsewhere(reply: object, **options: Any) -> Iterator[str]:
-    """A server's URL. It runs in another process, so that its CPU time is not counted."""
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-
-    def run() -> None:
-        with serve(reply, **options) as server:
-            theirs.send(server.url)
-            theirs.recv()
-
-    process = context.Process(target=run, daemon=True)
-    process.start()
-    yield ours.recv()
-    ours.send("stop")
-    process.join()
+SECONDS = 10
+RUNS = 5
+OURS = "wait_for.http", {"timeout": 2 * SECONDS}
+BASELINE = "http.wait_for_successful_query", {"wait_for": 2 * SECONDS, "status": 200}
 
 
-def measure_failure(label: str, url: str, **arguments: Any) -> None:
-    wall, cpu = time.monotonic(), time.process_time()
-    with suppress(TimedOut):
-        waits.http(url, timeout=TIMEOUT, **arguments)
-    wall, cpu = time.monotonic() - wall, time.process_time() - cpu
-    print(f"{label:24} overshoot {wall - TIMEOUT:.2f} s, CPU {cpu / wall:.1%}")
+class SlowStart:
+    """A reply that is 503 for `seconds` from the first request, and 200 after."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.ready_at = 0.0
+
+    def __call__(self, request: object) -> None:
+        self.ready_at = self.ready_at or time.monotonic() + self._seconds
+        answer(200 if time.monotonic() >= self.ready_at else 503)(request)
 
 
-def readiness_lag(ready_after: float) -> float:
-    with serve(answer(503)) as server:
-        start = time.monotonic()
-        threading.Timer(ready_after, server.replies.__setitem__, [0, answer()]).start()
-        waits.http(server.url)
-        return time.monotonic() - start - ready_after
+def measure(harness: Harness) -> Iterator[Figure]:
+    runs = []
+    for number in harness.runs("waits", RUNS):
+        # Each run becomes ready at another point between two tries.
+        seconds = SECONDS + waits.INTERVAL * (number % RUNS) / RUNS
+        runs.append((*_cost(*OURS, seconds), *_cost(*BASELINE, seconds)))
+    cpu, lag, baseline_cpu, baseline_lag = ([1000 * run[it] for run in runs] for it in range(4))
+    what = f"CPU used by a {SECONDS} s wait, against `{BASELINE[0]}`"
+    yield Figure(what, "ms", cpu, baseline_cpu, most_ratio=1 / 20)
+    yield Figure("Time for those waits to see readiness", "ms", lag, baseline_lag, ceiling=300)
 
 
-def main() -> None:
-    for label, reply in {
-        "503": answer(503),
-        "silent": silent,
-        "dripping headers": raw(OK + b"X-Slow: ", b"x"),
-        "dripping body": raw(OK + b"\r\n", b"x"),
-        "endless body": raw(OK + b"\r\n", b"x" * 65536, 0),
-    }.items():
-        with elsewhere(reply) as url:
-            measure_failure(label, url, match="ready")
-    with tempfile.TemporaryDirectory() as directory:
-        ca = Authority(directory)
-        pair = ca.issue("both")
-        with elsewhere(answer(503), tls=pair, client_ca=ca.cert) as url:
-            measure_failure("503 over mutual TLS", url, ca_bundle=ca.cert, **vars(pair))
-    lags = [readiness_lag(0.1 + step / 100) for step in range(20)]
-    print(f"readiness seen after: median {statistics.median(lags):.2f} s, most {max(lags):.2f} s")
+def _cost(state: str, arguments: Mapping[str, int], seconds: float) -> tuple[float, float]:
+    """The wait's CPU time, and how long after the server became ready it ended."""
+    reply, fresh = SlowStart(seconds), multiprocessing.get_context("spawn")
+    with serve() as ready, serve(reply) as slow, ProcessPoolExecutor(1, fresh) as process:
+        cpu, ended = process.submit(_wait, state, arguments, ready.url, slow.url).result()
+    return cpu, ended - reply.ready_at
 
 
-if __name__ == "__main__":
-    main()
+def _wait(state: str, arguments: Mapping[str, int], ready: str, slow: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory(prefix="saltern-bench-") as folder:
+        checkout = Path(__file__).parents[1]
+        own = {"id": "bench", "root_dir": folder, "file_client": "local"}
+        opts = salt.config.apply_minion_config(own | {"module_dirs": [str(checkout)]})
+        opts |= {"grains": {}, "pillar": {}, "test": False}
+        utils = salt.loader.utils(opts)
+        modules = salt.loader.minion_mods(opts, utils=utils)
+        function = salt.loader.states(opts, modules, utils, {})[state]
+        function(name=ready, **arguments)  # Salt loads modules on first use, and that is no waiting
+        start = time.process_time()
+        result = function(name=slow, **arguments)
+        cpu, ended = time.process_time() - start, time.monotonic()
+    if not result["result"]:
+        raise SalternError(f"{state} failed: {result['comment']}")
+    return cpu, ended

@@ -1,0 +1,1 @@
+"""Saltern's benchmarks. docs/benchmarks.md has each one's method and the figures."""

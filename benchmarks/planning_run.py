@@ -1,0 +1,59 @@
+"""Validate and plan once, in a process of its own, and print what that cost.
+
+python -m benchmarks.planning_run FOLDER FLOW ARGUMENTS, where FOLDER holds `pillar.json`,
+`facts.jsonl` and, for a cluster that runs, `records`.
+"""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from saltern import config, tree
+from saltern.flows import arguments
+from saltern.flows.fleet import Call, Reply
+from saltern.flows.run import Flow, Master
+
+
+class RecordedFleet:
+    """Decodes each node's answer when it is asked for, as Salt's client would."""
+
+    def __init__(self, facts: Path) -> None:
+        self._facts = facts
+        self._code = tree.code_digest()
+
+    def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
+        if others := {call.function for call in calls.values()} - {"saltern_host.observe"}:
+            raise NotImplementedError(f"No answers to {others} were recorded.")
+        with self._facts.open() as lines:
+            return {
+                node: Reply(facts | {"code": self._code}, True, "", facts["time"], facts["time"])
+                for node, facts in map(json.loads, lines)
+                if node in calls
+            }
+
+    def delete_key(self, minion: str) -> None:
+        raise NotImplementedError
+
+
+def main(folder: Path, flow: str, given: Mapping[str, object]) -> None:
+    pillar = json.loads((folder / "pillar.json").read_text())
+    fleet = RecordedFleet(folder / "facts.jsonl")
+    master = Master(fleet, folder / "records", folder / "locks", "base", "root", "0", print)
+    start = time.process_time()
+    plan = Flow(master, flow, config.load(pillar), arguments.read(flow, given)).preview()
+    plan.render()
+    seconds = time.process_time() - start
+    print(json.dumps({"seconds": seconds, "megabytes": _peak_memory(), "steps": len(plan.steps)}))
+
+
+def _peak_memory() -> float:
+    """Not `ru_maxrss`, which starts at the peak of the process that started this one."""
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3]))
