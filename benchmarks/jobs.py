@@ -1,5 +1,8 @@
 """The Salt jobs and the pillars of a bootstrap with 200 simulated workers, against 2."""
 
+# The stand-in fleet has no annotations.
+# mypy: allow-untyped-calls
+
 import json
 import tempfile
 from collections import Counter
