@@ -45,11 +45,13 @@ def render(cluster: Cluster, name: object, part: object, master: Master) -> str:
 def _node(cluster: Cluster, given: object) -> Node:
     if given is None:
         raise InvalidInput("Name the node by its minion ID: salt-run saltern.user_data NODE")
-    if isinstance(given, bool) or not isinstance(given, str | int):
-        raise InvalidInput(
-            f"Salt read the node's name as {values.show(given)}. Quote it twice, as in \"'off'\"."
-        )
     name = str(given)
+    # Salt reads both 007 and 7 as the number 7.
+    padded = isinstance(given, int) and any(it != name == it.lstrip("0") for it in cluster.nodes)
+    if padded or isinstance(given, bool) or not isinstance(given, str | int):
+        raise InvalidInput(
+            f"Salt read the node's name as {values.show(given)}. Quote it twice, as in \"'007'\"."
+        )
     if name not in cluster.nodes:
         close = values.nearest(name, cluster.nodes)
         raise Refused(
