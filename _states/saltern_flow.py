@@ -1,12 +1,7 @@
 """Run one of Saltern's flows, on the master, from an orchestration."""
 
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-import salt.utils.jid
-import salt.utils.user
 
 import saltern_loader
 
@@ -16,8 +11,7 @@ import saltern_master
 from saltern import commands, states
 from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
-from saltern.flows.run import PLANNERS, Flow, Master
-from saltern.record import store
+from saltern.flows.run import FLOWS, Flow
 from saltern.wording import listed
 
 __env__: str
@@ -48,22 +42,16 @@ def run(name: str, actions: Mapping[str, str]) -> states.Result:
 
 
 def _run(name: str, actions: Mapping[str, str]) -> states.Result:
-    if name not in PLANNERS or __opts__.get("__role") != "master":
-        raise InvalidInput(
-            f"The flows are {listed(PLANNERS)}, run with salt-run state.orchestrate."
-        )
+    if name not in FLOWS or __opts__.get("__role") != "master":
+        raise InvalidInput(f"The flows are {listed(FLOWS)}, run with salt-run state.orchestrate.")
     commands.PILLARENV.set(__opts__.get("pillarenv"))
     given = arguments.read(name, saltern_master.command_line_pillar(__opts__))
     cluster = saltern_master.cluster(__opts__, __grains__, __pillar__)
-    silence = cluster.settings["timeouts"]["silence"]
-    master = Master(
-        fleet=saltern_master.SaltFleet(__opts__["conf_file"], silence),
-        records=store.root(__opts__),
-        locks=Path(__opts__["cachedir"], "saltern"),
+    master = saltern_master.master(
+        __opts__,
+        silence=cluster.settings["timeouts"]["silence"],
         saltenv=__env__,
-        user=salt.utils.user.get_specific_user(),
-        jid=__low__.get("__orchestration_jid__") or salt.utils.jid.gen_jid(__opts__),
-        say=_say,
+        jid=__low__.get("__orchestration_jid__"),
     )
     flow = Flow(master, name, cluster, given)
     if __opts__["test"]:
@@ -74,8 +62,3 @@ def _run(name: str, actions: Mapping[str, str]) -> states.Result:
         return states.failed(name, outcome.text)
     changes = {"nodes": listed(outcome.changed, most=20)} if outcome.changed else {}
     return states.succeeded(name, outcome.text, changes)
-
-
-def _say(text: str) -> None:
-    # Standard output is Salt's, and has to stay parseable under --out=json.
-    print(text, end="", file=sys.stderr, flush=True)

@@ -8,9 +8,10 @@ import saltern_loader
 
 saltern_loader.use_library_beside(__file__)
 
-from saltern import paths, states
+from saltern import components, paths, states
 from saltern.deadline import Deadline
-from saltern.host import pods, stamps
+from saltern.host import facts, pods, stamps
+from saltern.wording import listed
 
 __opts__: dict[str, Any]
 
@@ -76,3 +77,25 @@ def pods_absent(name: str, timeout: float = 60) -> states.Result:
         return states.pending(name, "Would be removed.", left)
     pods.remove(deadline)
     return states.succeeded(name, "Removed.", left)
+
+
+@states.explained
+def vacant(name: str) -> states.Result:
+    """Fail if this host still has any of a cluster's daemons, credentials or data.
+
+    .. code-block:: yaml
+
+        Nothing of the cluster is left:
+          saltern_host.vacant
+    """
+    seen = facts.gather()
+    own_units = set(map(components.label, components.OWN_UNITS))
+    left = [
+        *map(paths.folder, seen["components"]),
+        *(f"{unit}.service" for unit in own_units.intersection(seen["installed"])),
+        *([paths.OWNER] if seen["owner"] else []),
+        *([f"data in {paths.ETCD_DATA}"] if seen["etcd_data"] else []),
+    ]
+    if left:
+        return states.failed(name, f"Still here: {listed(left, most=20)}.")
+    return states.succeeded(name, "Nothing is left.")

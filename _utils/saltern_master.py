@@ -1,9 +1,11 @@
 """Salt's client and pillar compiler, as the flows on the master need them."""
 
 import json
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import salt.client
@@ -13,12 +15,16 @@ import salt.key
 import salt.loader
 import salt.pillar
 import salt.utils.args
+import salt.utils.jid
 import salt.utils.minions
+import salt.utils.user
 
 from saltern import config
 from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.flows.fleet import Call, Reply
+from saltern.flows.master import Master
 from saltern.model import Cluster
+from saltern.record import store
 
 _EVENT_WAIT = 0.2
 _PROBES_BEFORE_SILENCE = 3
@@ -121,11 +127,33 @@ class _Watch:
 
     def _send(self, minions: Sequence[str], call: Call) -> str:
         job = self._client.run_job(
-            list(minions), call.function, kwarg=dict(call.arguments), tgt_type="list", listen=True
+            list(minions),
+            call.function,
+            kwarg=dict(call.arguments),
+            tgt_type="list",
+            listen=True,
+            **({"nocache": True} if call.bulky else {}),
         )
         if not job:
             raise SalternError(f"The Salt master did not publish {call.function}.")
         return str(job["jid"])
+
+
+def master(opts: Mapping[str, Any], silence: float, saltenv: str, jid: str | None = None) -> Master:
+    return Master(
+        fleet=SaltFleet(opts["conf_file"], silence),
+        records=store.root(opts),
+        locks=Path(opts["cachedir"], "saltern"),
+        saltenv=saltenv,
+        user=salt.utils.user.get_specific_user(),
+        jid=jid or salt.utils.jid.gen_jid(opts),
+        say=_say,
+    )
+
+
+def _say(text: str) -> None:
+    # Standard output is Salt's, and has to stay parseable under --out=json.
+    print(text, end="", file=sys.stderr, flush=True)
 
 
 def command_line_pillar(opts: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,22 +1,40 @@
 """Write a private file so that a crash leaves either the old content or the new."""
 
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+_PARTIAL = ".partial-"
 
 
 def write(path: Path, data: bytes) -> None:
+    with writing(path) as stream:
+        stream.write(data)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Until the block ends well, the content is in a file beside `path` named with a dot."""
     make_folder(path.parent)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")  # mode 0600
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=_PARTIAL)  # mode 0600
     try:
-        with os.fdopen(descriptor, "wb") as stream:
-            stream.write(data)
+        with os.fdopen(descriptor, "w+b") as stream:
+            yield stream
             stream.flush()
             os.fsync(descriptor)
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def sweep(folder: Path) -> None:
+    """Delete what killed writers left. Only for a folder that nobody is writing in."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        path.unlink()
 
 
 def make_folder(path: Path) -> None:

@@ -7,15 +7,20 @@ from contextvars import ContextVar
 # Of the running flow. Without it, a command could reach another cluster than the one at hand.
 PILLARENV: ContextVar[str | None] = ContextVar("pillarenv", default=None)
 
-NO_QUORUM = (
-    "Bring enough members back, or restore etcd: see 'etcd has lost quorum' in docs/recovery.md."
-)
+NO_QUORUM = "Bring enough members back, or restore etcd from a snapshot:"
 
 
 def orchestrate(flow: str, **arguments: object) -> str:
-    words = ["salt-run", "state.orchestrate", f"saltern.orch.{flow}"]
-    if arguments:
-        words.append(f"pillar={shlex.quote(json.dumps(arguments))}")
+    pillar = {"pillar": json.dumps(arguments)} if arguments else {}
+    return _salt_run(["state.orchestrate", f"saltern.orch.{flow}"], pillar)
+
+
+def runner(name: str, **arguments: str) -> str:
+    return _salt_run([f"saltern.{name}"], arguments)
+
+
+def _salt_run(call: list[str], arguments: dict[str, str]) -> str:
+    words = ["salt-run", *call, *(f"{key}={shlex.quote(it)}" for key, it in arguments.items())]
     if pillarenv := PILLARENV.get():
         words.append(f"pillarenv={shlex.quote(pillarenv)}")
     return " ".join(words)

@@ -38,6 +38,8 @@ class Cluster:
     name: str
     nodes: Mapping[str, Node]
     settings: Settings
+    # For new hosts. It is no part of `settings`, which flows record, compare and roll out.
+    user_data: Settings = field(default_factory=dict)
 
     def with_role(self, role: str) -> list[Node]:
         return [node for _, node in sorted(self.nodes.items()) if role in node.roles]

@@ -6,6 +6,8 @@ STAMPS = "/var/lib/saltern-node/stamps"
 SNAPSHOTS = "/var/lib/saltern-node/snapshots"
 BINARIES = "/opt/saltern"
 ETCD_DATA = "/var/lib/etcd"
+# Inside etcd's folder, which may be a disk of its own, so that moving data is one rename.
+RESTORE = f"{ETCD_DATA}/saltern-restore"
 KUBELET_DATA = "/var/lib/kubelet"
 CNI_BINARIES = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
@@ -21,6 +23,10 @@ FOR_STATES = {
     "cni_binaries": CNI_BINARIES,
     "cni_config": CNI_CONFIG,
 }
+
+
+def etcd_programs(version: str) -> str:
+    return f"{BINARIES}/etcd/{version}"
 
 
 def folder(component: str) -> str:

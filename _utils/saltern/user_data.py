@@ -7,7 +7,6 @@ from typing import Any
 
 import yaml
 
-from saltern import config
 from saltern.config import values
 from saltern.errors import InvalidInput, Refused
 from saltern.model import Cluster, Node, Settings
@@ -36,7 +35,7 @@ def key_file(options: Mapping[str, Any]) -> str:
 
 def render(cluster: Cluster, name: object, part: object, master: Master) -> str:
     """One file's text. `name` and `part` are as Salt read them from the command line."""
-    node, settings = _node(cluster, name), config.user_data(cluster)
+    node, settings = _node(cluster, name), cluster.user_data
     if _part("part", part) == "network":
         return _dump(_network(node, settings))
     return "#cloud-config\n" + _dump(_cloud_config(cluster, node, settings, master))

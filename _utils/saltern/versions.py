@@ -82,6 +82,11 @@ def warnings(settings: Settings) -> list[str]:
     ]
 
 
+def etcd_can_bump_revision(version: str) -> bool:
+    """Whether its restore takes `--bump-revision` and `--mark-compacted`."""
+    return release(version) >= {(3, 4): (3, 4, 27)}.get(minor(version), (3, 5, 10))
+
+
 def upgrade_problems(
     component: Literal["kubernetes", "etcd"], running: Iterable[str], wanted: str
 ) -> list[str]:

@@ -25,7 +25,7 @@ IDENTITIES = STATE / "identities"
 MIRROR_LOG = STATE / "mirror.log"
 MOUNTS = STATE / "mounts.json"
 READY = STATE / "ready"
-SALT_TREES = ("_modules", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
+SALT_TREES = ("_modules", "_output", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
 BOOT_TIMEOUT = 240
 PUBLISH_PORT = 4505
 

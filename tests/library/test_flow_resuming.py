@@ -46,14 +46,16 @@ def moments(world, flow, given):
 
 def end_state(world):
     """All but what is random: keys, certificates and IDs."""
-    fleet, state = world.fleet, world.state
+    fleet, held = world.fleet, world.store.load()
     random = (".crt", ".key", "encryption.yaml", "owner.json")
     files = {
         name: {k: v for it in host.files.values() for k, v in it.items() if not k.endswith(random)}
         for name, host in fleet.hosts.items()
     }
     hosts = {name: (it.on, it.running, sorted(it.stamps)) for name, it in fleet.hosts.items()}
-    record = (state.nodes, state.removed, state.unfinished, state.established)
+    record = held and [
+        getattr(held.state, it) for it in ("nodes", "removed", "unfinished", "established")
+    ]
     return fleet.voters, fleet.learners, fleet.nodes, fleet.outages, hosts, record, files
 
 
@@ -100,3 +102,24 @@ def test_an_update_that_moves_etcds_port(tmp_path):
     nodes = SMALL | {name: {"roles": ["etcd"]} for name in ("m2", "m3")}
     world = bootstrapped(tmp_path, nodes=nodes).edit(nodes=nodes, etcd={"client_port": 12379})
     assert_every_rerun_converges(world, "update")
+
+
+def test_a_restore_after_two_members_were_wiped(tmp_path):
+    world = bootstrapped(tmp_path, nodes=SMALL)
+    world.snapshot()
+    world.fleet.wipe("m1")
+    world.fleet.wipe("m2")
+    # With confirm, a run after the very last moment is not refused.
+    assert_every_rerun_converges(world, "restore", snapshot="latest", confirm="lab")
+
+
+def test_bringing_back_the_record(tmp_path):
+    world = bootstrapped(tmp_path, nodes=SMALL)
+    world.snapshot()
+    (world.store.folder / "cluster.json").unlink()
+    world.fleet.wipe("admin")
+    assert_every_rerun_converges(world, "restore", snapshot="latest", record_only=True)
+
+
+def test_a_reset(tmp_path):
+    assert_every_rerun_converges(bootstrapped(tmp_path, nodes=SMALL), "reset", confirm="lab")

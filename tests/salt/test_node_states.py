@@ -14,14 +14,14 @@ import salt.state
 
 from saltern import components
 from saltern.flows.fleet import Call
-from saltern.flows.run import PLANNERS
+from saltern.flows.run import FLOWS
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet, World, actions, bootstrapped
 
-SLS = {action: sls for flow in PLANNERS for action, sls in actions(flow).items()}
+SLS = {action: sls for flow in FLOWS for action, sls in actions(flow).items()}
 HARMLESS = {*components.ORDER, "verify-api", "verify-dex"}  # they only restate the record
 REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
-OURS = ("etcd_member", "saltern_host", "saltern_kube", "wait_for")
+OURS = ("etcd_member", "saltern_host", "saltern_kube", "saltern_restore", "wait_for")
 CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
 EVERYTHING_ON = {
     "dex": {"connectors": [CONNECTOR]},
@@ -52,7 +52,10 @@ def played(tmp_path_factory):
             target=next(it.name for it in seats if it.id == world.fleet.leader),
             decommission=True,
         )
-    keyring = world.store.load().keyring
+        keyring = world.store.load().keyring
+        world.snapshot()
+        world.run("restore", snapshot="latest", confirm="lab")
+        world.run("reset", confirm="lab")
     return served, [
         keyring.encryption_key,
         keyring.service_account_key.split()[4],

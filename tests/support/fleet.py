@@ -5,8 +5,11 @@ and Node list. It shows what flows decide and record. That the SLS files do what
 for the lab to show.
 """
 
+import base64
 import copy
 import functools
+import hashlib
+import io
 import itertools
 import json
 import re
@@ -18,15 +21,18 @@ import jinja2
 import yaml
 
 from saltern import components, paths, pki, tree
+from saltern.backup import pieces, sealing
 from saltern.components.access import HAPROXY_CONFIG
 from saltern.errors import SalternError
 from saltern.etcd import safety
 from saltern.etcd.survey import Member, Survey
-from saltern.flows import arguments
+from saltern.flows import arguments, snapshot
 from saltern.flows.fleet import Reply
-from saltern.flows.run import Flow, Master
+from saltern.flows.master import Master
+from saltern.flows.run import Flow
 from saltern.record import pillar as node_pillar
 from saltern.record.store import Store
+from saltern.status import report
 from tests.support.clusters import cluster
 
 _JIDS = itertools.count(20260101000000000000)
@@ -73,6 +79,10 @@ class StandInHost:
     boots: int = 0
     node_name: str = ""
     snapshots: int = 0
+    outgoing: bytes = b""
+    received: bytes = b""
+    unpacked: dict | None = None
+    set_aside: list = field(default_factory=list)
     starts: Counter = field(default_factory=Counter)
 
     def runs(self, unit):
@@ -106,6 +116,8 @@ class StandInFleet:
         self.leader = None
         self.nodes = {}
         self.addons = set()
+        self.data = {}  # what users have written
+        self.generation = None  # the token of the restore that made this etcd
         self.log = []
         self.calls = []
         self.failing = set()  # (node, action) whose gate fails
@@ -113,6 +125,7 @@ class StandInFleet:
         self.outages = []  # (node, action) after which a working API no longer worked
         self.deleted_keys = []
         self.code = ""
+        self.may_lose_quorum = False
         self.after = {}  # (node, action) -> what happens once it has been played
         self._ids = 0xA0
 
@@ -154,8 +167,11 @@ class StandInFleet:
                 continue
             sent = time.time()
             function = getattr(self, "_" + call.function.partition(".")[2])
-            value = function(host, **json.loads(json.dumps(call.arguments)))
-            replies[name] = Reply(value, True, sent=sent, received=time.time())
+            try:
+                value, ok = function(host, **json.loads(json.dumps(call.arguments))), True
+            except StateFailed as error:
+                value, ok = f"ERROR: {error}", False
+            replies[name] = Reply(value, ok, sent=sent, received=time.time())
         return replies
 
     def delete_key(self, minion):
@@ -212,6 +228,21 @@ class StandInFleet:
                 held[name] = pki.public_key_of(pki.new_private_key())
         return {it: {name: host.keys[it][name] for name in wanted} for it, wanted in names.items()}
 
+    def _prepare(self, host, url, timeout):
+        _require((host.name, "prepare") not in self.failing, "made to fail")
+        content = json.dumps([self.data, self.nodes, sorted(self.addons)]).encode()
+        content += b" " * (-len(content) % 4096)
+        host.outgoing = content + hashlib.sha256(content).digest()
+        sha256 = hashlib.sha256(host.outgoing).hexdigest()
+        return {"size": len(host.outgoing), "sha256": sha256, "revision": len(self.data)}
+
+    def _piece(self, host, offset, reader):
+        piece = pieces.cut(io.BytesIO(host.outgoing[offset:]), pieces.FOR_EVENTS)
+        return base64.b64encode(sealing.seal(reader, piece)).decode()
+
+    def _discard(self, host):
+        host.outgoing = b""
+
     def _apply(self, host, mods, saltenv, queue, pillar):
         node = node_pillar.for_minion(self.records, host.name)
         assert node["step"]["token"] == pillar["saltern_step"]
@@ -241,7 +272,8 @@ class StandInFleet:
             if not action.startswith("apply "):  # the operator's own states are only logged
                 getattr(self, "_do_" + action.replace("-", "_"))(host, node["step"])
         self._settle()
-        assert self._has_quorum() or not had_quorum, f"{action} on {host.name} cost etcd its quorum"
+        lost_quorum = had_quorum and not self._has_quorum()
+        assert self.may_lose_quorum or not lost_quorum, f"{action} on {host.name} cost the quorum"
         if had_api and not self._admin_reaches_api():
             self.outages.append((host.name, action))
         if happening := self.after.pop((host.name, action), None):
@@ -284,7 +316,11 @@ class StandInFleet:
             _require(join, "it has no data, and no peers to join")
             told = dict(re.findall(r'(\w+)="(.*)"', join))
             peers = sorted(p.partition("=")[2] for p in told["ETCD_INITIAL_CLUSTER"].split(","))
-            if told["ETCD_INITIAL_CLUSTER_STATE"] == "new" and not self.seats:
+            is_held = any(
+                it.etcd_data in {s.id for s in self.seats} for it in self.hosts.values() if it.on
+            )
+            if told["ETCD_INITIAL_CLUSTER_STATE"] == "new" and not is_held:
+                self.data, self.nodes, self.addons = {}, {}, set()
                 self.seats = [self._seat(url, learner=False) for url in peers]
             _require(peers == sorted(s.peer_url for s in self.seats), "member count is unequal")
             own = host.flag("etcd", "initial-advertise-peer-urls")
@@ -293,9 +329,9 @@ class StandInFleet:
             seat.name, host.etcd_data = host.name, seat.id
         _require(host in self._reachable(), "this member was removed")
 
-    def _seat(self, peer_url, learner):
+    def _seat(self, peer_url, learner, name=""):
         self._ids += 1
-        return _Seat(f"{self._ids:x}", peer_url, learner)
+        return _Seat(f"{self._ids:x}", peer_url, learner, name)
 
     def _reachable(self):
         ids = {seat.id for seat in self.seats}
@@ -355,6 +391,34 @@ class StandInFleet:
 
     def _do_flannel_network(self, host, step):
         _require(host in self._reachable() and self._has_quorum(), "etcd takes no write")
+
+    def _do_restore_receive(self, host, step):
+        piece = pieces.unpack(base64.b64decode(step["piece"]))
+        host.received = host.received[: step["offset"]] + piece
+
+    def _do_restore_unpack(self, host, step):
+        _require("host" in host.stamps, "etcd is not installed")
+        _require(hashlib.sha256(host.received).hexdigest() == step["sha256"], "it is damaged")
+        host.unpacked, host.received = {**step, "content": host.received[:-32]}, b""
+
+    def _do_restore_halt(self, host, step):
+        host.running -= set(step["units"])
+        host.enabled -= set(step["units"])
+        host.stamps = {name: it for name, it in host.stamps.items() if name not in step["stamps"]}
+
+    def _do_restore_swap(self, host, step):
+        running = [
+            it.name for it in self.hosts.values() if it.runs("etcd") or it.runs("kube-apiserver")
+        ]
+        assert not running, f"the old cluster still runs on {running}"
+        new, host.unpacked = host.unpacked, None
+        if self.generation != new["cluster_token"]:
+            self.generation = new["cluster_token"]
+            self.seats = [self._seat(url, False, name) for name, url in new["peers"].items()]
+            self.data, self.nodes, addons = json.loads(new["content"])
+            self.addons = set(addons)
+        host.set_aside += filter(None, [host.etcd_data])
+        [host.etcd_data] = [seat.id for seat in self.seats if seat.name == host.name]
 
     # Kubernetes
 
@@ -445,6 +509,11 @@ class StandInFleet:
             host.enabled.discard(components.label(name))
             if name == "etcd":
                 host.etcd_data, host.snapshots = None, 0
+            elif name == "host":
+                host.files, host.keys, host.stamps = {}, {}, {}
+
+    def _do_verify_vacant(self, host, step):
+        _require(not (host.files or host.enabled or host.etcd_data), "something is left")
 
     def _do_reboot(self, host, step):
         if self._boot_id(host) in step["boot_ids"]:
@@ -481,9 +550,9 @@ class World:
     def state(self):
         return self.store.load().state
 
-    def flow(self, name, **given):
+    def master(self):
         self.fleet.code = tree.code_digest()
-        master = Master(
+        return Master(
             fleet=self.fleet,
             records=self.records,
             locks=self.folder / "locks",
@@ -492,7 +561,16 @@ class World:
             jid=str(next(_JIDS)),
             say=self.said.append,
         )
-        return Flow(master, name, self.pillar, arguments.read(name, given))
+
+    def snapshot(self, member=None):
+        return snapshot.take(self.master(), self.pillar, member)
+
+    def status(self):
+        return report.gather(self.master(), self.pillar)
+
+    def flow(self, name, **given):
+        self.fleet.may_lose_quorum = name in ("restore", "reset")
+        return Flow(self.master(), name, self.pillar, arguments.read(name, given))
 
     def attempt(self, name, **given):
         self.fleet.log.clear()

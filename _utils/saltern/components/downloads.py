@@ -15,7 +15,7 @@ def etcd(site: Site) -> Download:
     version = site.settings["etcd"]["version"]
     release = f"github.com/etcd-io/etcd/releases/download/v{version}"
     upstream = f"{release}/etcd-v{version}-linux-{site.machine.arch}.tar.gz"
-    folder = f"{paths.BINARIES}/etcd/{version}"
+    folder = paths.etcd_programs(version)
     programs = (f"{folder}/etcd", f"{folder}/etcdctl")
     source = _source(site, upstream, f"{release}/SHA256SUMS")
     return Download(*source, folder, programs, archive=True, strip=1)

@@ -1,21 +1,12 @@
 """Turn the `saltern:` pillar into a Cluster, or say everything that is wrong with it."""
 
-from dataclasses import dataclass
-
 from saltern import versions
 from saltern.config import formats, limits, nodes, rules, schema, values
 from saltern.config.advice import fixed_changes, warnings
 from saltern.config.schema import defaults
 from saltern.model import Cluster, Settings
 
-__all__ = ["defaults", "fixed_changes", "image", "load", "user_data", "warnings"]
-
-
-@dataclass(frozen=True)
-class _FromPillar(Cluster):
-    """`user_data` is kept out of `settings`, which flows record, compare and roll out."""
-
-    user_data: Settings
+__all__ = ["defaults", "fixed_changes", "image", "load", "warnings"]
 
 
 def load(raw: object) -> Cluster:
@@ -29,14 +20,7 @@ def load(raw: object) -> Cluster:
     problems += rules.problems(flat, members) + versions.problems(settings)
     problems.raise_any()
     name, for_new_hosts = settings.pop("name"), settings.pop("user_data")
-    return _FromPillar(name, members, settings, for_new_hosts)
-
-
-def user_data(cluster: Cluster) -> Settings:
-    """The settings for new hosts, which only a cluster from `load` has."""
-    if not isinstance(cluster, _FromPillar):
-        raise TypeError("user_data is in the pillar alone, and this cluster is not from there")
-    return cluster.user_data
+    return Cluster(name, members, settings, for_new_hosts)
 
 
 def image(settings: Settings, reference: str) -> str:

@@ -78,22 +78,43 @@ def save(connection: Connection, path: str | Path, timeout: float) -> Saved:
         raise SalternError(f"Cannot write {target}: {error.strerror}.") from error
 
 
+def salvage(connection: Connection, database: Path, path: Path, timeout: float) -> Saved:
+    """What the member at the first endpoint holds, with or without a quorum.
+
+    One that is stopped, or was restarted without a quorum, answers nothing. It also writes
+    nothing, so its `database` file can be copied.
+    """
+    watch, url = Watch(connection, timeout), connection.endpoints[0]
+    try:
+        atomic.make_folder(path.parent)
+        try:
+            connection.call(url, "maintenance/status", {}, watch.probe_timeout)
+        except CallFailed:
+            return _copy(database, path)
+        return _download(watch, url, path)
+    except OSError as error:
+        raise SalternError(f"Cannot save {path}: {error}.") from error
+
+
 def verify(path: str | Path) -> str:
     """Check a snapshot against the SHA-256 that ends it, and return the whole file's SHA-256."""
-    digest = hashlib.sha256()
     try:
         with Path(path).open("rb") as file:
-            left = os.fstat(file.fileno()).st_size - _DIGEST_SIZE
-            if left <= 0 or left % _SECTOR:
-                raise Damaged(f"{path} is cut short, or is not an etcd snapshot.")
-            while chunk := file.read(min(left, _CHUNK)):
-                digest.update(chunk)
-                left -= len(chunk)
-            trailer = file.read()
+            return verify_stream(file, os.fstat(file.fileno()).st_size, str(path))
     except OSError as error:
         raise SalternError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def verify_stream(file: IO[bytes], size: int, name: str) -> str:
+    digest, left = hashlib.sha256(), size - _DIGEST_SIZE
+    if left <= 0 or left % _SECTOR:
+        raise Damaged(f"{name} is cut short, or is not an etcd snapshot.")
+    while chunk := file.read(min(left, _CHUNK)):
+        digest.update(chunk)
+        left -= len(chunk)
+    trailer = file.read()
     if trailer != digest.digest():
-        raise Damaged(f"{path} does not match the SHA-256 at its end.")
+        raise Damaged(f"{name} does not match the SHA-256 at its end.")
     digest.update(trailer)
     return digest.hexdigest()
 
@@ -141,3 +162,16 @@ def _download(watch: Watch, url: str, target: Path) -> Saved:
         partial.unlink(missing_ok=True)
     atomic.sync_folder(target.parent)
     return Saved(str(target), target.stat().st_size, sha256, int(status["header"]["revision"]))
+
+
+def _copy(database: Path, target: Path) -> Saved:
+    digest = hashlib.sha256()
+    with database.open("rb") as source, atomic.writing(target) as copy:
+        written = os.fstat(source.fileno()).st_mtime_ns
+        while chunk := source.read(_CHUNK):
+            digest.update(chunk)
+            copy.write(chunk)
+        copy.write(digest.digest())
+        if os.fstat(source.fileno()).st_mtime_ns != written:
+            raise Damaged(f"{database} changed while it was copied. Stop etcd, and try again.")
+    return Saved(str(target), target.stat().st_size, verify(target), revision=0)

@@ -25,6 +25,13 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
         "shrink": values.flag,
         "decommission": values.flag,
     },
+    "restore": {
+        "snapshot": values.optional(values.text),
+        "confirm": values.optional(values.text),
+        "powered_off": values.names,
+        "record_only": values.flag,
+    },
+    "reset": {"confirm": values.optional(values.text), "powered_off": values.names},
 }
 # Not an argument: Salt lays it over the stored pillar.
 _OVERRIDE = "saltern"
@@ -49,6 +56,11 @@ def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if flow == "removal" and not parsed.get("target"):
         example = commands.orchestrate(flow, target="NODE")
         raise Refused("removal needs a target.", "Name it on the command line:", example)
+    if flow == "restore" and not parsed.get("snapshot"):
+        example = commands.orchestrate(flow, snapshot="latest")
+        raise Refused("restore needs a snapshot.", "Give `latest`, a name or a path:", example)
+    if parsed.get("record_only") and parsed.get("powered_off"):
+        raise Refused("record_only stops nothing.", "Leave out powered_off.")
     if "only" in written and not parsed["only"]:
         raise Refused("only is empty.", "Name nodes or roles, or leave it out to update them all.")
     return {key: value for key, value in parsed.items() if value}

@@ -16,9 +16,6 @@ def above_etcd(
 ) -> list[Step]:
     view = goal.view
     nodes = [node for node in map(goal.node, scope) if node.runs_kubelet]
-    everyone = [entry.node for entry in goal.state.nodes.values() if entry.node.runs_kubelet]
-    networked = steps.has_pod_network(goal)
-    ignored = [node.node_name for node in everyone if node.name in skipped or not networked]
     live = view.api.nodes if view.api else {}
     left_cordoned = [
         node
@@ -29,10 +26,17 @@ def above_etcd(
         *rollout.control_plane(),
         *rollout.pod_hosts(),
         *steps.register(view, nodes),
-        *rollout.addons(operator, ignored),
+        *rollout.addons(operator, not_awaited(goal, skipped)),
         *([steps.uncordon(view, left_cordoned)] if left_cordoned else []),
         *(step for node in scope for step in _leftovers(goal, node)),
     ]
+
+
+def not_awaited(goal: Goal, down: Collection[str]) -> list[str]:
+    """The Nodes on which no add-on's Pod can become ready."""
+    everyone = [entry.node for entry in goal.state.nodes.values() if entry.node.runs_kubelet]
+    networked = steps.has_pod_network(goal)
+    return [node.node_name for node in everyone if node.name in down or not networked]
 
 
 def warnings(goal: Goal, skipped: Collection[str]) -> list[str]:

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from saltern import pki
+from saltern.backup.taking import Courier
 from saltern.components.spec import Assignment
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
 from saltern.flows.changes import Change
 from saltern.flows.fleet import Call, Fleet, Reply
 from saltern.flows.plan import Step
-from saltern.record.store import Assignments, Store
+from saltern.record.store import Assignments, Record, Store
 from saltern.wording import listed
 
 # A state gives up at the step's timeout and says why. This is for it to do so.
@@ -40,7 +41,8 @@ class StepFailed(SalternError):
 class Executor:
     fleet: Fleet
     store: Store
-    keyring: pki.Keyring
+    record: Record  # as it was when the flow began
+    courier: Courier
     actions: Mapping[str, str]  # the flow's SLS file: which SLS carries out each action
     saltenv: str
     certificate_days: int
@@ -49,7 +51,10 @@ class Executor:
         for node, dropped in step.drops.items():
             self._drop(node, dropped)
         self._assign(step.changes)
-        self._apply(step)
+        if step.backs_up:
+            self.courier.take(self.record, step.backs_up)
+        for part in step.parts() if step.parts else [{}]:
+            self._apply(replace(step, arguments={**step.arguments, **part}))
         if step.reboots:
             self._await_reboot(step.reboots, Deadline(step.timeout))
         if step.deletes_key:
@@ -138,7 +143,7 @@ class Executor:
             if was and same and _still_fits(was.certificates[name], keys[name], now):
                 certificates[name] = was.certificates[name]
             else:
-                authority = self.keyring.authorities[identity.authority]
+                authority = self.record.keyring.authorities[identity.authority]
                 certificates[name] = authority.issue(
                     identity, keys[name], now, self.certificate_days
                 )

@@ -11,6 +11,7 @@ class Call:
 
     function: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    bulky: bool = False  # its result stays out of the job cache
 
 
 @dataclass(frozen=True)

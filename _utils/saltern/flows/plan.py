@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,9 @@ class Step:
     work: Mapping[str, Sequence[str]] = field(default_factory=dict)
     timeout: float = 0.0  # for each action
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    # If given, the work is done once for each of these further arguments.
+    parts: Callable[[], Iterator[Mapping[str, Any]]] | None = None
+    backs_up: str | None = None  # the member from which a snapshot is brought to the master
     # Put in the record beforehand: what these nodes are given, and what is taken from them.
     changes: Sequence[Change] = ()
     drops: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -45,6 +48,7 @@ class Plan:
     notes: Sequence[str] = ()  # for afterwards, such as the edit to make in the pillar
     deferred: str = ""  # why the steps do not finish the job; `done` is then never reached
     rolls_back: bool = False
+    ends_cluster: bool = False  # its record is archived after the check
     settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings
     extra_actions: Mapping[str, str] = field(default_factory=dict)  # the operator's own SLS
 

@@ -1,6 +1,7 @@
 """Reasons not to put anything on a host, all found before any host is touched."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from saltern import components, paths
 from saltern.components import control_plane, pod_host
@@ -9,24 +10,26 @@ from saltern.components.spec import Machine
 from saltern.errors import Refused
 from saltern.flows.view import View
 from saltern.model import ADMIN, Node, Settings, dex_enabled
-from saltern.record.store import RECOVERY
+from saltern.record.state import State
+from saltern.record.store import Lost
 from saltern.wording import listed
 
 _PROBLEMS_SHOWN = 10
 
 
+def strays(view: View) -> list[str]:
+    """The hosts of a cluster by this name, if none of them is the record's."""
+    if any(map(view.is_ours, view.hosts)):
+        return []
+    owners = {name: host.owner["cluster"] for name, host in view.hosts.items() if host.owner}
+    return [name for name, cluster in owners.items() if cluster == view.state.name]
+
+
 def require_record(view: View) -> None:
-    """A node of a cluster by this name that the record does not know proves the record wrong."""
-    strays = [
-        name
-        for name, host in view.hosts.items()
-        if host.owner and host.owner["cluster"] == view.state.name and not view.is_ours(name)
-    ]
-    if strays and not any(map(view.is_ours, view.hosts)):
-        raise Refused(
-            f"a cluster named {view.state.name} is running on {listed(strays)}, "
-            "but this master has no record of it.",
-            RECOVERY,
+    if running := strays(view):
+        raise Lost(
+            f"a cluster named {view.state.name} is running on {listed(running)}, "
+            "but this master has no record of it."
         )
 
 
@@ -44,6 +47,12 @@ def machine(view: View, node: Node) -> Machine:
     host = view.hosts[node.name]
     arch = platforms()["architectures"][host.cpu]
     return Machine(host.os, arch, host.addresses[node.address], host.resolv_conf)
+
+
+def with_machines(view: View, state: State, rebuilt: Iterable[Node]) -> State:
+    """A reinstalled host may have another system, processor or MTU."""
+    entries = {it.name: replace(state.nodes[it.name], machine=machine(view, it)) for it in rebuilt}
+    return replace(state, nodes={**state.nodes, **entries})
 
 
 def _problems(view: View, node: Node, settings: Settings) -> Iterator[str]:

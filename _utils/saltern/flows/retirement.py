@@ -47,8 +47,9 @@ class Faults:
         return cls(frozenset(gone | unready), dead, not dex_problem, warnings)
 
 
-def stop(view: View, node: str) -> Step:
-    return Step(f"stop Kubernetes on {node}", {node: ["stop"]}, view.timeout("step"))
+def stop(view: View, *nodes: str) -> Step:
+    work = {node: ["stop"] for node in nodes}
+    return Step(f"stop Kubernetes on {listed(nodes)}", work, view.timeout("step"))
 
 
 def delete_node(view: View, node: Node) -> Step:
@@ -56,12 +57,17 @@ def delete_node(view: View, node: Node) -> Step:
     return steps.on_admin(view, title, ["delete-node"], "step", node=node.node_name)
 
 
+def held(view: View, node: str) -> list[str]:
+    """The components that the node or the record says it has, in the order in which they start."""
+    names = {*view.hosts[node].components, *view.record.assigned(node), components.HOST}
+    return [name for name in components.ORDER if name in names]
+
+
 def clean(view: View, node: str, keep: Collection[str] = ()) -> list[Step]:
     """Only a host that still says it is this cluster's: another may have its name by now."""
     if not view.is_ours(node):
         return []
-    held = {*view.hosts[node].components, *view.record.assigned(node), components.HOST}
-    extra = [name for name in components.ORDER if name in held and name not in keep]
+    extra = [name for name in held(view, node) if name not in keep]
     return [steps.clean(view, node, extra, f"clean {node}")] if extra else []
 
 

@@ -3,44 +3,32 @@
 import os
 import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from saltern.backup.archive import Snapshot
 from saltern.commands import orchestrate
+from saltern.config import values
 from saltern.deadline import Deadline
 from saltern.errors import Refused, SalternError
-from saltern.flows import bootstrap, preflight, removal, update
+from saltern.flows import bootstrap, preflight, reclaim, removal, reset, restore, update
 from saltern.flows.execution import Executor, StepFailed
-from saltern.flows.fleet import Fleet
+from saltern.flows.master import Master, now, require_cluster
 from saltern.flows.observation import Observer
 from saltern.flows.plan import Plan, Step
 from saltern.flows.view import View
 from saltern.model import Cluster
-from saltern.pki import Keyring
-from saltern.record import lock, store
-from saltern.record.state import State
+from saltern.record import lock
+from saltern.record.store import Record
 from saltern.wording import counted, listed
 
-PLANNERS: dict[str, Callable[[View, Mapping[str, Any]], Plan]] = {
+_PLANNERS: dict[str, Callable[[View, Mapping[str, Any]], Plan]] = {
     "bootstrap": bootstrap.plan,
     "removal": removal.plan,
     "update": update.plan,
+    "reset": reset.plan,
 }
-
-
-@dataclass(frozen=True)
-class Master:
-    """What the Salt master lends to a flow."""
-
-    fleet: Fleet
-    records: Path
-    locks: Path
-    saltenv: str
-    user: str
-    jid: str
-    say: Callable[[str], None]  # shown to the operator at once
+FLOWS = (*_PLANNERS, "restore")
 
 
 @dataclass(frozen=True)
@@ -55,81 +43,88 @@ class Flow:
         self, master: Master, name: str, pillar: Cluster, arguments: Mapping[str, Any]
     ) -> None:
         self._master, self._name, self._pillar, self._arguments = master, name, pillar, arguments
-        self._store = store.Store(master.records / pillar.name)
-        self._lock = master.locks / f"{pillar.name}.lock"
-        self._observer = Observer(master.fleet, master.saltenv)
+        self._store = master.store_of(pillar)
+        self._lock = master.lock_of(pillar)
 
     def preview(self) -> Plan:
         lock.refuse_if_held(self._lock)
-        return self._plan(self._look(self._load()))
+        snapshot, record = self._sources()
+        return self._plan(self._look(record), snapshot)
 
     def run(self, actions: Mapping[str, str]) -> Outcome:
         master, clock = self._master, Deadline(0)
         holder = (
-            f"{self._name}, run by {master.user} since {_now():%H:%M:%S} UTC "
+            f"{self._name}, run by {master.user} since {now():%H:%M:%S} UTC "
             f"(job {master.jid}, process {os.getpid()})"
         )
         with lock.held(self._lock, holder):
-            view = self._look(self._load())
-            if jobs := {node: host.jobs for node, host in view.hosts.items() if host.jobs}:
-                master.say(f"Waiting for an earlier flow's jobs on {listed(jobs)}.\n")
-                self._observer.wait_for_jobs(jobs, view.timeout("install"))
-                view = self._look(view.record)
-            plan = self._plan(view)
+            snapshot, record = self._sources()
+            plan = self._plan(self._look_when_idle(record), snapshot)
             actions = {**actions, **plan.extra_actions}
             needed = {it for step in plan.all_steps for work in step.work.values() for it in work}
             if missing := needed - actions.keys():
                 raise Refused(f"the flow's SLS file names no state for {listed(missing)}.")
             master.say(f"{plan.render()}\n\n")
 
-            if self._store.is_empty():
-                self._store.create(view.record)
+            if snapshot and record is snapshot.record:
+                self._store.reinstate(record, snapshot.history, master.jid)
+            elif self._store.is_empty():
+                if plan.ends_cluster:
+                    return Outcome(True, plan.summary)
+                self._store.create(record)
             entry = {"flow": self._name, "arguments": self._arguments, "user": master.user}
-            entry |= {"started": _now().isoformat(timespec="seconds"), "plan": plan.render()}
+            entry |= {"started": now().isoformat(timespec="seconds"), "plan": plan.render()}
             self._store.save_history(master.jid, {**entry, "result": "unfinished"})
-            days = self._pillar.settings["certificates"]["days"]
-            executor = Executor(
-                master.fleet, self._store, view.record.keyring, actions, master.saltenv, days
-            )
-            outcome = self._carry_out(plan, executor, clock)
+            outcome = self._carry_out(plan, self._executor(record, actions), clock)
             result = "complete" if outcome.ok else "stopped"
             self._store.save_history(master.jid, {**entry, "result": result, "text": outcome.text})
+            if outcome.ok and plan.ends_cluster:
+                kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
+                return replace(outcome, text=f"{outcome.text}\n{kept}")
             return outcome
 
-    def _load(self) -> store.Record:
-        if record := self._store.load():
-            return record
-        name, settings = self._pillar.name, self._pillar.settings
-        keyring = Keyring.create(name, _now(), settings["certificates"]["authority_days"])
-        return store.Record(State.new(name, settings), keyring)
+    def _sources(self) -> tuple[Snapshot | None, Record]:
+        name = self._pillar.name
+        if (confirmed := self._arguments.get("confirm", name)) != name:
+            raise Refused(f"confirm is {values.show(confirmed)}, but this is cluster {name}.")
+        if self._name == "restore":
+            return reclaim.sources(self._store, self._arguments)
+        return None, self._master.record_of(self._pillar)
 
-    def _look(self, record: store.Record) -> View:
+    def _look(self, record: Record) -> View:
         state = record.state
         nodes = {*self._pillar.nodes, *state.nodes} - {
             *state.removed,
             *self._arguments.get("skip", ()),
         }
-        if (target := self._arguments.get("target", "")) in state.removed:
-            nodes.add(target)
-        seen = self._observer.observe(nodes, _question(record))
-        elsewhere = {
-            node: other.folder.name
-            for other in store.every(self._master.records)
-            if other.folder != self._store.folder
-            for node in nodes
-            if other.has_node(node)
-        }
-        return View(self._pillar, record, seen, _now(), elsewhere)
+        # A node that was removed while it was down may have come back with all that it had.
+        target = self._arguments.get("target")
+        nodes |= {name for name in state.removed if name == target or self._name == "reset"}
+        return self._master.look(self._pillar, record, nodes)
 
-    def _plan(self, view: View) -> Plan:
-        preflight.require_record(view)
-        if self._name != "bootstrap" and not view.state.nodes:
-            raise Refused(
-                f"this master has no record of a cluster named {view.state.name}.",
-                "Check the name in the pillar. A new cluster starts with:",
-                orchestrate("bootstrap"),
-            )
-        return PLANNERS[self._name](view, self._arguments)
+    def _look_when_idle(self, record: Record) -> View:
+        master, view = self._master, self._look(record)
+        if jobs := {node: host.jobs for node, host in view.hosts.items() if host.jobs}:
+            master.say(f"Waiting for an earlier flow's jobs on {listed(jobs)}.\n")
+            Observer(master.fleet, master.saltenv).wait_for_jobs(jobs, view.timeout("install"))
+            return self._look(record)
+        return view
+
+    def _plan(self, view: View, snapshot: Snapshot | None) -> Plan:
+        if snapshot:
+            reclaim.require_own_hosts(view, snapshot)
+            planner = reclaim.plan if self._arguments.get("record_only") else restore.plan
+            return planner(view, self._arguments, snapshot)
+        if self._name in ("bootstrap", "reset"):
+            preflight.require_record(view)
+        else:
+            require_cluster(view)
+        return _PLANNERS[self._name](view, self._arguments)
+
+    def _executor(self, record: Record, actions: Mapping[str, str]) -> Executor:
+        master, days = self._master, self._pillar.settings["certificates"]["days"]
+        courier = master.courier(self._pillar)
+        return Executor(master.fleet, self._store, record, courier, actions, master.saltenv, days)
 
     def _carry_out(self, plan: Plan, executor: Executor, clock: Deadline) -> Outcome:
         steps, changed = plan.all_steps, set[str]()
@@ -172,14 +167,6 @@ class Flow:
             self._master.say(f"{verdict} in {clock.elapsed:.1f} s\n")
 
 
-def _question(record: store.Record) -> dict[str, Any]:
-    """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
-    held = [part for it in record.assignments.values() for part in (it.current, it.previous)]
-    urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
-    admins = (it.current["admin"] for it in record.assignments.values() if "admin" in it.current)
-    return {"etcd": sorted(urls), "dex": next((it.spec.inputs["dex"] for it in admins), None)}
-
-
 def _roll_back(executor: Executor, step: Step, failure: StepFailed) -> list[str]:
     try:
         nodes = executor.roll_back(step, failure.answered)
@@ -188,7 +175,3 @@ def _roll_back(executor: Executor, step: Step, failure: StepFailed) -> list[str]
     except SalternError as error:
         return ["Going back failed too:", textwrap.indent(str(error), "  ")]
     return [f"Rolled back: {listed(nodes)}. No other node was touched."] if nodes else []
-
-
-def _now() -> datetime:
-    return datetime.now(timezone.utc)

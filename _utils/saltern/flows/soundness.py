@@ -6,7 +6,6 @@ from saltern.commands import NO_QUORUM, orchestrate
 from saltern.errors import Refused
 from saltern.flows.view import View
 from saltern.model import ETCD
-from saltern.record.store import RECOVERY
 
 
 def require_sound_etcd(view: View, joining: Collection[str], repaired: Collection[str]) -> None:
@@ -30,6 +29,7 @@ def require_sound_etcd(view: View, joining: Collection[str], repaired: Collectio
         raise Refused(
             "etcd has no quorum, and starting its members again would not bring it back.",
             NO_QUORUM,
+            orchestrate("restore", snapshot="latest"),
         )
 
 
@@ -41,7 +41,7 @@ def _require_agreement(
         if member.id not in known:
             raise Refused(
                 f"etcd has a member {member.label} at {member.peer_urls[0]} that no flow added.",
-                f"If the record is an old copy: {RECOVERY} If not, run this on an etcd node:",
+                "If the record is an old copy, restore a newer one. If not, on an etcd node:",
                 f"etcdctl member remove {member.id}",
             )
     for name in expected:

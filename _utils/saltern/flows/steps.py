@@ -24,7 +24,11 @@ def converge(
         work[change.node].append(change.component)
     if not work:
         return []
-    return [Step(title.replace("{nodes}", listed(work)), dict(work), timeout, arguments, changes)]
+    return [
+        Step(
+            title.replace("{nodes}", listed(work)), dict(work), timeout, arguments, changes=changes
+        )
+    ]
 
 
 def on_admin(
@@ -49,9 +53,10 @@ def drain(view: View, nodes: Sequence[Node]) -> Step:
     return on_admin(view, title, ["drain"], "drain", nodes=_node_names(nodes))
 
 
-def uncordon(view: View, nodes: Sequence[Node]) -> Step:
+def uncordon(view: View, nodes: Sequence[Node], *, wait: bool = True) -> Step:
     title = f"return {listed(node.name for node in nodes)} to service"
-    return on_admin(view, title, ["ready", "uncordon"], "service", nodes=_node_names(nodes))
+    actions = ["ready", "uncordon"] if wait else ["uncordon"]
+    return on_admin(view, title, actions, "service", nodes=_node_names(nodes))
 
 
 def register(view: View, nodes: Sequence[Node]) -> list[Step]:

@@ -1,7 +1,7 @@
 """Everything that a plan is made from: the pillar, the record, and what the nodes said."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -60,6 +60,27 @@ class View:
         leader = self.etcd.leader if self.etcd else None
         return next((node for node, member in self.members.items() if member.id == leader), None)
 
+    def without_api(self) -> "View":
+        """For a plan after which nothing that Kubernetes says now still holds."""
+        hosts = {name: replace(host, api=None) for name, host in self.hosts.items()}
+        return replace(self, seen=replace(self.seen, hosts=hosts))
+
+    def is_healthy_voter(self, node: str) -> bool:
+        member = self.members.get(node)
+        return member is not None and member.healthy and not member.learner
+
+    @cached_property
+    def data_holders(self) -> list[str]:
+        """The members that a snapshot can be taken from, the best first."""
+
+        def rank(node: str) -> tuple[bool, int, str]:
+            if self.is_healthy_voter(node):
+                return False, node == self.leader, node  # the leader has enough to do
+            return True, -self.members[node].raft_index if node in self.members else 0, node
+
+        members = (name for name in self.hosts if "etcd" in self.record.assigned(name))
+        return sorted((name for name in members if not self.is_rebuilt(name)), key=rank)
+
     def is_ours(self, node: str) -> bool:
         owner = self.hosts[node].owner if node in self.hosts else None
         return owner is not None and owner["id"] == self.state.id
@@ -73,11 +94,7 @@ class View:
 
     def etcd_operator(self, leaving: Collection[str] = ()) -> str:
         """A node from which to change the membership: one that stays, if any answers."""
-        able = [
-            node
-            for node, member in sorted(self.members.items())
-            if member.healthy and not member.learner and self.is_ours(node)
-        ]
+        able = [it for it in sorted(self.members) if self.is_healthy_voter(it) and self.is_ours(it)]
         if not able:
             raise Refused(
                 "no healthy etcd voter has a minion that answers.", "Bring one of them back first."

@@ -18,11 +18,15 @@ _API_TIMEOUT = 8.0
 _DEX_TIMEOUT = 3.0
 
 
+def connection(endpoints: Sequence[str]) -> Connection:
+    client = paths.certificate("etcd", "client"), paths.key("etcd", "client")
+    return Connection(endpoints, paths.certificate("etcd", "ca"), *client)
+
+
 def etcd(endpoints: Sequence[str]) -> dict[str, Any] | None:
     """None means that this host cannot tell. The master draws the conclusion from all hosts."""
-    client = paths.certificate("etcd", "client"), paths.key("etcd", "client")
     try:
-        return survey(Connection(endpoints, paths.certificate("etcd", "ca"), *client)).to_dict()
+        return survey(connection(endpoints)).to_dict()
     except SalternError:
         return None
 

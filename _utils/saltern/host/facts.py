@@ -37,7 +37,7 @@ def gather() -> dict[str, Any]:
         "installed": [name for name, unit in units.items() if unit["LoadState"] == "loaded"],
         "running": [name for name, unit in units.items() if unit["ActiveState"] == "active"],
         "enabled": [name for name, unit in units.items() if unit["UnitFileState"] == "enabled"],
-        "etcd_data": any(Path(paths.ETCD_DATA).rglob("*.wal")),
+        "etcd_data": _has_etcd_data(),
         "foreign_haproxy": _foreign_haproxy(),
         "components": present,
         "stamps": {
@@ -71,6 +71,11 @@ def _listening() -> set[int]:
     tables = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
     rows = [line.split() for table in tables for line in _lines(table)[1:]]
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
+
+
+def _has_etcd_data() -> bool:
+    logs = Path(paths.ETCD_DATA).rglob("*.wal")
+    return any(not log.is_relative_to(paths.RESTORE) for log in logs)
 
 
 def _owner() -> dict[str, str] | None:

@@ -34,6 +34,14 @@ def refuse_if_held(path: Path) -> None:
             _take(stream.fileno(), path, fcntl.LOCK_SH)
 
 
+def holder(path: Path) -> str | None:
+    try:
+        refuse_if_held(path)
+    except Refused:
+        return path.read_text()
+    return None
+
+
 def _take(descriptor: int, path: Path, kind: int) -> None:
     def attempt() -> None:
         try:

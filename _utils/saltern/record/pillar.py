@@ -15,6 +15,7 @@ def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
         if is_node or step:
             assigned = cluster.assignments(minion).current if is_node else {}
             return {
+                "name": minion,
                 "cluster": cluster.folder.name,
                 "components": {name: it.as_pillar(name) for name, it in assigned.items()},
                 "paths": paths.FOR_STATES,

@@ -5,8 +5,11 @@ keyring.json     the authorities and shared keys
 nodes/ID.json    what that node should run now, and what it ran before
 step.json        the arguments of the step that is running
 history/JID.json one flow: who ran it, its plan and its result
+snapshots/       what `saltern.snapshot` has brought here
+replaced/JID/    the files that a restore found damaged, or was told to replace
 """
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -15,15 +18,24 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from saltern import atomic
+from saltern.commands import orchestrate
 from saltern.components.spec import Assignment
 from saltern.errors import Refused
 from saltern.pki import Authority, Keyring
 from saltern.record.state import State
 
 FORMAT = 1
-RECOVERY = "Put back a copy of the record: see 'The record is lost' in docs/recovery.md."
+_ARCHIVE = ".archive"
 
 T = TypeVar("T")
+
+
+class Lost(Refused):
+    """The record is missing or damaged. A snapshot holds a copy."""
+
+    def __init__(self, reason: str) -> None:
+        command = orchestrate("restore", snapshot="latest", record_only=True)
+        super().__init__(reason, "Bring it back from a snapshot, `latest` or a path:", command)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,16 @@ class Record:
     def assigned(self, node: str) -> Mapping[str, Assignment]:
         return self.assignments.get(node, Assignments()).current
 
+    def to_dict(self) -> dict[str, Any]:
+        held = {name: asdict(it) for name, it in self.assignments.items()}
+        return {"state": self.state.to_dict(), "keyring": asdict(self.keyring), "nodes": held}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Record":
+        state = State.from_dict(data["state"])
+        held = {name: _assignments(data["nodes"][name]) for name in state.nodes}
+        return cls(state, _keyring(data["keyring"]), held)
+
 
 def root(opts: Mapping[str, Any]) -> Path:
     """The folder of all records, from the Salt master's options."""
@@ -55,6 +77,7 @@ def every(folder: Path) -> list["Store"]:
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.snapshots = folder / "snapshots"
 
     def is_empty(self) -> bool:
         return not (self.folder / "cluster.json").exists() and not any(self.folder.glob("nodes/*"))
@@ -72,6 +95,29 @@ class Store:
         self.folder.chmod(0o700)
         self._write(self.folder / "keyring.json", asdict(record.keyring))
         self.save_state(replace(record.state, nodes={}))
+
+    def reinstate(self, record: Record, history: Mapping[str, Any], jid: str) -> None:
+        """`cluster.json` leaves first and comes last, so half a record never looks whole."""
+        aside = self.folder / "replaced" / jid
+        for name in ("cluster.json", "keyring.json", "nodes"):
+            if (self.folder / name).exists():
+                atomic.make_folder(aside)
+                (self.folder / name).rename(aside / name)
+        self._write(self.folder / "keyring.json", asdict(record.keyring))
+        self.folder.chmod(0o700)
+        for name, assignments in record.assignments.items():
+            self.save_assignments(name, assignments)
+        for missing in history.keys() - self.history().keys():
+            self.save_history(missing, history[missing])
+        self.save_state(record.state)
+
+    def archive(self, jid: str) -> Path:
+        """Move the whole folder to where no flow and no minion's pillar looks."""
+        target = self.folder.parent / _ARCHIVE / f"{self.folder.name}-{jid}"
+        atomic.make_folder(target.parent)
+        self.folder.rename(target)
+        atomic.sync_folder(self.folder.parent)
+        return target
 
     def save_state(self, state: State) -> None:
         """At every moment each listed node has its file, so a missing one means damage."""
@@ -107,13 +153,16 @@ class Store:
     def clear_step(self) -> None:
         (self.folder / "step.json").unlink(missing_ok=True)
 
-    def history(self, last: int) -> list[dict[str, Any]]:
-        return [
-            self._read(path, dict) for path in sorted(self.folder.glob("history/*.json"))[-last:]
-        ]
+    def history(self, last: int = 0) -> dict[str, dict[str, Any]]:
+        """Flows by job ID, oldest first: the `last` ones, or all. Nothing depends on them."""
+        found = {}
+        for path in sorted(self.folder.glob("history/*.json"))[-last:]:
+            with contextlib.suppress(Lost):
+                found[path.stem] = self._read(path, dict)
+        return found
 
     def save_history(self, jid: str, entry: Mapping[str, Any]) -> None:
-        self._write(self.folder / "history" / f"{jid}.json", entry)
+        self._write(self.folder / "history" / f"{quote(jid, safe='')}.json", entry)
 
     def _node_file(self, name: str) -> Path:
         return self.folder / "nodes" / f"{quote(name, safe='')}.json"
@@ -131,12 +180,10 @@ class Store:
                 )
             return parse(content["data"])
         except OSError as error:
-            raise Refused(
-                f"the record cannot be read: {path}: {error.strerror}.", RECOVERY
-            ) from None
+            raise Lost(f"the record cannot be read: {path}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = f"{type(error).__name__}: {error}"
-            raise Refused(f"the record is damaged: {path} ({cause}).", RECOVERY) from None
+            raise Lost(f"the record is damaged: {path} ({cause}).") from None
 
 
 def _keyring(data: Mapping[str, Any]) -> Keyring:

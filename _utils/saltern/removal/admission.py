@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from saltern.commands import NO_QUORUM
+from saltern.commands import NO_QUORUM, orchestrate
 from saltern.config.values import nearest
 from saltern.errors import Refused
 from saltern.model import ADMIN
@@ -68,6 +68,7 @@ def _check_quorum(situation: Situation) -> None:
     raise Refused(
         f"etcd has no quorum: {cause}.",
         NO_QUORUM,
+        orchestrate("restore", snapshot="latest"),
     )
 
 

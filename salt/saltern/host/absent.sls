@@ -8,6 +8,7 @@ The packages are no longer held:
 
 {{ component.absent(node, 'host', [
   node.paths.binaries,
+  node.paths.stamps,
   '/etc/modules-load.d/saltern.conf',
   '/etc/needrestart/conf.d/saltern.conf',
   '/etc/sysctl.d/90-saltern.conf',

@@ -1,0 +1,103 @@
+"""A member's side of the restore flow. ``name`` is a folder inside etcd's data folder."""
+
+import base64
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
+from saltern import states
+from saltern.backup import pieces
+from saltern.deadline import Deadline
+from saltern.errors import SalternError
+from saltern.etcd import restore
+
+__opts__: dict[str, Any]
+__pillar__: dict[str, Any]
+
+
+@states.explained
+def received(name: str) -> states.Result:
+    """Store the piece of a snapshot that this step's pillar holds.
+
+    It is no argument, since Salt caches compiled states and logs their arguments.
+
+    .. code-block:: yaml
+
+        /var/lib/etcd/saltern-restore:
+          saltern_restore.received
+    """
+    if __opts__["test"]:
+        return states.pending(name, "A piece would be stored.")
+    step = __pillar__["saltern_node"]["step"]
+    data = pieces.unpack(base64.b64decode(step["piece"]))
+    with _writing(name):
+        restore.receive(Path(name), step["offset"], data)
+    return states.succeeded(name, "Stored.", {"size": step["offset"] + len(data)})
+
+
+@states.explained
+def unpacked(
+    name: str,
+    programs: str,
+    sha256: str,
+    member: str,
+    peers: Mapping[str, str],
+    token: str,
+    least_revision: int | None = None,
+    timeout: float = 300,
+) -> states.Result:
+    """Verify the snapshot that was received, and make this member's new data of it.
+
+    .. code-block:: yaml
+
+        /var/lib/etcd/saltern-restore:
+          saltern_restore.unpacked:
+            - programs: /opt/saltern/etcd/3.5.16
+            - sha256: 9f86d081...
+            - member: m1
+            - peers: {m1: 'https://192.0.2.11:2380'}
+            - token: 5f2c
+    """
+    if __opts__["test"]:
+        return states.pending(name, "The snapshot would be unpacked.")
+    with _writing(name):
+        restore.unpack(
+            Path(name),
+            Path(programs),
+            sha256=sha256,
+            member=member,
+            peers=peers,
+            token=token,
+            least_revision=least_revision,
+            deadline=Deadline(timeout),
+        )
+    return states.succeeded(name, "Unpacked.", {"sha256": sha256})
+
+
+@states.explained
+def swapped(name: str) -> states.Result:
+    """Set etcd's data aside, and put the unpacked data in its place. etcd must be stopped.
+
+    .. code-block:: yaml
+
+        /var/lib/etcd/saltern-restore:
+          saltern_restore.swapped
+    """
+    if __opts__["test"]:
+        return states.pending(name, "The old data would be set aside.")
+    with _writing(name):
+        aside = restore.swap(Path(name))
+    return states.succeeded(name, "The new data is in place.", {"old": aside and str(aside)})
+
+
+@contextlib.contextmanager
+def _writing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SalternError(f"{error.filename or name}: {error.strerror}.") from error

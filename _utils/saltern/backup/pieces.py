@@ -1,0 +1,34 @@
+"""A database travels in compressed pieces, so that no process ever holds more than one."""
+
+import zlib
+from typing import IO
+
+from saltern.errors import SalternError
+
+# In base64 this stays under the 1 MiB at which Salt cuts an event short.
+FOR_EVENTS = 680_000
+FOR_PILLAR = 4_000_000
+
+_BLOCK = 1 << 15
+_LARGEST_UNPACKED = 1 << 23  # free pages shrink to almost nothing
+
+
+def cut(file: IO[bytes], limit: int) -> bytes:
+    """As much of the file, from where it stands, as fits in about `limit` bytes."""
+    packer, piece = zlib.compressobj(level=1), bytearray()
+    for _ in range(_LARGEST_UNPACKED // _BLOCK):
+        if len(piece) + _BLOCK > limit or not (block := file.read(_BLOCK)):
+            break
+        piece += packer.compress(block) + packer.flush(zlib.Z_SYNC_FLUSH)
+    return bytes(piece + packer.flush())
+
+
+def unpack(piece: bytes) -> bytes:
+    unpacker = zlib.decompressobj()
+    try:
+        data = unpacker.decompress(piece, _LARGEST_UNPACKED + 1)
+    except zlib.error as error:
+        raise SalternError(f"a piece of the snapshot is damaged: {error}") from None
+    if not unpacker.eof:
+        raise SalternError("a piece of the snapshot is cut short, or too large")
+    return data

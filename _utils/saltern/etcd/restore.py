@@ -1,0 +1,94 @@
+"""On a member: receive a snapshot, make a data folder of it, and put that in the old one's place.
+
+Everything waits in `folder`, inside etcd's own, until the old data and the new trade places.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from pathlib import Path
+
+from saltern import atomic
+from saltern.deadline import Deadline
+from saltern.errors import SalternError, TimedOut
+from saltern.etcd import snapshot
+
+_RECEIVED, _UNPACKED = "snapshot.db", "new"
+
+
+def receive(folder: Path, offset: int, data: bytes) -> None:
+    atomic.make_folder(folder)
+    with os.fdopen(os.open(folder / _RECEIVED, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.truncate(offset)
+        file.seek(offset)
+        file.write(data)
+
+
+def unpack(
+    folder: Path,
+    programs: Path,
+    *,
+    sha256: str,
+    member: str,
+    peers: Mapping[str, str],
+    token: str,
+    least_revision: int | None,
+    deadline: Deadline,
+) -> None:
+    """`peers` gives each member's peer URL. A new `token` keeps every old member out."""
+    received, target = folder / _RECEIVED, folder / _UNPACKED
+    if snapshot.verify(received) != sha256:
+        raise snapshot.Damaged(f"{received} is not the snapshot that the master sent.")
+    tool = programs / ("etcdutl" if (programs / "etcdutl").exists() else "etcdctl")
+    flags = [
+        f"--name={member}",
+        f"--data-dir={target}",
+        f"--initial-cluster={','.join(f'{name}={url}' for name, url in peers.items())}",
+        f"--initial-cluster-token={token}",
+        f"--initial-advertise-peer-urls={peers[member]}",
+    ]
+    if least_revision is not None:
+        status = json.loads(_run(tool, deadline, "status", "--write-out=json", str(received)))
+        bump = max(1, least_revision - status["revision"])
+        flags += [f"--bump-revision={bump}", "--mark-compacted"]
+    if target.exists():
+        shutil.rmtree(target)
+    _run(tool, deadline, "restore", *flags, str(received))
+    received.unlink()
+
+
+def swap(folder: Path) -> Path | None:
+    """With etcd stopped. Return where the old data went, if there was any."""
+    new, live, aside = folder / _UNPACKED / "member", folder.parent / "member", None
+    if not new.is_dir():
+        raise SalternError(f"{new} is missing: no snapshot has been unpacked here.")
+    os.sync()  # the tool leaves its copy of the database to the page cache
+    if live.exists():
+        aside = folder / f"old-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}"
+        atomic.make_folder(aside)
+        live.rename(aside / "member")
+    new.rename(live)
+    atomic.sync_folder(live.parent)
+    new.parent.rmdir()
+    return aside
+
+
+def _run(tool: Path, deadline: Deadline, *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            [tool, "snapshot", *arguments],
+            capture_output=True,
+            text=True,
+            timeout=deadline.remaining,
+            env={},  # ETCDCTL_* would be taken for flags
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise TimedOut(f"{tool.name} snapshot {arguments[0]} did not end in time.") from None
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise SalternError(f"{tool.name} snapshot {arguments[0]} failed: {cause}")
+    return done.stdout

@@ -1,0 +1,75 @@
+"""Plan a reset: take a last snapshot, and leave every host fit for a new bootstrap."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from saltern import components
+from saltern.commands import orchestrate
+from saltern.errors import Refused
+from saltern.flows import absentees, retirement, steps
+from saltern.flows.plan import Plan, Step
+from saltern.flows.view import View
+from saltern.record.state import Unfinished
+from saltern.wording import counted, listed
+
+KEY = "reset"
+
+
+def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
+    state = view.state
+    if "confirm" not in arguments:
+        raise Refused(
+            f"a reset ends cluster {state.name}, with every Pod and all of etcd's data.",
+            "If that is what you want:",
+            orchestrate(KEY, confirm=state.name, **arguments),
+        )
+    off = absentees.powered_off(view, state.nodes, KEY, arguments)
+    nodes = sorted(filter(view.is_ours, view.hosts))
+    earlier = state.unfinished.get(KEY)
+    is_saved = bool(earlier and earlier.progress["saved"])
+    begin = state.with_unfinished(KEY, Unfinished(KEY, arguments, {"saved": is_saved}))
+    done = state.with_unfinished(KEY, Unfinished(KEY, arguments, {"saved": True}))
+
+    planned, warnings = [], []
+    if not is_saved and view.data_holders:
+        member = view.data_holders[0]
+        planned.append(Step(f"take a last snapshot from {member}", backs_up=member, records=done))
+    elif not is_saved and state.etcd_founded:
+        warnings.append("No member that answers has any data, so there is no last snapshot.")
+    if nodes:
+        planned += [retirement.stop(view, *nodes), *_cleaning(view, nodes)]
+    if untouched := {*off, *(state.removed.keys() - view.hosts.keys())}:
+        warnings.append(f"Not cleaned, so reinstall before any further use: {listed(untouched)}.")
+    return Plan(
+        headline=f"Reset {counted(len(nodes), 'node')}." if state.nodes else "Nothing to reset.",
+        key=KEY,
+        begin=begin,
+        steps=planned,
+        done=done,
+        check=Step(
+            "check that nothing of the cluster is left",
+            {name: ["verify-vacant"] for name in nodes},
+            view.timeout("check"),
+        ),
+        summary=f"Cluster {state.name} is gone. `{orchestrate('bootstrap')}` starts a new one.",
+        warnings=warnings,
+        ends_cluster=True,
+    )
+
+
+def _cleaning(view: View, nodes: list[str]) -> list[Step]:
+    """Nodes that hold the same components are cleaned together."""
+    groups = defaultdict(list)
+    for name in nodes:
+        held = retirement.held(view, name)
+        groups[tuple(it for it in held if it not in components.ADDONS)].append(name)
+    return [
+        replace(
+            steps.clean(view, names[0], held, f"clean {listed(names)}"),
+            work={name: ["clean"] for name in names},
+            drops=dict.fromkeys(names, components.ORDER),
+        )
+        for held, names in groups.items()
+    ]

@@ -1,0 +1,100 @@
+"""The report as data. Its keys are public: within a format, none is removed or changes meaning."""
+
+import contextlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from saltern.backup import archive, shelf
+from saltern.commands import orchestrate
+from saltern.errors import SalternError
+from saltern.flows.master import Master, require_cluster
+from saltern.flows.view import View
+from saltern.model import Cluster
+from saltern.record import lock
+from saltern.status import certificates, pending, problems
+
+FORMAT = 1
+_FLOWS_SHOWN = 3
+
+
+def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
+    """It takes no lock, and waits for no flow."""
+    store, record = master.store_of(pillar), master.record_of(pillar)
+    state = record.state
+    view = master.look(pillar, record, {*(state.nodes or pillar.nodes), *state.removed})
+    require_cluster(view)
+    running, snapshot = lock.holder(master.lock_of(pillar)), _last_snapshot(store.snapshots)
+    expiry = certificates.nearest(record)
+    found = problems.find(view, expiry, has_snapshot=bool(snapshot), flow_runs=running is not None)
+    return {
+        "format": FORMAT,
+        "cluster": state.name,
+        "time": view.now.isoformat(timespec="seconds"),
+        "healthy": all(problem.severity != problems.ERROR for problem in found),
+        "problems": [asdict(problem) for problem in found],
+        "nodes": {name: _node(view, name) for name in sorted(state.nodes)},
+        "etcd": _etcd(view),
+        "certificate": {"holder": expiry.holder, "expires": expiry.time.isoformat()},
+        "pending": [*pending.for_update(view), *pending.for_bootstrap(view)],
+        "running": running,
+        "unfinished": [orchestrate(it.flow, **it.arguments) for it in state.unfinished.values()],
+        "history": [
+            {
+                "jid": jid,
+                **{key: it[key] for key in ("flow", "arguments", "user", "started", "result")},
+            }
+            for jid, it in store.history(_FLOWS_SHOWN).items()
+        ],
+        "snapshot": snapshot,
+    }
+
+
+def failure(error: SalternError) -> dict[str, Any]:
+    """When there is no cluster to report on, monitoring still finds the keys that it reads."""
+    problem = problems.Problem(problems.ERROR, str(error), getattr(error, "command", ""))
+    return {"format": FORMAT, "healthy": False, "problems": [asdict(problem)]}
+
+
+def _node(view: View, name: str) -> dict[str, Any]:
+    node, member = view.state.nodes[name].node, view.members.get(name)
+    seen = view.api.nodes.get(node.node_name) if view.api else None
+    return {
+        "roles": sorted(node.roles),
+        "answers": name in view.hosts,
+        "ready": bool(seen and seen["ready"]) if view.api and node.runs_kubelet else None,
+        "cordoned": seen["unschedulable"] if seen else None,
+        "kubelet": seen["version"] if seen else None,
+        "etcd": (member.version or None) if member else None,
+    }
+
+
+def _etcd(view: View) -> dict[str, Any] | None:
+    if (seen := view.etcd) is None:
+        return None
+    nodes = {member.id: name for name, member in view.members.items()}
+    newest = max(member.raft_index for member in seen.members)
+    spare = sum(member.healthy for member in seen.voters) - (len(seen.voters) // 2 + 1)
+    members = {
+        nodes.get(member.id, member.id): {
+            "id": member.id,
+            "learner": member.learner,
+            "healthy": member.healthy,
+            "lag": newest - member.raft_index if member.reachable else None,
+            "size": member.db_size if member.reachable else None,
+        }
+        for member in seen.members
+    }
+    return {
+        "leader": nodes.get(seen.leader, seen.leader) if seen.leader else None,
+        "can_lose": max(spare, 0) if seen.leader else None,
+        "alarms": list(seen.alarms),
+        "members": members,
+    }
+
+
+def _last_snapshot(folder: Path) -> dict[str, str] | None:
+    for path in shelf.newest_first(folder):
+        with contextlib.suppress(SalternError):
+            return {"path": str(path), "taken": archive.describe(path).taken}
+    return None

@@ -1,0 +1,189 @@
+"""Snapshots on the master: how they travel, how they are kept, and what is refused."""
+
+import errno
+import io
+import json
+import os
+import random
+import stat
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from saltern.backup import archive, pieces, sealing, shelf
+from saltern.errors import Refused, SalternError
+from saltern.etcd.snapshot import Damaged
+from saltern.record import lock
+from tests.support.fleet import StandInFleet, World, bootstrapped
+
+
+@pytest.fixture
+def lab(tmp_path):
+    world = bootstrapped(tmp_path)
+    world.fleet.data = {"noise": random.Random(0).randbytes(1_500_000).hex(), "s": "plain-secret"}
+    return world
+
+
+def kept(world):
+    return sorted(world.store.snapshots.iterdir())
+
+
+def test_a_snapshot_holds_the_database_the_record_and_the_history(lab):
+    taken = lab.snapshot()
+    found = archive.read(taken.path)
+    assert found.record == lab.store.load()
+    assert [it["flow"] for it in found.history.values()] == ["bootstrap"]
+    with zipfile.ZipFile(taken.path) as plain:
+        assert json.loads(plain.read("etcd.db")[:-32])[0] == lab.fleet.data
+    assert stat.S_IMODE(taken.path.stat().st_mode) == 0o600
+    assert kept(lab) == [taken.path]
+    assert not any(host.outgoing for host in lab.fleet.hosts.values())
+    assert taken.manifest.member != next(
+        s.name for s in lab.fleet.seats if s.id == lab.fleet.leader
+    )
+
+
+def test_every_piece_fits_in_an_event_and_stays_out_of_the_job_cache(lab, monkeypatch):
+    sent, piece = [], StandInFleet._piece
+    monkeypatch.setattr(
+        StandInFleet, "_piece", lambda *a, **k: sent.append(piece(*a, **k)) or sent[-1]
+    )
+    lab.snapshot()
+    assert len(sent) > 2
+    assert max(map(len, sent)) < 1_000_000
+    assert all(call.bulky for _, call in lab.fleet.calls if call.function.endswith(".piece"))
+
+
+def test_only_its_reader_opens_what_is_sealed():
+    reader = sealing.Reader()
+    sealed = sealing.seal(reader.address, b"plain-secret")
+    assert b"plain-secret" not in sealed
+    assert sealed != sealing.seal(reader.address, b"plain-secret")
+    assert reader.open(sealed) == b"plain-secret"
+    flipped = (
+        sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :] for at in range(len(sealed))
+    )
+    for opener, text in [
+        (sealing.Reader(), sealed),
+        (reader, b""),
+        *((reader, it) for it in flipped),
+    ]:
+        with pytest.raises(SalternError, match="altered"):
+            opener.open(text)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [bytes(20_000_000), random.Random(1).randbytes(2_000_001)],
+    ids=["empty pages", "noise"],
+)
+def test_pieces_are_bounded_packed_and_unpacked(content):
+    file, parts = io.BytesIO(content), []
+    while file.tell() < len(content):
+        piece = pieces.cut(file, pieces.FOR_EVENTS)
+        assert len(piece) <= pieces.FOR_EVENTS + 100
+        parts.append(pieces.unpack(piece))
+    assert len(parts) > 2
+    assert b"".join(parts) == content
+    with pytest.raises(SalternError, match="cut short"):
+        pieces.unpack(piece[:-3])
+
+
+def test_the_newest_are_kept_and_the_operators_own_files_are_left(lab):
+    lab.edit(snapshots={"keep": 2})
+    first = lab.snapshot().path
+    own = first.with_name("before-the-move.zip")
+    own.write_bytes(first.read_bytes())
+    abandoned = first.with_name(".partial-abc")
+    abandoned.touch()
+    newest = [lab.snapshot().path for _ in range(2)]
+    assert kept(lab) == [own, *newest]
+
+
+def test_a_file_from_the_future_does_not_push_out_the_good_one(lab):
+    lab.edit(snapshots={"keep": 1}).store.snapshots.mkdir()
+    (lab.store.snapshots / "lab-29990101T000000.000000Z.zip").write_text("junk")
+    taken = lab.snapshot()
+    assert kept(lab) == [taken.path]
+
+
+def test_a_full_disk_loses_no_earlier_snapshot(lab, monkeypatch):
+    lab.edit(snapshots={"keep": 1})
+    earlier = lab.snapshot().path
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(SalternError, match="No space left on device"):
+        lab.snapshot()
+    assert kept(lab) == [earlier]
+    assert archive.read(earlier).manifest.cluster == "lab"
+
+
+def test_a_database_that_is_not_the_one_announced_is_not_kept(lab, monkeypatch):
+    prepare = StandInFleet._prepare
+
+    def rotting(fleet, host, **arguments):
+        announced = prepare(fleet, host, **arguments)
+        host.outgoing = b"x" + host.outgoing[1:]
+        return announced
+
+    monkeypatch.setattr(StandInFleet, "_prepare", rotting)
+    with pytest.raises(Damaged, match="does not match the SHA-256"):
+        lab.snapshot()
+    assert kept(lab) == []
+
+
+def test_another_voter_stands_in_for_one_that_fails(lab):
+    lab.fleet.failing = {("m2", "prepare"), ("m3", "prepare")}
+    assert lab.snapshot().manifest.member == "m1"
+    lab.fleet.failing.add(("m1", "prepare"))
+    with pytest.raises(SalternError, match=r"(?s)No snapshot was taken.*m2: .*m3: .*m1: "):
+        lab.snapshot()
+
+
+def test_without_quorum_a_member_has_to_be_named(lab):
+    lab.fleet.power_off("m1", "m2")
+    with pytest.raises(Refused, match=r"salt-run saltern\.snapshot member=m3"):
+        lab.snapshot()
+    with pytest.raises(Refused, match="Choose among m3"):
+        lab.snapshot("w1")
+    assert lab.snapshot("m3").manifest.member == "m3"
+
+
+def test_no_flow_holds_up_a_snapshot_but_another_snapshot_does(lab):
+    master = lab.master()
+    with lock.held(master.lock_of(lab.pillar), "update"):
+        assert lab.snapshot().path.exists()
+    with lock.held(master.courier(lab.pillar).lock_file, "snapshot"), pytest.raises(Refused):
+        lab.snapshot()
+
+
+def test_there_is_no_snapshot_of_no_cluster(tmp_path):
+    with pytest.raises(Refused, match="no record of a cluster named lab"):
+        World(tmp_path).snapshot()
+    assert not (tmp_path / "records").exists()
+
+
+def test_no_cut_or_flipped_byte_passes_for_a_snapshot_of_something_else(tmp_path):
+    taken = bootstrapped(tmp_path).snapshot()
+    whole, copy, chance = taken.path.read_bytes(), tmp_path / "copy.zip", random.Random(0)
+    for at in [*chance.sample(range(len(whole)), 25), *range(len(whole) - 300, len(whole), 3)]:
+        copy.write_bytes(whole[:at])
+        with pytest.raises(Damaged):
+            archive.read(copy)
+        copy.write_bytes(whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :])
+        try:
+            found = archive.read(copy)
+        except Damaged:
+            continue
+        assert (found.manifest, found.record) == (taken.manifest, taken.record)  # a zip's own dates
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    with zipfile.ZipFile(tmp_path / "later.zip", "w") as later:
+        later.writestr("manifest.json", '{"format": 2}')
+    with pytest.raises(Refused, match="Upgrade Saltern"):
+        shelf.fetch(Path("/nowhere"), str(tmp_path / "later.zip"))

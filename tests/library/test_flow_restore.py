@@ -1,0 +1,259 @@
+"""Restore and reset, on the stand-in fleet."""
+
+import shutil
+
+import pytest
+
+from saltern.backup import archive
+from saltern.record import pillar as node_pillar
+from tests.support.fleet import World, bootstrapped
+
+MEMBERS = ["m1", "m2", "m3"]
+
+
+@pytest.fixture
+def lab(tmp_path):
+    world = bootstrapped(tmp_path)
+    world.fleet.data = {"before": "kept"}
+    world.taken = world.snapshot().path
+    world.fleet.data["after"] = "undone"
+    return world
+
+
+@pytest.fixture
+def copy(lab, tmp_path):
+    """The path of a snapshot that was copied off the master, whose record is then deleted."""
+    path = shutil.copy(lab.taken, tmp_path / "copy.zip")
+    shutil.rmtree(lab.records)
+    return str(path)
+
+
+def assert_settled(world):
+    assert [it["what"] for it in world.status()["problems"] if it["severity"] == "error"] == []
+    assert world.flow("update").preview().steps == []
+
+
+def test_two_wiped_members_are_rebuilt_and_the_old_data_is_set_aside(lab):
+    old, before = lab.fleet.hosts["m3"].etcd_data, lab.starts()
+    lab.fleet.wipe("m1")
+    lab.fleet.wipe("m2")
+    assert 'saltern.orch.restore pillar=\'{"snapshot": "latest"}\'' in lab.refusal("update")
+    lab.run("restore", snapshot="latest")
+    assert (lab.fleet.voters, lab.fleet.data) == (MEMBERS, {"before": "kept"})
+    assert lab.fleet.hosts["m3"].set_aside == [old]
+    assert set(lab.starts()["w1"] - before["w1"]) == {"kubelet", "kube-proxy"}
+    assert set(lab.starts()["m3"] - before["m3"]) == {
+        *("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"),
+        *("kubelet", "kube-proxy"),
+    }
+    assert f"Restore {lab.taken.name}, taken " in "".join(lab.said)
+    assert_settled(lab)
+
+
+def test_a_cluster_with_quorum_needs_its_name(lab):
+    assert '"confirm": "lab"' in lab.refusal("restore", snapshot="latest")
+    assert "this is cluster lab" in lab.refusal("restore", snapshot="latest", confirm="prod")
+    lab.run("restore", snapshot=lab.taken.name, confirm="lab")
+    assert lab.fleet.data == {"before": "kept"}
+
+
+def test_a_preview_changes_nothing_even_with_the_record_gone(lab, copy):
+    plan = lab.flow("restore", snapshot=copy, confirm="lab").preview()
+    assert "stop the control plane and etcd" in plan.render()
+    assert not lab.records.exists()
+
+
+def test_a_damaged_latest_is_refused_and_the_one_before_is_offered(lab):
+    latest = lab.snapshot().path
+    latest.write_bytes(latest.read_bytes()[:-100])
+    message = lab.refusal("restore", snapshot="latest", confirm="lab")
+    assert "cut short" in message
+    assert f'"snapshot": "{lab.taken.name}"' in message
+    assert "No such file" in lab.refusal("restore", snapshot="nothing.zip", confirm="lab")
+
+
+@pytest.mark.parametrize("name", ["lab", "other"])
+@pytest.mark.parametrize("has_record", [True, False])
+def test_another_clusters_snapshot_is_refused(lab, tmp_path, name, has_record):
+    other = World(tmp_path / "other").edit(name=name)
+    other.run("bootstrap")
+    if not has_record:
+        shutil.rmtree(lab.records)
+    for how in ({"confirm": "lab"}, {"record_only": True}):
+        message = lab.refusal("restore", snapshot=str(other.snapshot().path), **how)
+        assert "Name one of this cluster's" in message
+
+
+def test_a_member_that_fails_to_unpack_stops_it_with_the_cluster_running(lab):
+    lab.fleet.failing.add(("m2", "restore-unpack"))
+    assert not lab.attempt("restore", snapshot="latest", confirm="lab").ok
+    assert lab.fleet.api_works(lab.fleet.hosts["admin"])
+    assert "after" in lab.fleet.data
+    # Nothing was stopped, so there is nothing that has to be finished.
+    lab.run("update")
+
+
+def test_silent_members_must_be_named_and_then_leave_the_cluster(lab):
+    lab.fleet.power_off("m1", "m2", "w2")
+    assert '"powered_off": ["m1", "m2"]' in lab.refusal("restore", snapshot="latest")
+    assert "but it answers" in lab.refusal("restore", snapshot="latest", powered_off=MEMBERS)
+    assert "no node" in lab.refusal("restore", snapshot="latest", powered_off=["m*"])
+    text = lab.run("restore", snapshot="latest", powered_off=["m1", "m2"]).text
+    assert "No answer from w2" in text
+    assert "delete m1; delete m2" in text
+    assert (lab.fleet.voters, sorted(lab.fleet.nodes)) == (["m3"], ["m3", "w1", "w2"])
+
+    lab.fleet.power_on("m1", "w2")
+    lab.run("removal", target="m1")
+    lab.run("bootstrap", target="m1")
+    assert lab.fleet.voters == ["m1", "m3"]
+
+
+def test_some_member_has_to_be_left(lab):
+    lab.fleet.power_off(*MEMBERS)
+    assert "no node with the etcd role" in lab.refusal(
+        "restore", snapshot="latest", powered_off=MEMBERS
+    )
+
+
+def test_nodes_stay_as_they_are_now_and_not_as_the_snapshot_has_them(lab):
+    lab.run("removal", target="m1")
+    lab.run("restore", snapshot="latest", confirm="lab")
+    assert lab.fleet.voters == ["m2", "m3", "s1"]
+    assert sorted(lab.fleet.nodes) == ["m2", "m3", "s1", "w1", "w2"]
+    assert ("s1", "clean") in lab.fleet.log
+    assert_settled(lab)
+
+
+def test_an_unfinished_removal_does_not_block_it_and_its_replacement_is_stopped(lab):
+    lab.fleet.failing = {("admin", "drain")}
+    assert not lab.attempt("removal", target="m1").ok
+    lab.fleet.failing.clear()
+    lab.run("restore", snapshot="latest", confirm="lab")
+    assert (lab.fleet.voters, lab.state.unfinished) == (MEMBERS, {})
+    assert lab.fleet.hosts["s1"].etcd_data
+    lab.run("removal", target="s1")
+    assert_settled(lab)
+
+
+def test_a_rerun_keeps_what_was_written_since_the_data_was_replaced(lab):
+    lab.fleet.failing = {("admin", "verify-pods")}
+    assert not lab.attempt("restore", snapshot="latest", confirm="lab").ok
+    lab.fleet.failing.clear()
+    lab.fleet.data["since"] = "kept"
+    lab.run("restore", snapshot="latest", confirm="lab")
+    assert lab.fleet.data == {"before": "kept", "since": "kept"}
+
+
+def test_everything_comes_back_from_one_file(lab, copy):
+    for name in list(lab.fleet.hosts):
+        lab.fleet.wipe(name)
+    assert "the record alone is of no use" in lab.refusal(
+        "restore", snapshot=copy, record_only=True
+    )
+    lab.run("restore", snapshot=copy)
+    assert (lab.fleet.voters, lab.fleet.data) == (MEMBERS, {"before": "kept"})
+    assert_settled(lab)
+
+
+@pytest.mark.parametrize(
+    ("version", "bumps"), [("3.4.23", False), ("3.4.27", True), ("3.5.9", False), ("3.5.10", True)]
+)
+def test_the_revision_is_bumped_where_etcd_can(tmp_path, version, bumps):
+    world = bootstrapped(tmp_path, etcd={"version": version})
+    world.snapshot()
+    plan = world.flow("restore", snapshot="latest", confirm="lab").preview()
+    [unpack] = [step for step in plan.steps if "least_revision" in step.arguments]
+    assert bool(unpack.arguments["least_revision"]) == bumps
+    assert ("too old to bump" in plan.render()) != bumps
+
+
+@pytest.mark.parametrize("admin_too", [False, True])
+def test_the_record_alone_comes_back_and_no_node_restarts(lab, copy, admin_too):
+    if admin_too:
+        lab.fleet.wipe("admin")
+    before = lab.starts()
+    assert '"record_only": true' in lab.refusal("update")
+    lab.run("restore", snapshot=copy, record_only=True)
+    assert "after" in lab.fleet.data
+    assert {**lab.starts(), "admin": None} == {**before, "admin": None}
+    assert [it["flow"] for it in lab.store.history().values()] == ["bootstrap", "restore"]
+    assert_settled(lab)
+
+
+def test_a_damaged_record_is_set_aside_and_a_whole_one_stays(lab):
+    lab.run("removal", target="w2")
+    assert (
+        "record is whole, so it stays"
+        in lab.run("restore", snapshot="latest", record_only=True).text
+    )
+    assert "w2" not in lab.state.nodes
+    (lab.store.folder / "keyring.json").write_text("ruined")
+    lab.run("restore", snapshot="latest", record_only=True)
+    assert "w2" in lab.state.nodes
+    assert [it.read_text() for it in lab.store.folder.glob("replaced/*/keyring.json")] == ["ruined"]
+
+
+def test_a_record_from_before_a_replacement_is_no_success_and_a_newer_one_replaces_it(lab):
+    lab.run("removal", target="m1")
+    newer = lab.snapshot().path.name
+    (lab.store.folder / "cluster.json").unlink()
+    outcome = lab.attempt("restore", snapshot=lab.taken.name, record_only=True)
+    assert not outcome.ok
+    assert "members have changed since the snapshot" in outcome.text
+    lab.run("restore", snapshot=newer, record_only=True, confirm="lab")
+    assert_settled(lab)
+
+
+def test_the_record_comes_back_without_a_quorum(lab, copy):
+    lab.fleet.power_off("m1", "m2")
+    assert "etcd has no quorum" in lab.attempt("restore", snapshot=copy, record_only=True).text
+    lab.fleet.power_on("m1", "m2")
+    lab.run("update")
+    assert lab.state.unfinished == {}
+
+
+def test_a_reset_needs_the_name_and_every_node(lab):
+    assert '"confirm": "lab"' in lab.refusal("reset")
+    assert "this is cluster lab" in lab.refusal("reset", confirm="true")
+    lab.fleet.power_off("w1")
+    assert '"powered_off": ["w1"]' in lab.refusal("reset", confirm="lab")
+    assert (
+        "reinstall before any further use: w1"
+        in lab.run("reset", confirm="lab", powered_off=["w1"]).text
+    )
+
+
+def test_a_reset_archives_the_record_with_a_last_snapshot_and_bootstrap_works_again(lab):
+    old = lab.state.id
+    lab.fleet.power_off("w2")
+    lab.run("removal", target="w2")
+    lab.fleet.power_on("w2")
+    text = lab.run("reset", confirm="lab").text
+    [kept] = (lab.records / ".archive").iterdir()
+    assert str(kept) in text
+    last = archive.read(max((kept / "snapshots").iterdir()))
+    assert last.path.name != lab.taken.name
+    assert last.record.state.id == old
+    assert not any(it.files or it.enabled or it.etcd_data for it in lab.fleet.hosts.values())
+    assert node_pillar.for_minion(lab.records, "m1") is None
+
+    lab.run("reset", confirm="lab")
+    assert list(lab.records.iterdir()) == [kept.parent]
+    lab.run("bootstrap")
+    assert lab.state.id != old
+    assert_settled(lab)
+
+
+def test_a_reset_that_gets_no_last_snapshot_deletes_nothing(lab):
+    lab.fleet.failing = {(name, "prepare") for name in MEMBERS}
+    assert not lab.attempt("reset", confirm="lab").ok
+    assert lab.fleet.log == []
+    lab.run("update")
+
+
+def test_a_reset_is_undone_from_its_last_snapshot(lab):
+    lab.run("reset", confirm="lab")
+    lab.run("restore", snapshot=str(max(lab.records.glob(".archive/*/snapshots/*"))))
+    assert "after" in lab.fleet.data
+    assert_settled(lab)
