@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern.errors import SalternError
-from saltern.flows.run import PLANNERS
+from saltern.flows.run import FLOWS
 from saltern.wording import listed
 from tests.support.clusters import merged
 
@@ -39,17 +40,20 @@ CASES = (
     Case("a minor upgrade", "update", pillar_edit={"kubernetes": {"version": "1.34.3"}}),
     Case("a rolling reboot", "update", {"reboot": True}),
     Case("a removal", "removal", {"target": "m1", "replacement": "s1"}),
+    Case("a restore", "restore", {"snapshot": "latest", "confirm": "lab"}),
+    Case("a reset", "reset", {"confirm": "lab"}),
 )
 
 
 def measure(harness: Harness) -> Iterator[Figure]:
-    if uncovered := PLANNERS.keys() - {case.flow for case in CASES}:
+    if uncovered := set(FLOWS) - {case.flow for case in CASES}:
         harness.say(f"planning: not measured, for want of a case: {listed(uncovered)}")
     with tempfile.TemporaryDirectory(prefix="saltern-bench-") as name:
         folder = Path(name)
         for nodes in (FEW, MANY):
             harness.say(f"planning: simulating {nodes:,} nodes")
-            prepare(folder, nodes)
+            with ProcessPoolExecutor(1) as process:  # which gives its memory back afterwards
+                process.submit(prepare, folder, nodes).result()
         for case in CASES:
             runs = [
                 (cost(folder, case, MANY), cost(folder, case, FEW))

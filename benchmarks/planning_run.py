@@ -14,7 +14,8 @@ from pathlib import Path
 from saltern import config, tree
 from saltern.flows import arguments
 from saltern.flows.fleet import Call, Reply
-from saltern.flows.run import Flow, Master
+from saltern.flows.master import Master
+from saltern.flows.run import Flow
 
 
 class RecordedFleet:

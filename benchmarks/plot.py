@@ -59,7 +59,7 @@ def _panel(title: str, trace: Trace, span: int, colour: str) -> Iterator[str]:
     stems = "".join(f"M{x} {_HEIGHT}V{_y(latency)}" for x, latency in slowest.items())
     yield f'<path d="{stems}" stroke="{colour}" stroke-width="1.5"/>'
     for number, (moment, change) in enumerate(trace.changes):
-        yield _text(_x(moment, span) - 4, 13 + number * _LINE_HEIGHT, change, "end")
+        yield _text(_x(moment, span) + 4, 13 + number * _LINE_HEIGHT, change, "start")
 
 
 def _x(moment: float, span: int) -> int:

@@ -88,7 +88,7 @@ def _with_saltern(cluster: Cluster, leader: Server) -> Iterator[str]:
             yield "leadership moved"
         elif step.action == "etcd-remove":
             goals.absent(*common, str(step.member), only_if_dead=False).apply()
-            yield "old leader removed"
+            yield "removed"
 
 
 def _plan(cluster: Cluster, leader: Server) -> removal.Plan:
@@ -112,7 +112,7 @@ def _by_hand(cluster: Cluster, leader: Server) -> Iterator[str]:
     eventually(
         lambda: leader.name not in operator.members() or operator.ctl("member", "remove", leader_id)
     )
-    yield "old leader removed"
+    yield "removed"
 
 
 def _require_replaced(

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from saltern import config, pki
-from saltern.record.state import State
 from tests.support.clusters import lab_pillar
 from tests.support.fleet import World
 
@@ -36,7 +35,7 @@ def new_hosts(folder: Path, workers: int) -> Facts:
 
 
 def running_cluster(folder: Path, workers: int) -> Facts:
-    """Write a bootstrapped cluster's record in `folder`/records.
+    """Write a bootstrapped cluster's record, and one snapshot, in `folder`/records.
 
     Stand-in hosts are too slow to bootstrap by the thousand. So a small cluster is bootstrapped,
     and one of its workers is copied, each time with another name, address and certificates.
@@ -68,8 +67,8 @@ def running_cluster(folder: Path, workers: int) -> Facts:
         kube_nodes[name] = kube_nodes[model.node.name]
         node = replace(model.node, name=name, node_name=name, address=address)
         nodes[name] = replace(model, node=node)
-    state: State = replace(record.state, nodes=nodes)
-    world.store.save_state(state)
+    world.store.save_state(replace(record.state, nodes=nodes))
+    world.master().courier(world.pillar).take(world.store.load(), "m1")
     return facts
 
 
