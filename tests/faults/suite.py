@@ -8,13 +8,13 @@ import traceback
 
 from saltern.errors import InvalidInput, SalternError
 from saltern_lab.layout import MASTER
-from tests.faults import checks, dead, hosts, kills, patching, updates, upgrade
+from tests.faults import checks, dead, disasters, hosts, kills, patching, updates, upgrade
 from tests.faults.rig import SHORT_TIMEOUTS, Rig
 from tests.faults.trial import Trial
 
 SCENARIOS = [
     scenario
-    for module in (kills, hosts, dead, updates, upgrade, patching)
+    for module in (kills, hosts, dead, updates, upgrade, patching, disasters)
     for scenario in module.SCENARIOS
 ]
 CASES = [f"{it.group}/{case}" for it in SCENARIOS for case in it.cases]

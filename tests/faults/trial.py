@@ -25,6 +25,8 @@ class Scenario:
     """It starts from a lab with no cluster instead."""
     separable: bool = False
     """It can leave out the cases that were not asked for."""
+    loses_writes: bool = False
+    """It goes back in time on purpose, so no client writes."""
 
 
 @dataclass
@@ -93,7 +95,8 @@ class Trial:
         """With `reads`, a second client reads, and one failed read fails the case."""
         row = self.rows[name]
         try:
-            if self._writers or not self._scenario.fresh or checks.api_answers(self.rig):
+            is_up = self._writers or not self._scenario.fresh or checks.api_answers(self.rig)
+            if is_up and not self._scenario.loses_writes:
                 self._start_writing(row, reads)
             yield row
         except BaseException as error:

@@ -20,6 +20,7 @@ ORDER = (
     "test_bootstrap",
     "test_final_check",
     "test_trust",
+    "test_status",
     "test_removal",
     "test_fault_sample",
     "test_worker",

@@ -46,8 +46,8 @@ def test_without_its_record_no_flow_touches_the_cluster(cluster):
         cluster.output(MASTER, "sh", "-c", f"rm -rf {RECORD} && mv /root/record {RECORD}")
     assert "this master has no record of it" in lost
     assert "the record is damaged" in damaged
-    assert "docs/recovery.md" in lost
-    assert "docs/recovery.md" in damaged
+    assert '"record_only": true' in lost
+    assert '"record_only": true' in damaged
 
 
 def test_a_preview_shows_the_plan_and_changes_nothing(cluster):

@@ -111,8 +111,8 @@ def edit_keyring(folder, edit):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_no_flow_runs_on_a_damaged_record_and_each_says_how_to_recover(lab, damage):
     DAMAGE[damage](lab.store.folder)
-    assert "docs/recovery.md" in lab.refusal("bootstrap")
-    assert "docs/recovery.md" in lab.refusal("removal", target="m1")
+    assert '"record_only": true' in lab.refusal("bootstrap")
+    assert '"record_only": true' in lab.refusal("removal", target="m1")
 
 
 def test_a_record_of_a_newer_format_asks_for_an_upgrade(lab):
@@ -138,7 +138,7 @@ def test_the_record_is_private_and_holds_a_history(tmp_path):
     world.run("bootstrap")
     modes = {(it.is_dir(), stat.S_IMODE(it.stat().st_mode)) for it in tmp_path.rglob("*")}
     assert modes == {(True, 0o700), (False, 0o600)}
-    [entry] = world.store.history(5)
+    [entry] = world.store.history(5).values()
     assert (entry["flow"], entry["user"], entry["result"]) == ("bootstrap", "root", "complete")
     assert entry["plan"] == world.said[0].strip()
 

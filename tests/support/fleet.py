@@ -125,7 +125,7 @@ class StandInFleet:
         self.outages = []  # (node, action) after which a working API no longer worked
         self.deleted_keys = []
         self.code = ""
-        self.may_lose_quorum = False
+        self.may_lose_quorum = False  # in a restore or a reset, which are outages by design
         self.after = {}  # (node, action) -> what happens once it has been played
         self._ids = 0xA0
 
@@ -274,7 +274,7 @@ class StandInFleet:
         self._settle()
         lost_quorum = had_quorum and not self._has_quorum()
         assert self.may_lose_quorum or not lost_quorum, f"{action} on {host.name} cost the quorum"
-        if had_api and not self._admin_reaches_api():
+        if had_api and not self._admin_reaches_api() and not self.may_lose_quorum:
             self.outages.append((host.name, action))
         if happening := self.after.pop((host.name, action), None):
             happening()

@@ -69,7 +69,7 @@ def plan(view: View, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
     check, warnings = Step("leave the cluster as it is"), list[str]()
     if not (deferred := _obstacle(view, whole)):
         faults, operator = retirement.Faults.of(goal), view.etcd_operator()
-        if rebuilt or not view.api:
+        if view.record.assigned(admin.name).keys() - view.hosts[admin.name].stamps.keys():
             rollout = Rollout(goal, goal.changes(admin.name))
             ignored = [goal.node(name).node_name for name in faults.down]
             planned += [

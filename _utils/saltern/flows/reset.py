@@ -27,16 +27,14 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         )
     off = absentees.powered_off(view, state.nodes, KEY, arguments)
     nodes = sorted(filter(view.is_ours, view.hosts))
-    earlier = state.unfinished.get(KEY)
-    is_saved = bool(earlier and earlier.progress["saved"])
-    begin = state.with_unfinished(KEY, Unfinished(KEY, arguments, {"saved": is_saved}))
-    done = state.with_unfinished(KEY, Unfinished(KEY, arguments, {"saved": True}))
+    done = state.with_unfinished(KEY, Unfinished(KEY, arguments))
 
-    planned, warnings = [], []
-    if not is_saved and view.data_holders:
-        member = view.data_holders[0]
+    # Until the snapshot is safe, nothing commits the operator to going on.
+    begin, planned, warnings = done, [], []
+    if KEY not in state.unfinished and view.data_holders:
+        begin, member = state, view.data_holders[0]
         planned.append(Step(f"take a last snapshot from {member}", backs_up=member, records=done))
-    elif not is_saved and state.etcd_founded:
+    elif KEY not in state.unfinished and state.etcd_founded:
         warnings.append("No member that answers has any data, so there is no last snapshot.")
     if nodes:
         planned += [retirement.stop(view, *nodes), *_cleaning(view, nodes)]

@@ -47,7 +47,7 @@ def plan(view: View, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
     state = preflight.with_machines(view, state, rebuilt)
     earlier = view.state.unfinished[KEY].progress if is_in_place else {}
     progress = earlier or {"file": snapshot.path.name, "members": members, "in_place": False}
-    begin = view.state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
+    halting = view.state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     done = state.with_unfinished(KEY, Unfinished(KEY, arguments, {**progress, "in_place": True}))
 
     wiring = replace(wire(state), old_etcd_ports=_etcd_ports_in_use(view))
@@ -57,7 +57,7 @@ def plan(view: View, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
     pod_hosts = [node for node in map(goal.node, scope) if node.runs_kubelet]
     planned = [
         *rollout.installs(),
-        *([] if is_in_place else _replace_data(goal, snapshot, members)),
+        *([] if is_in_place else _replace_data(goal, snapshot, members, halting)),
         *rollout.etcd_starts(),
         *rollout.control_plane(),
         *(retirement.delete_node(view, node) for node in _departed(state, snapshot)),
@@ -71,7 +71,8 @@ def plan(view: View, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
     return Plan(
         headline=f"Finish restoring {progress['file']}." if is_in_place else f"Restore {source}.",
         key=KEY,
-        begin=begin,
+        # Until something is stopped, nothing commits the operator to going on.
+        begin=done if is_in_place else view.state,
         steps=planned,
         done=done,
         check=steps.check(goal, members[0], down=down, members=members),
@@ -134,7 +135,7 @@ def _changes(goal: Goal, node: str) -> Iterator[Change]:
             yield replace(change, live=False)
 
 
-def _replace_data(goal: Goal, snapshot: Snapshot, members: list[str]) -> list[Step]:
+def _replace_data(goal: Goal, snapshot: Snapshot, members: list[str], halting: State) -> list[Step]:
     view, timeout = goal.view, goal.view.timeout("step")
     settings = {name: goal.site(name, "etcd").settings for name in members}
     least_revision = int(view.now.timestamp()) * _REVISIONS_A_SECOND
@@ -160,7 +161,9 @@ def _replace_data(goal: Goal, snapshot: Snapshot, members: list[str]) -> list[St
     folder = {"folder": paths.RESTORE}
     return [
         replace(on_members("send the snapshot to", "restore-receive", folder), parts=parts),
-        on_members("verify and unpack it on", "restore-unpack", unpacking),
+        replace(
+            on_members("verify and unpack it on", "restore-unpack", unpacking), records=halting
+        ),
         _halt(goal),
         *_forget_pod_networks(goal, snapshot),
         replace(

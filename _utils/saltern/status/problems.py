@@ -192,7 +192,12 @@ def _pillar(view: View) -> Iterator[Problem]:
 def _mend(view: View, node: str) -> str:
     """What puts this node right, going by how much of it is left."""
     for flow in view.state.unfinished.values():
-        if flow.flow in ("restore", "reset") or flow.arguments.get("target") == node:
+        involved = (
+            flow.arguments.get("target"),
+            flow.progress.get("replacement"),
+            *flow.progress.get("newcomers", ()),
+        )
+        if flow.flow in ("restore", "reset") or node in involved:
             return orchestrate(flow.flow, **flow.arguments)
     is_member = ETCD in view.state.nodes[node].node.roles
     if node not in view.hosts:

@@ -43,7 +43,7 @@ def _nodes(report: Report) -> Iterator[str]:
         )
     yield from _columns(rows)
     if hidden := shown[_MOST_NODES:]:
-        yield f"  and {len(hidden)} more, of which {sum(map(is_ordinary, hidden))} are Ready workers"
+        yield f"  and {len(hidden)} more, {sum(map(is_ordinary, hidden))} of them Ready workers"
 
 
 def _state(node: Report) -> str:

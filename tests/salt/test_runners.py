@@ -1,5 +1,7 @@
-"""`salt-run saltern.user_data`, with its output taken as a shell's `>` would take it."""
+"""Saltern's runners, with their output taken as a shell's `>` would take it."""
 
+import functools
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -13,18 +15,18 @@ USER_DATA = {"master": "127.0.0.1", "subnets": {"192.0.2.0/24": {"interface": "e
 
 
 @pytest.fixture
-def user_data(master, pillar_roots):
+def runner(master, pillar_roots):
     root = pillar_roots["base"]
     nodes = {"007": {"address": "192.0.2.40"}}
     pillar = merged(lab_pillar(), {"nodes": nodes, "user_data": USER_DATA})
     (root / "top.sls").write_text(yaml.safe_dump({"base": {f"{master.id}*": ["cluster"]}}))
     (root / "cluster.sls").write_text(yaml.safe_dump({"saltern": pillar}))
 
-    def run(*arguments, status=0):
+    def run(function, *arguments, status=0):
         # Not the factory's client, which asks for JSON.
         salt_run = [Path(sys.executable).with_name("salt-run"), "-c", master.config_dir]
         ran = subprocess.run(
-            [*salt_run, "saltern.user_data", *arguments],
+            [*salt_run, f"saltern.{function}", *arguments],
             capture_output=True,
             text=True,
             timeout=180,
@@ -36,6 +38,11 @@ def user_data(master, pillar_roots):
     yield run
     for path in root.glob("*.sls"):
         path.unlink()
+
+
+@pytest.fixture
+def user_data(runner):
+    return functools.partial(runner, "user_data")
 
 
 def test_a_minion_with_the_printed_configuration_trusts_the_master(user_data, master, records):
@@ -65,3 +72,15 @@ def test_the_network_config(user_data):
 
 def test_an_unknown_node_is_refused(user_data):
     assert "cluster lab has no node 'w3'" in user_data("w3", status=1)
+
+
+@pytest.mark.parametrize("function", ["status", "snapshot", "kubeconfig"])
+def test_a_failure_is_plain_text_and_exit_1(runner, function):
+    assert runner(function, status=1).startswith(("Refused: this master has no", "Cluster lab has"))
+
+
+def test_status_keeps_its_json_when_it_cannot_look(runner):
+    report = json.loads(runner("status", "--out=json", status=1))
+    assert list(report) == ["format", "healthy", "problems", "retcode"]
+    assert report["healthy"] is False
+    assert report["problems"][0]["command"].endswith("saltern.orch.bootstrap")

@@ -1,0 +1,71 @@
+"""A member's side of snapshot and restore, on real etcd."""
+
+from pathlib import Path
+
+import pytest
+
+from saltern import versions
+from saltern.deadline import Deadline
+from saltern.errors import SalternError
+from saltern.etcd import restore, snapshot
+from tests.support.etcd import NEW, OLD, Cluster
+
+LEAST_REVISION = 10**13
+
+
+def unpack(etcd, server, saved, **changed):
+    folder, content = etcd.folder / server.name / "restore", Path(saved.path).read_bytes()
+    restore.receive(folder, 0, content + b"from a longer snapshot, sent earlier")
+    for offset in range(0, len(content), 10_000):
+        restore.receive(folder, offset, content[offset : offset + 10_000])
+    options = {
+        "sha256": saved.sha256,
+        "member": server.name,
+        "peers": {it.name: it.peer_url for it in etcd.founders},
+        "token": "new",
+        "least_revision": LEAST_REVISION if versions.etcd_can_bump_revision(etcd.version) else None,
+    }
+    restore.unpack(folder, etcd.bin, deadline=Deadline(60), **options | changed)
+    return folder
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+@pytest.mark.parametrize("survivor", ["running", "stopped"])
+def test_what_one_survivor_holds_makes_a_new_cluster(tmp_path, version, survivor):
+    with Cluster(tmp_path / "etcd", version, ["a", "b", "c"]) as etcd:
+        last = etcd["c"]
+        last.ctl("put", "precious", "kept")
+        old_id = last.status()["header"]["cluster_id"]
+        etcd["a"].kill()
+        etcd["b"].kill()
+        if survivor == "stopped":
+            last.process.terminate()
+            last.process.wait()
+        database = etcd.folder / "c/member/snap/db"
+        saved = snapshot.salvage(etcd.connection("c"), database, tmp_path / "out/saved.db", 30)
+        assert bool(saved.revision) == (survivor == "running")
+        last.kill()
+
+        old_data = database.read_bytes()
+        asides = [restore.swap(unpack(etcd, server, saved)) for server in etcd.founders]
+        assert (asides[-1] / "member/snap/db").read_bytes() == old_data
+        for server in etcd.founders:
+            server.start()
+        etcd.settle()
+        assert etcd["a"].ctl("get", "precious", "--print-value-only").strip() == "kept"
+        assert etcd["a"].members() == dict.fromkeys("abc", "voter")
+        header = etcd["a"].status()["header"]
+        assert header["cluster_id"] != old_id
+        assert (header["revision"] >= LEAST_REVISION) == (version == NEW)
+
+
+def test_what_goes_wrong_on_a_member_leaves_its_data_alone(tmp_path):
+    with Cluster(tmp_path / "etcd", NEW, ["a"]) as etcd:
+        saved = snapshot.save(etcd.connection(), tmp_path / "saved.db", 30)
+        with pytest.raises(snapshot.Damaged, match="not the snapshot that the master sent"):
+            unpack(etcd, etcd["a"], saved, sha256="0" * 64)
+        with pytest.raises(SalternError, match=r"etcdutl snapshot restore failed: .*scheme"):
+            unpack(etcd, etcd["a"], saved, peers={"a": "nowhere:1"})
+        with pytest.raises(SalternError, match="no snapshot has been unpacked"):
+            restore.swap(etcd.folder / "a/restore")
+        assert (etcd.folder / "a/member/snap/db").exists()
