@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ENV := .venv/installed
+# SALT=3006 asks for the newest release of that series.
+ENV := .venv/installed$(SALT)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env PYTHONDONTWRITEBYTECODE=1 SALTERN_CACHE="$(SALTERN_CACHE)")
 # Salt wants the same file names in each of these, so mypy must see them one at a time.
 ADAPTERS := $(sort $(dir $(wildcard _modules/*.py _output/*.py _pillar/*.py _runners/*.py _states/*.py)))
@@ -25,7 +26,8 @@ system-packages:
 $(ENV): setup.cfg | system-packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	test -x $(BIN)/uv || $(BIN)/pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[lab,dev]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[lab,dev]' $(SALT:%='salt==%.*')
+	rm -f .venv/installed*
 	touch $@
 
 demo: $(ENV)

@@ -1,0 +1,56 @@
+"""The manual's links and examples."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from saltern import config
+from saltern.flows import arguments
+from saltern_cli import pillar_file
+from tests.support.clusters import lab_pillar, merged
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def found(pattern):
+    return [it for page in PAGES for it in re.findall(pattern, page.read_text(), re.DOTALL)]
+
+
+def test_the_readmes_pillar_is_valid(tmp_path):
+    [example] = re.findall(r"```yaml\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    (tmp_path / "cluster.sls").write_text(example)
+    cluster = pillar_file.read(tmp_path / "cluster.sls")
+    assert cluster.name == "prod"
+    assert config.warnings(cluster) == []
+
+
+def test_every_pillar_example_is_valid():
+    examples = found(r"```yaml\n(saltern:\n.*?)```")
+    assert len(examples) > 3
+    for example in examples:
+        given = yaml.safe_load(example.replace("<its SHA-256>", "a" * 64))["saltern"]
+        is_whole = {"nodes", "kubernetes", "etcd"} <= given.keys()
+        config.load(given if is_whole else merged(lab_pillar(), given))
+
+
+def test_every_flow_is_called_with_arguments_that_it_takes():
+    calls = found(r"salt-run state\.orchestrate saltern\.orch\.(\w+)( pillar='[^']*')?")
+    assert {flow for flow, _ in calls} == {it.stem for it in ROOT.glob("salt/saltern/orch/*.sls")}
+    for flow, pillar in calls:
+        given = json.loads(shlex.split(pillar)[0].removeprefix("pillar=")) if pillar else {}
+        arguments.read(flow, given)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in {re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings}

@@ -1,0 +1,47 @@
+"""What `sys.doc` shows, and the states in the manual's examples."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import salt.loader
+import salt.state
+import yaml
+
+CHECKOUT = Path(__file__).parents[2]
+
+PUBLIC = [
+    pytest.param(path, node, id=f"{path.parent.name}/{path.stem}.{node.name}")
+    for kind in ("_modules", "_runners", "_states")
+    for path in sorted((CHECKOUT / kind).glob("*.py"))
+    for node in ast.parse(path.read_text()).body
+    if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+]
+STATE_MODULES = {path.stem for path in CHECKOUT.glob("_states/*.py")}
+
+
+@pytest.mark.parametrize(("path", "function"), PUBLIC)
+def test_a_public_function_shows_how_it_is_called(path, function):
+    _, _, example = ast.get_docstring(function).partition(".. code-block::")
+    assert f"{path.stem}.{function.name.rstrip('_')}" in example
+
+
+def test_the_manuals_states_exist_and_take_those_arguments(loaders):
+    states = salt.loader.states(loaders.opts, loaders.modules, loaders.utils, loaders.serializers)
+    pages = "".join(page.read_text() for page in CHECKOUT.glob("docs/*.md"))
+    blocks = re.findall(r"```(?:yaml|sls)\n(.*?)```", pages, re.DOTALL)
+    calls = [
+        (name, {key for argument in arguments for key in argument})
+        for block in blocks
+        for body in yaml.safe_load(block).values()
+        if isinstance(body, dict)
+        for name, arguments in body.items()
+        if name.partition(".")[0] in STATE_MODULES
+    ]
+    assert calls
+    for name, given in calls:
+        function = states[name].func
+        own = {"name", *(given - salt.state.STATE_INTERNAL_KEYWORDS)}
+        inspect.signature(function).bind(**dict.fromkeys(own))
