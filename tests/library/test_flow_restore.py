@@ -109,6 +109,11 @@ def test_silent_members_must_be_named_and_then_leave_the_cluster(lab):
     assert lab.fleet.voters == ["m1", "m3"]
 
 
+def test_a_host_whose_etcd_answers_is_not_powered_off(lab):
+    lab.fleet.hosts["m1"].minion_up = False
+    assert "its etcd answers" in lab.refusal("reset", confirm="lab", powered_off=["m1"])
+
+
 def test_some_member_has_to_be_left(lab):
     lab.fleet.power_off(*MEMBERS)
     assert "no node with the etcd role" in lab.refusal(

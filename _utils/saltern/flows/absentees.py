@@ -22,6 +22,9 @@ def powered_off(
             raise Refused(reason, f"Did you mean {close}?" if close else "")
         if name in view.hosts:
             raise Refused(f"powered_off names {name}, but it answers.", "Leave it out.")
+        if name in view.members and view.members[name].reachable:
+            reason = f"powered_off names {name}, but its etcd answers."
+            raise Refused(reason, "Power it off, or start its minion.")
     if silent := sorted(set(needed) - view.hosts.keys() - set(named)):
         causes = listed(f"{name} ({view.seen.silent[name]})" for name in silent)
         everyone = sorted({*silent, *arguments.get("powered_off", ())})
