@@ -47,10 +47,10 @@ def main(folder: Path, flow: str, given: Mapping[str, object]) -> None:
     plan = Flow(master, flow, config.load(pillar), arguments.read(flow, given)).preview()
     plan.render()
     seconds = time.process_time() - start
-    print(json.dumps({"seconds": seconds, "megabytes": _peak_memory(), "steps": len(plan.steps)}))
+    print(json.dumps({"seconds": seconds, "megabytes": peak_memory(), "steps": len(plan.steps)}))
 
 
-def _peak_memory() -> float:
+def peak_memory() -> float:
     """Not `ru_maxrss`, which starts at the peak of the process that started this one."""
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024 / 1e6

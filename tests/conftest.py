@@ -1,5 +1,6 @@
 """What every test directory needs."""
 
+import importlib
 import logging
 import os
 import sys
@@ -13,6 +14,8 @@ LAB_TIER = Path(__file__).parent / "lab"
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection():
     # Importing Salt installs an import hook with no `find_spec`, which pytest's importer calls.
+    # In Salt 3006 it gives ZeroMQ Salt's own Tornado, so that import has to come first.
+    importlib.import_module("salt.transport.zeromq")
     sys.meta_path[:] = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
     # It also buffers every log record, to write at exit to a stream that pytest has closed.
     for handler in logging.root.handlers[:]:

@@ -2,6 +2,7 @@
 
 manifest.json  the format, the cluster, and when and where it was taken
 record.json    the record, with its authorities and keys
+nodes/ID.json  the rest of the record: what each node runs
 history.json   the flows that had run
 etcd.db        as `etcdctl snapshot save` writes it
 """
@@ -14,6 +15,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote
 
 from saltern import atomic
 from saltern.backup import pieces
@@ -67,6 +69,8 @@ def write(snapshot: Snapshot, database: Iterable[bytes]) -> None:
         with zipfile.ZipFile(stream, "w") as archive:
             for name, document in documents.items():
                 archive.writestr(name, json.dumps(document, indent=1))
+            for node, held in snapshot.record.assignments.items():
+                archive.writestr(_node_file(node), json.dumps(asdict(held), indent=1))
             with archive.open(_DATABASE, "w", force_zip64=True) as file:
                 for data in database:
                     file.write(data)
@@ -86,7 +90,10 @@ def describe(path: Path) -> Manifest:
 def _read(source: Path | IO[bytes], path: Path) -> Snapshot:
     with _opened(source, path) as archive:
         manifest = _manifest(archive, path)
-        record = Record.from_dict(json.loads(archive.read("record.json")))
+        record = Record.from_dict(
+            json.loads(archive.read("record.json")),
+            lambda node: json.loads(archive.read(_node_file(node))),
+        )
         history = dict(json.loads(archive.read("history.json")))
         size = archive.getinfo(_DATABASE).file_size
         with archive.open(_DATABASE) as file:
@@ -95,6 +102,10 @@ def _read(source: Path | IO[bytes], path: Path) -> Snapshot:
     if found != (manifest.cluster, manifest.cluster_id, manifest.size, manifest.sha256):
         raise Damaged(f"{path} does not hold what its manifest says.")
     return Snapshot(path, manifest, record, history)
+
+
+def _node_file(node: str) -> str:
+    return f"nodes/{quote(node, safe='')}.json"
 
 
 def _manifest(archive: zipfile.ZipFile, path: Path) -> Manifest:

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from saltern import components, pki, versions
 from saltern.components import HOST
 from saltern.components.host import host as host_spec
+from saltern.components.pool import Pool
 from saltern.components.spec import Assignment, Site, Spec, Wiring
 from saltern.flows.view import View
 from saltern.model import CONTROL_PLANE, ETCD, Cluster, Node
@@ -63,6 +64,7 @@ class Goal:
     predecessor: str | None = None
     renew: bool = False
     _clusters: dict[str, Cluster] = field(default_factory=dict, init=False)
+    _pool: Pool = field(default_factory=Pool, init=False)
 
     def node(self, name: str) -> Node:
         return self.state.nodes[name].node
@@ -112,6 +114,10 @@ class Goal:
         view, host = self.view, self.view.hosts[node]
         spec = spec or self.specs(node, [component])[component]
         recorded = view.record.assigned(node).get(component)
+        if recorded and recorded.spec == spec:
+            spec = recorded.spec
+        else:
+            spec = self._pool.shared(component, spec)
         change = Change(node, component, spec, self.settings_of(node, component), ("new",))
         if recorded is None or component not in host.components:
             return change

@@ -60,7 +60,7 @@ class Executor:
         if step.deletes_key:
             self.fleet.delete_key(step.deletes_key)
         if step.records:
-            self.store.save_state(step.records)
+            self.store.save_state(step.records() if callable(step.records) else step.records)
 
     def roll_back(self, step: Step, nodes: Sequence[str]) -> list[str]:
         """Give these nodes what they last ran well, and return those that had such a thing."""

@@ -1,7 +1,9 @@
 """Take nodes through drain, the operator's own states, a reboot and their health gates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from saltern import components
@@ -35,17 +37,21 @@ class Patching:
 
     def steps(self, goal: Goal, scope: Sequence[str], key: str) -> tuple[list[Step], State]:
         """The steps, and the record as the last of them leaves it."""
-        state, planned = goal.state, list[Step]()
-        patched = dict(self.progress["patched"])
+        patched, planned = dict(self.progress["patched"]), list[Step]()
+
+        def state(count: int) -> State:
+            """Made when its step ends: a copy for each step would grow with the nodes squared."""
+            progress = {**self.progress, "patched": dict(islice(patched.items(), count))}
+            flow = replace(goal.state.unfinished[key], progress=progress)
+            return goal.state.with_unfinished(key, flow)
+
         due = [node for node in scope if self._is_due(node, patched)]
         # The admin node may be the Salt master, whose reboot ends the flow.
         for batch in batches(goal, sorted(due, key=lambda node: node == self._view.admin)):
             fresh = [node for node in batch if node not in patched]
             patched |= {node: self._view.hosts[node].boot_id for node in fresh}
-            progress = {**self.progress, "patched": dict(patched)}
-            state = state.with_unfinished(key, replace(state.unfinished[key], progress=progress))
-            planned += self._batch(goal, batch, fresh, state)
-        return planned, state
+            planned += self._batch(goal, batch, fresh, partial(state, len(patched)))
+        return planned, state(len(patched))
 
     def _is_due(self, node: str, patched: Mapping[str, str]) -> bool:
         if node in patched:
@@ -53,7 +59,7 @@ class Patching:
         return self._reboot or bool(self.actions)
 
     def _batch(
-        self, goal: Goal, batch: Sequence[str], fresh: list[str], state: State
+        self, goal: Goal, batch: Sequence[str], fresh: list[str], state: Callable[[], State]
     ) -> list[Step]:
         view = self._view
         drained = [node for node in map(goal.node, batch) if node.runs_kubelet]

@@ -28,7 +28,7 @@ class Step:
     drops: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Once it has succeeded.
     reboots: Mapping[str, str] = field(default_factory=dict)  # wait for these boot IDs to change
-    records: State | None = None
+    records: State | Callable[[], State] | None = None
     deletes_key: str | None = None
     # Once it has failed and been rolled back.
     recovery: "Step | None" = None

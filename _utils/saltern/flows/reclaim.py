@@ -33,7 +33,10 @@ def sources(store: Store, arguments: Mapping[str, Any]) -> tuple[Snapshot, Recor
         whose = f"cluster {theirs.cluster}" if theirs.cluster != name else f"another {name}"
         raise Refused(f"{snapshot.path} is a snapshot of {whose}.", "Name one of this cluster's.")
     if own and not (arguments.get("record_only") and "confirm" in arguments):
-        return snapshot, own
+        # Most nodes run what they ran then, and one copy of that is enough.
+        then, now = snapshot.record.assignments, own.assignments
+        held = {node: now[node] if now.get(node) == it else it for node, it in then.items()}
+        return replace(snapshot, record=replace(snapshot.record, assignments=held)), own
     # A restore that was under way when the snapshot was taken is long over.
     state = snapshot.record.state
     others = {key: flow for key, flow in state.unfinished.items() if flow.flow != "restore"}

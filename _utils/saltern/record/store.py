@@ -19,6 +19,7 @@ from urllib.parse import quote
 
 from saltern import atomic
 from saltern.commands import orchestrate
+from saltern.components.pool import Pool
 from saltern.components.spec import Assignment
 from saltern.errors import Refused
 from saltern.pki import Authority, Keyring
@@ -43,6 +44,13 @@ class Assignments:
     current: Mapping[str, Assignment] = field(default_factory=dict)
     previous: Mapping[str, Assignment] = field(default_factory=dict)  # the last that worked
 
+    def sharing(self, pool: Pool) -> "Assignments":
+        current, previous = (
+            {name: replace(it, spec=pool.shared(name, it.spec)) for name, it in part.items()}
+            for part in (self.current, self.previous)
+        )
+        return Assignments(current, previous)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -54,13 +62,13 @@ class Record:
         return self.assignments.get(node, Assignments()).current
 
     def to_dict(self) -> dict[str, Any]:
-        held = {name: asdict(it) for name, it in self.assignments.items()}
-        return {"state": self.state.to_dict(), "keyring": asdict(self.keyring), "nodes": held}
+        """Without the assignments, which are too many to hold as text all at once."""
+        return {"state": self.state.to_dict(), "keyring": asdict(self.keyring)}
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Record":
-        state = State.from_dict(data["state"])
-        held = {name: _assignments(data["nodes"][name]) for name in state.nodes}
+    def from_dict(cls, data: Mapping[str, Any], read_node: Callable[[str], Any]) -> "Record":
+        state, pool = State.from_dict(data["state"]), Pool()
+        held = {name: _assignments(read_node(name)).sharing(pool) for name in state.nodes}
         return cls(state, _keyring(data["keyring"]), held)
 
 
@@ -88,7 +96,9 @@ class Store:
             return None
         state = self._read(self.folder / "cluster.json", State.from_dict)
         keyring = self._read(self.folder / "keyring.json", _keyring)
-        return Record(state, keyring, {name: self.assignments(name) for name in state.nodes})
+        pool = Pool()
+        held = {name: self.assignments(name).sharing(pool) for name in state.nodes}
+        return Record(state, keyring, held)
 
     def create(self, record: Record) -> None:
         atomic.make_folder(self.folder)

@@ -1,0 +1,46 @@
+"""Take one snapshot, with the member's side and the master's in one process, and print its peak.
+
+python -m benchmarks.snapshot_run RECORD URL
+"""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from benchmarks.planning_run import peak_memory
+from saltern.backup.outbox import Outbox
+from saltern.backup.taking import Courier
+from saltern.etcd.client import Connection
+from saltern.flows.fleet import Call, Reply
+from saltern.record.store import Store
+
+
+class DirectFleet:
+    """A stand-in for Salt, which calls the member's code itself."""
+
+    def __init__(self, outbox: Outbox, url: str) -> None:
+        self._outbox, self._url = outbox, url
+
+    def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
+        [(member, call)] = calls.items()
+        name = call.function.partition(".")[2]
+        if name == "prepare":
+            return {member: Reply(self._outbox.prepare(Connection([self._url]), timeout), ok=True)}
+        return {member: Reply(getattr(self._outbox, name)(**call.arguments), ok=True)}
+
+    def delete_key(self, minion: str) -> None:
+        raise NotImplementedError
+
+
+def main(folder: Path, url: str) -> None:
+    store = Store(folder)
+    if (record := store.load()) is None:
+        raise SystemExit(f"There is no record in {folder}.")
+    fleet = DirectFleet(Outbox(folder / "outgoing.db", database=folder / "none"), url)
+    taken = Courier(fleet, store, folder / "lock", timeout=600, keep=1).take(record, "m1")
+    print(json.dumps({"megabytes": peak_memory(), "size": taken.manifest.size}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
