@@ -62,6 +62,12 @@ def come_back(world):
     world.fleet.power_on("w2")
 
 
+def stall_api(world):
+    world.fleet.power_off("m2")
+    world.fleet.hosts["admin"].facts["api"] = None
+    world.fleet.after["s1", "host"] = world.fleet.hosts["admin"].facts.clear
+
+
 def lose_quorum(world):
     world.fleet.wipe("m1")
     world.fleet.wipe("m2")
@@ -75,6 +81,7 @@ def lose_quorum(world):
         (lambda world: world.fleet.wipe("m2"), "m2 has lost all that it was given."),
         (lambda world: world.fleet.wipe("w1"), "w1 has lost all that it was given."),
         (stop_unit, "Not running on m2: etcd."),
+        (stall_api, "The API does not answer on admin."),
         (stick_learner, "is stuck as a learner"),
         (come_back, "w2 was removed, but is back"),
         (lose_quorum, "etcd has no quorum: no answer from m1"),

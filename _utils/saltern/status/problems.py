@@ -149,7 +149,9 @@ def _kubernetes(view: View) -> Iterator[Problem]:
     if api is None:
         if view.is_ours(view.admin) and view.leader:
             what = f"The API does not answer on {view.admin}."
-            yield Problem(ERROR, what, orchestrate("update"))
+            # API servers take a while to give up on a member that has just died.
+            dead = [name for name, it in sorted(view.members.items()) if not it.healthy]
+            yield Problem(ERROR, what, _mend(view, dead[0]) if dead else orchestrate("update"))
         return
     nodes = {
         it.node.node_name: name for name, it in view.state.nodes.items() if it.node.runs_kubelet
