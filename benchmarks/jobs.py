@@ -19,7 +19,8 @@ from saltern.errors import SalternError
 from saltern.flows.fleet import Call, Reply
 from saltern.record import pillar
 from saltern.wording import listed
-from tests.support.fleet import StandInFleet, World
+from tests.support.fleet import StandInFleet
+from tests.support.world import World
 
 MANY, FEW = 200, 2
 # A certificate's serial number and signature vary in length by a few bytes, whatever the cluster.

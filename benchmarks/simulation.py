@@ -9,7 +9,7 @@ from typing import Any
 
 from saltern import config, pki
 from tests.support.clusters import lab_pillar
-from tests.support.fleet import World
+from tests.support.world import World
 
 Facts = dict[str, dict[str, Any]]  # each node's answer to `saltern_host.observe`
 

@@ -16,7 +16,7 @@ from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern.errors import SalternError
 from tests.support.etcd import NEW, Cluster
-from tests.support.fleet import World
+from tests.support.world import World
 
 LARGE, SMALL = 1000, 100  # MB
 

@@ -15,7 +15,8 @@ from saltern.backup import archive, pieces, sealing, shelf
 from saltern.errors import Refused, SalternError
 from saltern.etcd.snapshot import Damaged
 from saltern.record import lock
-from tests.support.fleet import StandInFleet, World, bootstrapped
+from tests.support.fleet import StandInFleet
+from tests.support.world import World, bootstrapped
 
 
 @pytest.fixture

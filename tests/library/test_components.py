@@ -13,7 +13,7 @@ from saltern.components import etcd, render
 from saltern.components.access import HAPROXY_CONFIG
 from saltern_lab import artifacts
 from tests.support.clusters import lab_pillar
-from tests.support.fleet import World, bootstrapped
+from tests.support.world import World, bootstrapped
 
 DEX = {"connectors": [{"type": "mockCallback", "id": "mock", "name": "Mock"}]}
 IPV6 = {

@@ -5,7 +5,7 @@ from cryptography import x509
 
 from saltern import pki
 from saltern.flows.fleet import Reply
-from tests.support.fleet import World
+from tests.support.world import World
 
 
 def answering(world, monkeypatch, function, change):

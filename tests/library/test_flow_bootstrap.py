@@ -6,7 +6,7 @@ import pytest
 
 from saltern import config
 from tests.support.clusters import cluster, lab_pillar
-from tests.support.fleet import World, bootstrapped
+from tests.support.world import World, bootstrapped
 
 W3 = {"w3": {"address": "192.0.2.23", "roles": ["worker"]}}
 NO_ETCD = {name: {"roles": ["control-plane"]} for name in ("m1", "m2", "m3")}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fleet import bootstrapped
+from tests.support.world import bootstrapped
 
 REPLACE = {"target": "m1", "replacement": "s1"}
 POINTS = [

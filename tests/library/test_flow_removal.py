@@ -4,7 +4,7 @@ import pytest
 
 from saltern import config
 from tests.support.clusters import lab_pillar
-from tests.support.fleet import World, bootstrapped
+from tests.support.world import World, bootstrapped
 
 S2 = {"s2": {"address": "192.0.2.32", "roles": []}}
 MEMBERSHIP = ("etcd-add-learner", "etcd-promote", "etcd-move-leader", "etcd-remove")

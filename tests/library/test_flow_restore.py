@@ -6,7 +6,7 @@ import pytest
 
 from saltern.backup import archive
 from saltern.record import pillar as node_pillar
-from tests.support.fleet import World, bootstrapped
+from tests.support.world import World, bootstrapped
 
 MEMBERS = ["m1", "m2", "m3"]
 
@@ -137,6 +137,15 @@ def test_an_unfinished_removal_does_not_block_it_and_its_replacement_is_stopped(
     lab.run("restore", snapshot="latest", confirm="lab")
     assert (lab.fleet.voters, lab.state.unfinished) == (MEMBERS, {})
     assert lab.fleet.hosts["s1"].etcd_data
+    lab.run("removal", target="s1")
+    assert_settled(lab)
+
+
+def test_a_member_that_the_snapshots_record_does_not_know_is_stopped_too(lab):
+    lab.run("removal", target="m1")
+    (lab.store.folder / "cluster.json").unlink()
+    assert "This removes s1" in lab.run("restore", snapshot="latest", confirm="lab").text
+    assert lab.fleet.voters == MEMBERS
     lab.run("removal", target="s1")
     assert_settled(lab)
 

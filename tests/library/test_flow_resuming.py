@@ -7,7 +7,8 @@ import pytest
 
 from saltern import atomic, tree
 from tests.support.clusters import cluster
-from tests.support.fleet import StandInFleet, World, bootstrapped
+from tests.support.fleet import StandInFleet
+from tests.support.world import World, bootstrapped
 
 SMALL = {"w2": None}
 

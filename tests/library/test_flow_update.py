@@ -3,7 +3,7 @@
 import pytest
 
 from saltern.record.pillar import for_minion
-from tests.support.fleet import World, bootstrapped
+from tests.support.world import World, bootstrapped
 
 NEXT = {"version": "1.34.3"}
 VERBOSE = {"extra_args": {"v": 7}}

@@ -1,4 +1,4 @@
-from tests.support.fleet import bootstrapped
+from tests.support.world import bootstrapped
 
 
 def test_a_loaded_record_is_unchanged_and_keeps_one_copy_of_what_workers_share(tmp_path):

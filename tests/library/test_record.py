@@ -12,7 +12,7 @@ from saltern import atomic, pki
 from saltern.errors import Refused
 from saltern.record import lock, store
 from saltern.record.pillar import for_minion
-from tests.support.fleet import World, bootstrapped
+from tests.support.world import World, bootstrapped
 
 CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
 HOLD = """

@@ -9,7 +9,7 @@ import pytest
 from saltern.flows import master
 from saltern.record import lock
 from saltern.status import screen
-from tests.support.fleet import bootstrapped
+from tests.support.world import bootstrapped
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from saltern import tree, user_data
 from saltern.errors import InvalidInput, Refused, SalternError
 from saltern_lab import artifacts
 from tests.support.clusters import cluster
-from tests.support.fleet import bootstrapped
+from tests.support.world import bootstrapped
 
 OPTIONS = {"interface": "0.0.0.0", "ret_port": 4506, "transport": "zeromq", "pki_dir": "/pki"}
 FINGERPRINT = ":".join(["12"] * 32)  # YAML would read this, unquoted, as a number in base 60

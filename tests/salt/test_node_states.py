@@ -16,7 +16,8 @@ from saltern import components
 from saltern.flows.fleet import Call
 from saltern.flows.run import FLOWS
 from tests.support.etcd import NEW, Cluster, eventually
-from tests.support.fleet import StandInFleet, World, actions, bootstrapped
+from tests.support.fleet import StandInFleet
+from tests.support.world import World, actions, bootstrapped
 
 SLS = {action: sls for flow in FLOWS for action, sls in actions(flow).items()}
 HARMLESS = {*components.ORDER, "verify-api", "verify-dex"}  # they only restate the record

@@ -7,18 +7,13 @@ for the lab to show.
 
 import base64
 import copy
-import functools
 import hashlib
 import io
-import itertools
 import json
 import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-
-import jinja2
-import yaml
 
 from saltern import components, paths, pki, tree
 from saltern.backup import pieces, sealing
@@ -26,30 +21,10 @@ from saltern.components.access import HAPROXY_CONFIG
 from saltern.errors import SalternError
 from saltern.etcd import safety
 from saltern.etcd.survey import Member, Survey
-from saltern.flows import arguments, snapshot
 from saltern.flows.fleet import Reply
-from saltern.flows.master import Master
-from saltern.flows.run import Flow
 from saltern.record import pillar as node_pillar
-from saltern.record.store import Store
-from saltern.status import report
-from tests.support.clusters import cluster
 
-_JIDS = itertools.count(20260101000000000000)
 _STOPPED = {"kubelet", "kube-scheduler", "kube-controller-manager", "kube-apiserver"}
-
-
-@functools.cache
-def actions(flow):
-    """The table in the flow's own SLS file."""
-    folder = tree.root() / "salt"
-    text = (folder / "saltern" / "orch" / f"{flow}.sls").read_text()
-    imports = r"\{%-? import_yaml '(.+?)' as (\w+) -?%\}"
-    data = {
-        name: yaml.safe_load((folder / it).read_text()) for it, name in re.findall(imports, text)
-    }
-    [state] = yaml.safe_load(jinja2.Template(re.sub(imports, "", text)).render(data)).values()
-    return next(it["actions"] for it in state["saltern_flow.run"] if "actions" in it)
 
 
 class StateFailed(SalternError):
@@ -521,110 +496,3 @@ class StandInFleet:
 
     def _do_power_off(self, host, step):
         host.on = False
-
-
-class World:
-    """A master's folder, a pillar and stand-in hosts: what an operator has."""
-
-    def __init__(self, folder, pillar=None):
-        self.folder = folder
-        self.records = folder / "records"
-        self.fleet = StandInFleet(self.records)
-        self.said = []
-        self.use(pillar or cluster())
-
-    def use(self, pillar):
-        self.pillar = pillar
-        self.fleet.add(pillar)
-        return self
-
-    def edit(self, **overrides):
-        """Make the pillar the lab's with these overrides."""
-        return self.use(cluster(**overrides))
-
-    @property
-    def store(self):
-        return Store(self.records / self.pillar.name)
-
-    @property
-    def state(self):
-        return self.store.load().state
-
-    def master(self):
-        self.fleet.code = tree.code_digest()
-        return Master(
-            fleet=self.fleet,
-            records=self.records,
-            locks=self.folder / "locks",
-            saltenv="base",
-            user="root",
-            jid=str(next(_JIDS)),
-            say=self.said.append,
-        )
-
-    def snapshot(self, member=None):
-        return snapshot.take(self.master(), self.pillar, member)
-
-    def status(self):
-        return report.gather(self.master(), self.pillar)
-
-    def flow(self, name, **given):
-        self.fleet.may_lose_quorum = name in ("restore", "reset")
-        return Flow(self.master(), name, self.pillar, arguments.read(name, given))
-
-    def attempt(self, name, **given):
-        self.fleet.log.clear()
-        return self.flow(name, **given).run(actions(name))
-
-    def run(self, name, **given):
-        outcome = self.attempt(name, **given)
-        assert outcome.ok, "".join(self.said[-40:]) + outcome.text
-        return outcome
-
-    def refusal(self, name, **given):
-        """The message, having checked that nothing was changed."""
-        before = self.on_disk()
-        try:
-            outcome = self.attempt(name, **given)
-        except SalternError as error:
-            message = str(error)
-        else:
-            raise AssertionError(f"not refused: {outcome.text}")
-        assert (self.fleet.log, self.on_disk()) == ([], before)
-        assert message.startswith("Refused")
-        return message
-
-    def on_disk(self):
-        found = (path for path in self.records.rglob("*") if path.is_file())
-        return {str(path.relative_to(self.records)): path.read_bytes() for path in found}
-
-    def starts(self):
-        return {name: Counter(host.starts) for name, host in self.fleet.hosts.items()}
-
-    def capture(self):
-        """Everything that would outlast a SIGKILL of the flow at this moment."""
-        kept = {k: v for k, v in vars(self.fleet).items() if k not in ("records", "calls", "log")}
-        return self.pillar, self.on_disk(), copy.deepcopy(kept)
-
-    @classmethod
-    def restored(cls, folder, captured):
-        pillar, files, fleet = captured
-        world = cls(folder, pillar)
-        vars(world.fleet).update(copy.deepcopy(fleet))
-        for name, content in files.items():
-            (world.records / name).parent.mkdir(parents=True, exist_ok=True)
-            (world.records / name).write_bytes(content)
-        return world
-
-
-_built = {}
-
-
-def bootstrapped(folder, **overrides):
-    """A world of its own in which the lab's cluster, with these overrides, runs."""
-    key = json.dumps(overrides, sort_keys=True)
-    if key not in _built:
-        first = World(folder / "first", cluster(**overrides))
-        first.run("bootstrap")
-        _built[key] = first.capture()
-    return World.restored(folder, _built[key])

@@ -110,6 +110,12 @@ def _survivors(view: View, arguments: Mapping[str, Any]) -> State:
         for name, entry in state.nodes.items()
         if name not in nodes and (entry.node.roles or view.record.assigned(name))
     }
+    # With the snapshot's record, a member or API server may be younger than the record.
+    left |= {
+        name: view.pillar.nodes[name]
+        for name in view.hosts.keys() - state.nodes.keys()
+        if view.is_ours(name) and set(_STOPPED) & set(view.hosts[name].components)
+    }
     # An update's progress is about reboots and settings, which etcd's data does not undo.
     kept = {key: flow for key, flow in state.unfinished.items() if flow.flow == "update"}
     return replace(state, nodes=nodes, removed={**state.removed, **left}, unfinished=kept)
@@ -173,10 +179,10 @@ def _replace_data(goal: Goal, snapshot: Snapshot, members: list[str], halting: S
 
 
 def _halt(goal: Goal) -> Step:
-    """Also on a replacement that had half joined."""
+    """Also on the nodes that leave, such as a replacement that had half joined."""
     view = goal.view
     staying = goal.state.nodes.keys() & view.hosts.keys()
-    nodes = sorted(staying | set(filter(view.is_ours, view.state.nodes)))
+    nodes = sorted(staying | set(filter(view.is_ours, goal.state.removed)))
     drops = {
         name: extra
         for name in staying
