@@ -4,6 +4,7 @@ Every function takes ``pillarenv``, which says which cluster if the master has s
 """
 
 import logging
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -17,13 +18,13 @@ saltern_loader.use_library_beside(__file__, master=True)
 import saltern_master
 from saltern import commands
 from saltern import user_data as new_host
-from saltern.errors import SalternError
+from saltern.errors import InvalidInput, SalternError
 from saltern.flows import snapshot as snapshots
 from saltern.kubeconfig import for_login
 from saltern.model import Cluster
 from saltern.record import store
 from saltern.status import report, screen
-from saltern.wording import size
+from saltern.wording import listed, size
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 _STATUS_SILENCE = 5  # seconds; nothing is done to a node that is wrongly taken for silent
 
 
-def status(pillarenv: str | None = None, saltenv: str = "base") -> dict[str, Any]:
+def status(pillarenv: str | None = None, saltenv: str = "base", **others: object) -> dict[str, Any]:
     """Show how the cluster is, what is wrong, and what mends it. Exit with 1 if it is unhealthy.
 
     CLI Example:
@@ -44,7 +45,7 @@ def status(pillarenv: str | None = None, saltenv: str = "base") -> dict[str, Any
         salt-run saltern.status --out=json
     """
     try:
-        cluster = _cluster(pillarenv)
+        cluster = _cluster(pillarenv, others)
         silence = min(_STATUS_SILENCE, cluster.settings["timeouts"]["silence"])
         found = report.gather(saltern_master.master(__opts__, silence, saltenv), cluster)
     except SalternError as error:
@@ -53,7 +54,7 @@ def status(pillarenv: str | None = None, saltenv: str = "base") -> dict[str, Any
 
 
 def snapshot(
-    member: str | None = None, pillarenv: str | None = None, saltenv: str = "base"
+    member: str | None = None, pillarenv: str | None = None, saltenv: str = "base", **others: object
 ) -> dict[str, Any]:
     """Bring a verified snapshot of etcd to the master, in one file with the record.
 
@@ -67,7 +68,7 @@ def snapshot(
         salt-run saltern.snapshot member=m3
     """
     try:
-        cluster = _cluster(pillarenv)
+        cluster = _cluster(pillarenv, others)
         master = saltern_master.master(__opts__, cluster.settings["timeouts"]["silence"], saltenv)
         taken = snapshots.take(master, cluster, None if member is None else str(member))
     except SalternError as error:
@@ -79,7 +80,7 @@ def snapshot(
     return _result({"path": str(taken.path), **asdict(about)}, text, ok=True)
 
 
-def kubeconfig(pillarenv: str | None = None) -> str | dict[str, Any]:
+def kubeconfig(pillarenv: str | None = None, **others: object) -> str | dict[str, Any]:
     """Print a kubeconfig that logs in through Dex. It holds no secret, so anybody may have it.
 
     CLI Example:
@@ -89,7 +90,7 @@ def kubeconfig(pillarenv: str | None = None) -> str | dict[str, Any]:
         salt-run saltern.kubeconfig > kubeconfig
     """
     try:
-        name = _cluster(pillarenv).name
+        name = _cluster(pillarenv, others).name
         record = store.Store(store.root(__opts__) / name).load()
         if record is None or not record.state.established:
             raise SalternError(f"Cluster {name} has not been bootstrapped.")
@@ -99,7 +100,7 @@ def kubeconfig(pillarenv: str | None = None) -> str | dict[str, Any]:
 
 
 def user_data(
-    node: object = None, part: object = "user-data", pillarenv: str | None = None
+    node: object = None, part: object = "user-data", pillarenv: str | None = None, **others: object
 ) -> str | dict[str, Any]:
     """Print a cloud-config for a new or replacement host. It holds no secret.
 
@@ -118,13 +119,16 @@ def user_data(
             fingerprint=salt.utils.crypt.pem_finger(new_host.key_file(__opts__)),
             addresses=[*salt.utils.network.ip_addrs(), *salt.utils.network.ip_addrs6()],
         )
-        cluster = _cluster(pillarenv)
+        cluster = _cluster(pillarenv, others)
         return new_host.render(cluster, node, part, master)
     except SalternError as error:
         return _failure(error)
 
 
-def _cluster(pillarenv: str | None) -> Cluster:
+def _cluster(pillarenv: str | None, others: Collection[str]) -> Cluster:
+    """Left to Salt, an unknown argument prints the function's help and exits 0."""
+    if unknown := [name for name in others if not name.startswith("__")]:
+        raise InvalidInput(f"This function takes no argument named {listed(unknown)}.")
     commands.PILLARENV.set(pillarenv)
     return saltern_master.compile_cluster(__opts__, pillarenv)
 

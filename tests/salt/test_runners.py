@@ -84,3 +84,7 @@ def test_status_keeps_its_json_when_it_cannot_look(runner):
     assert list(report) == ["format", "healthy", "problems", "retcode"]
     assert report["healthy"] is False
     assert report["problems"][0]["command"].endswith("saltern.orch.bootstrap")
+
+
+def test_a_mistyped_argument_is_no_success(runner):
+    assert "no argument named pilarenv" in runner("snapshot", "pilarenv=prod", status=1)
