@@ -42,6 +42,7 @@ def test_an_api_that_never_answers_is_given_up(api):
     [
         "Unable to connect to the server: EOF",
         "Error from server: etcdserver: leader changed",
+        "Error from server: rpc error: code = Unavailable desc = keepalive ping failed",
         "Error from server (ServiceUnavailable): the server is currently unable to handle it",
     ],
 )

@@ -26,7 +26,8 @@ LAST_CALL = 5
 _TRANSIENT = re.compile(
     r"""connection\ refused | was\ refused | connection\ reset | connection\ lost | broken\ pipe
     | \bEOF\b | GOAWAY | stream\ error | no\ route\ to\ host | network\ is\ unreachable
-    | i/o\ timeout | handshake\ timeout | Client\.Timeout | deadline\ exceeded | etcdserver:
+    | i/o\ timeout | handshake\ timeout | Client\.Timeout | deadline\ exceeded
+    | etcdserver: | rpc\ error: | context\ canceled
     | \((InternalError|ServiceUnavailable|ServerTimeout|Timeout|TooManyRequests)\)
     | unable\ to\ handle\ the\ request | apiserver\ is\ shutting\ down | not\ yet\ ready
     | doesn't\ have\ a\ resource\ type | because\ it\ is\ being\ terminated
