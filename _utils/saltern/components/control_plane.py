@@ -77,10 +77,10 @@ def apiserver(site: Site) -> Spec:
         "requestheader-group-headers": "X-Remote-Group",
         "requestheader-username-headers": "X-Remote-User",
         # Told to stop, it fails /readyz but serves on until every haproxy has taken it out. Then
-        # it ends its watches, which would otherwise hold a restart for a minute.
+        # it ends its watches, which would otherwise hold a restart for a minute. With
+        # shutdown-send-retry-after, it would answer 429 on open connections and not close them.
         "shutdown-delay-duration": "3s",
         "shutdown-watch-termination-grace-period": "2s",
-        "shutdown-send-retry-after": "true",
     }
     if dex_enabled(site.settings):
         flags |= _oidc_flags(site, f"{folder}/ca.crt")
