@@ -173,7 +173,8 @@ def _kubernetes(view: View) -> Iterator[Problem]:
             ERROR, f"Dex does not answer: {api.dex_problem}", "kubectl -n dex describe pods"
         )
     if api.drifted:
-        what = f"Changed in the cluster: {listed(map(components.label, api.drifted))}."
+        addons = listed(map(components.label, api.drifted))
+        what = f"Changed in the cluster, or not compared in time: {addons}."
         yield Problem(WARNING, what, orchestrate("update"))
 
 
