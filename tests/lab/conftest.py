@@ -18,9 +18,10 @@ ORDER = (
     "test_new_hosts",
     # A cluster.
     "test_bootstrap",
+    "test_status",
+    # A cluster whose last flow has not passed its final check.
     "test_final_check",
     "test_trust",
-    "test_status",
     "test_removal",
     "test_fault_sample",
     "test_worker",
