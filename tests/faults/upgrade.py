@@ -62,6 +62,13 @@ def upgrade(trial):
         _require_versions(rig)
     rig.operator.kubectl("delete", "deployment/web", "service/web", "pdb/web-budget")
 
+    with trial.case("addon-repaired", reads=True) as row:
+        revisions = len(checks.objects(rig, "controllerrevisions", "--namespace=kube-flannel"))
+        rig.operator.kubectl("delete", "clusterrolebinding", "saltern:flannel")
+        rig.finish("update")
+        rig.operator.kubectl("get", "clusterrolebinding", "saltern:flannel")
+        row.happened = f"flannel has {revisions} revisions; its deleted binding is back; exit 0"
+
 
 def _deploy(rig):
     image = yaml.safe_load((tree.root() / "pillar/flows.yaml").read_text())["check"]["image"]
@@ -106,8 +113,5 @@ def _require_versions(rig):
         expect(version == ETCD, f"etcd on {host} is {version}.")
 
 
-SCENARIOS = [
-    Scenario(
-        "upgrade", ["skipped-minor", "killed", "blocked-drain", "finished"], upgrade, fresh=True
-    )
-]
+CASES = ["skipped-minor", "killed", "blocked-drain", "finished", "addon-repaired"]
+SCENARIOS = [Scenario("upgrade", CASES, upgrade, fresh=True)]

@@ -160,6 +160,19 @@ def test_a_dead_node_neither_fails_nor_stalls_a_rolling_update(api, run, converg
         assert "on w2: it has not stopped" in run("applied", path, timeout=0.1).comment
 
 
+def test_a_pod_hashed_by_an_older_kubernetes_is_still_current(api, run, tmp_path):
+    api.add_node("w1")
+    path = write_workload(tmp_path / "agent.yaml", "DaemonSet", 1)
+    with api.kubelets("default"):
+        assert run("applied", path).result
+        [name] = (pod["metadata"]["name"] for pod in api.pods("default"))
+        older = {"metadata": {"labels": {"controller-revision-hash": "older"}}}
+        api.request("PATCH", f"/api/v1/namespaces/default/pods/{name}", older)
+        again = run("applied", path)
+    assert (again.result, again.changes) == (True, {}), again.comment
+    assert [pod["metadata"]["name"] for pod in api.pods("default")] == [name]
+
+
 def test_a_deployment_is_rolled_out_or_its_bad_pod_is_named(api, run, tmp_path):
     def status(pod):
         if pod["spec"]["containers"][0]["image"] != "agent:3":

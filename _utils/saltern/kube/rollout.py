@@ -29,6 +29,8 @@ from saltern.kube.objects import (
 _KINDS = "daemonsets,deployments,controllerrevisions,replicasets,pods,nodes"
 _REVISION = "deployment.kubernetes.io/revision"
 _HASH = "controller-revision-hash"
+_GENERATION = "deprecated.daemonset.template.generation"
+_POD_GENERATION = "pod-template-generation"
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,18 @@ def _daemon_set(workload: Object, live: list[Object], ignored: Collection[str]) 
     revisions = owned_by(workload, "ControllerRevision", live)
     if not eligible or not revisions:
         return Progress(["it has no revision yet" if eligible else "no node is eligible for it"])
-    current = labels(max(revisions, key=lambda revision: revision["revision"]))[_HASH]
+    newest = max(revisions, key=lambda revision: revision["revision"])
+    # Either will do, as for the controller: a new Kubernetes may hash the same template anew.
+    current = {
+        (_HASH, labels(newest)[_HASH]),
+        (_POD_GENERATION, annotations(workload).get(_GENERATION)),
+    }
 
     every = owned_by(workload, "Pod", live)
     ours = sorted((pod for pod in every if node_of(pod) in needed), key=node_of)
     bare = sorted(needed - {node_of(pod) for pod in ours})
     unready = [pod for pod in ours if not is_ready(pod)]
-    old = [pod for pod in ours if is_ready(pod) and labels(pod).get(_HASH) != current]
+    old = [pod for pod in ours if is_ready(pod) and current.isdisjoint(labels(pod).items())]
     problems = [f"{node} has no Pod" for node in bare]
     if old:
         problems.append(f"the previous version still runs on {', '.join(map(node_of, old))}")
