@@ -105,6 +105,8 @@ def test_no_node_holds_a_key_that_could_sign_a_request(cluster):
     record = json.loads(cluster.output(MASTER, "cat", "/var/lib/saltern/lab/keyring.json"))["data"]
     lines = [it["key"].splitlines()[2] for it in record["authorities"].values()]
     grep = ["grep", "-rlsF", *(f"--regexp={line}" for line in lines)]
-    assert cluster.output(MASTER, *grep, "/var/lib/saltern") == "/var/lib/saltern/lab/keyring.json"
+    # A snapshot is meant to hold the record.
+    holders = cluster.output(MASTER, *grep, "--exclude-dir=snapshots", "/var/lib/saltern")
+    assert holders == "/var/lib/saltern/lab/keyring.json"
     for host in cluster.lab.hosts:
         assert cluster.lab.run(host, [*grep, "/etc", "/var/cache/salt"]).stdout == ""
