@@ -16,14 +16,14 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
 from saltern_lab import layout
 from saltern_lab.lab import Lab
 from saltern_lab.programs import tail
-from saltern_lab.writer_client import Job
+from saltern_lab.writer_client import Action, Job
 
 API_URL = f"https://{layout.addresses()[layout.MASTER]}:6443"
 CREDENTIALS = ("ca.crt", "client.crt", "client.key")
@@ -39,9 +39,13 @@ class Report:
     longest_gap: float
     """Seconds with no write acknowledged, counting a silence that lasts until the end."""
     reads: int
+    """On a connection that is kept open."""
     failed_reads: int
     errors: tuple[str, ...]
     """Each distinct failure, of a write or a read."""
+    reconnects: int = 0
+    """Reads on a new connection each."""
+    failed_reconnects: int = 0
 
 
 class Writer:
@@ -58,10 +62,10 @@ class Writer:
         interval: float = 0.1,
         timeout: float = 2,
     ) -> None:
-        """`read` adds a reader. Neither outlives `seconds`; `timeout` is for one request."""
+        """`read` adds both readers. No client outlives `seconds`; `timeout` is for one request."""
         self._popen = popen
         self._credentials = credentials
-        self._actions: list[Literal["write", "read"]] = ["write", "read"] if read else ["write"]
+        self._actions: list[Action] = ["write", "read", "reconnect"] if read else ["write"]
         run = f"writer-{secrets.token_hex(4)}"
         self._job = Job("write", url, "", run, seconds, interval, timeout)
         self._clients: dict[str, subprocess.Popen[Any]] = {}
@@ -100,7 +104,8 @@ class Writer:
 
     def report(self) -> Report:
         """What has been seen so far."""
-        writes, reads = self._attempts("write"), self._attempts("read")
+        writes, reads, reconnects = map(self._attempts, ("write", "read", "reconnect"))
+        errors = [it["error"] for it in writes + reads + reconnects if it["error"]]
         acknowledged = [it["at"] for it in writes if not it["error"]]
         return Report(
             acknowledged=len(acknowledged),
@@ -108,7 +113,9 @@ class Writer:
             longest_gap=max(b - a for a, b in pairwise([*acknowledged, writes[-1]["at"]])),
             reads=len(reads),
             failed_reads=sum(bool(it["error"]) for it in reads),
-            errors=tuple(dict.fromkeys(it["error"] for it in writes + reads if it["error"])),
+            errors=tuple(dict.fromkeys(errors)),
+            reconnects=len(reconnects),
+            failed_reconnects=sum(bool(it["error"]) for it in reconnects),
         )
 
     def lost(self) -> list[int]:

@@ -20,10 +20,12 @@ CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 LABEL = "saltern-writer"
 PAGE_SIZE = 500
 
+Action = Literal["write", "read", "reconnect", "list"]
+
 
 @dataclass(frozen=True)
 class Job:
-    action: Literal["write", "read", "list"]
+    action: Action
     url: str
     credentials: str
     """A folder with `ca.crt`, `client.crt` and `client.key`."""
@@ -49,6 +51,11 @@ class Client:
     def read(self, _: int) -> None:
         self._request("GET", params={"limit": 1})
 
+    def reconnect(self, number: int) -> None:
+        """A read on a connection of its own, so that the proxy chooses a server every time."""
+        self.read(number)
+        self._session.close()
+
     def stored(self) -> Iterator[int]:
         query = {"labelSelector": f"{LABEL}={self._job.run}", "limit": PAGE_SIZE}
         while True:
@@ -71,12 +78,13 @@ class Client:
 
 
 def repeat(job: Job) -> None:
-    attempt = Client(job).write if job.action == "write" else Client(job).read
+    client = Client(job)
+    attempts = {"write": client.write, "read": client.read, "reconnect": client.reconnect}
     deadline = Deadline(job.seconds)
     for number in count():
         pace, failure = Deadline(job.interval), None
         try:
-            attempt(number)
+            attempts[job.action](number)
         except requests.RequestException as error:
             failure = str(error)
         print(json.dumps({"number": number, "at": time.monotonic(), "error": failure}), flush=True)

@@ -92,7 +92,7 @@ class Trial:
 
     @contextmanager
     def case(self, name, reads=False):
-        """With `reads`, a second client reads, and one failed read fails the case."""
+        """With `reads`, two more clients read, and one failed read fails the case."""
         row = self.rows[name]
         try:
             is_up = self._writers or not self._scenario.fresh or checks.api_answers(self.rig)
@@ -118,8 +118,11 @@ class Trial:
         for row, writer in self._writers[-1:]:
             report = row.writes = writer.stop()
             if report.reads:
-                row.happened += f"; {report.failed_reads} of {report.reads} reads failed"
-            if report.failed_reads:
+                row.happened += (
+                    f"; reads failed: {report.failed_reads} of {report.reads} on a kept connection"
+                    f", {report.failed_reconnects} of {report.reconnects} on new ones"
+                )
+            if report.failed_reads or report.failed_reconnects:
                 row.failure = row.failure or f"a read failed: {report.errors}"
 
     def _count_losses(self):

@@ -20,9 +20,17 @@ class ConfigMaps:
     def __init__(self, forgotten=(), refused=()):
         self.forgotten, self.refused = forgotten, refused
         self.readable = True
+        self.admits_newcomers = True
+        self.connections = set()
         self.items = []
 
     def __call__(self, request):
+        request.protocol_version, request.close_connection = "HTTP/1.1", False
+        if self.admits_newcomers:
+            self.connections.add(request.connection)
+        if request.connection not in self.connections:
+            request.close_connection = True
+            return
         status, body = self.create(request) if request.command == "POST" else self.page(request)
         servers.answer(status, json.dumps(body))(request)
 
@@ -88,6 +96,16 @@ def test_an_outage_that_never_ends_counts_as_a_gap_and_fails_reads(api, make_wri
     assert report.acknowledged == 1
     assert report.longest_gap >= 6 * 0.05
     assert 0 < report.failed_reads < report.reads
+
+
+def test_only_the_reader_that_reconnects_notices_that_new_connections_fail(api, make_writer):
+    with make_writer(read=True) as writer:
+        api.admits_newcomers = False
+        wait_until(writer, lambda report: report.failed_reconnects > 2)
+        report = writer.stop()
+    assert (report.failed, report.failed_reads) == (0, 0)
+    assert report.failed_reconnects < report.reconnects
+    assert ["RemoteDisconnected" in error for error in report.errors] == [True]
 
 
 def test_a_writer_that_never_gets_through_says_why_and_ends(api, make_writer):
