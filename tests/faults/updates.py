@@ -1,14 +1,20 @@
 """Small changes to the pillar, which must touch what they concern and nothing else."""
 
+import os
 import re
+import secrets
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from saltern import paths, pki
+from saltern.components.access import HAPROXY_CONFIG
 from saltern.record.store import Store
 from saltern_lab.layout import MASTER
+from saltern_lab.writer import API_URL
 from tests.faults import checks
 from tests.faults.rig import expect
 from tests.faults.trial import Scenario
@@ -65,6 +71,47 @@ def bad_flag(trial):
         _require_same(units, invocations(rig))
         checks.require_health(rig, seconds=5)
         rig.finish("update")
+
+
+def haproxy_reload(trial):
+    rig = trial.rig
+    with trial.case("haproxy-reload", reads=True) as row, _watching_namespaces(rig) as events:
+        units, workers = invocations(rig), _haproxy_workers(rig)
+        configuration = rig.lab.path(MASTER, HAPROXY_CONFIG)
+        intact = configuration.read_text()
+        configuration.write_text(f"{intact}# An edit that the update must undo.\n")
+        rig.finish("update")
+        row.happened = "haproxy.cfg was edited; exit 0"
+        expect(configuration.read_text() == intact, "The edit is still there.")
+        expect(_haproxy_workers(rig) - workers, "haproxy did not reload.")
+        _require_same(units, invocations(rig))
+        mark = f"after-reload-{secrets.token_hex(4)}"
+        rig.operator.kubectl("annotate", "--overwrite", "namespace/default", f"saltern-test={mark}")
+        expect(any(mark in event for event in events), "The reload ended an open watch.")
+        row.happened += "; a watch outlived the reload"
+
+
+@contextmanager
+def _watching_namespaces(rig):
+    """Yield the lines of one watch. curl, unlike a Kubernetes client, never opens another."""
+    folder = paths.folder("admin")
+    argv = [
+        *("curl", "--silent", "--no-buffer", "--max-time", "300", "--cacert", f"{folder}/ca.crt"),
+        *("--cert", f"{folder}/client.crt", "--key", f"{folder}/client.key"),
+        f"{API_URL}/api/v1/namespaces?watch=true",
+    ]
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with rig.lab.popen(MASTER, argv, **options) as curl:
+        try:
+            expect('"ADDED"' in curl.stdout.readline(), "The watch did not start.")
+            yield curl.stdout
+        finally:
+            os.killpg(curl.pid, signal.SIGKILL)
+
+
+def _haproxy_workers(rig):
+    pid = rig.output(MASTER, "systemctl", "show", "--value", "--property=MainPID", "haproxy")
+    return set(rig.output(MASTER, "cat", f"/proc/{pid}/task/{pid}/children").split())
 
 
 def etcd_port(trial):
@@ -164,6 +211,7 @@ SCENARIOS = [
     Scenario("update-small", ["unchanged"], unchanged),
     Scenario("update-small", ["flannel-port"], flannel_port),
     Scenario("update-small", ["bad-flag"], bad_flag),
+    Scenario("update-small", ["haproxy-reload"], haproxy_reload),
     Scenario("update-small", ["etcd-port-and-certificates"], etcd_port),
     Scenario("update-small", ["expired-certificates"], expired),
 ]
