@@ -1,6 +1,7 @@
 """The lab as an operator holds it: its pillar, its flows and its power switches."""
 
 import re
+import subprocess
 from contextlib import contextmanager, suppress
 
 import yaml
@@ -13,6 +14,7 @@ from saltern_lab.operator import Operator
 PILLAR = "/srv/pillar/cluster.sls"
 SHORT_TIMEOUTS = {"etcd": 15, "service": 45, "step": 30, "drain": 45, "check": 60}
 PATIENCE = 600
+JOURNAL = ("journalctl", "--no-pager", "--output=short-iso-precise", "--lines=20000")
 
 _PLAN_ROW = re.compile(r"^ {2,3}\d+  (\S.*?)(?: {3,}.*)?$", re.MULTILINE)
 
@@ -132,6 +134,15 @@ class Rig:
         refused = result.returncode and not run.flow.steps and re.search(reason, result.output)
         expect(refused, f"{flow} was not refused with {reason!r}:\n{result.output[-2500:]}")
         return f"refused, exit {result.returncode}"
+
+    def save_journals(self, name):
+        """The next case may replace the lab, and the evidence with it."""
+        for host in self.lab.hosts.keys() - self.down.keys():
+            try:
+                journal = self.lab.run(host, JOURNAL, timeout=60).stdout
+            except (SalternError, subprocess.TimeoutExpired) as error:
+                journal = f"It could not be read: {error}\n"
+            (self.logs / f"{name}-{host}.journal").write_text(journal)
 
     def power_off(self, host):
         self.lab.stop(host)

@@ -52,6 +52,8 @@ def play(lab, selection, logs, seed):
             report = f"{scenario.group} failed. Flow logs: {logs}\n{traceback.format_exc()}"
             (logs / f"failed-{scenario.group}-{cases[0]}.log").write_text(report)
             print(report, flush=True)
+        if not all(row.passed for row in trial.rows.values()):
+            rig.save_journals(f"failed-{scenario.group}-{cases[0]}")
         yield list(trial.rows.values())
 
 
