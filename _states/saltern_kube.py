@@ -231,6 +231,8 @@ def pods_restarted(
 ) -> states.Result:
     """Delete a node's matching Pods, if it has any, and wait for ready successors.
 
+    None is awaited on a Node that is not registered, or lacks the labels that the Pods select.
+
     .. code-block:: yaml
 
         Restart Dex on m1:
@@ -248,8 +250,14 @@ def pods_restarted(
     changes = {"deleted": [objects.title(pod) for pod in old]}
     if __opts__["test"]:
         return states.pending(name, f"Would restart the Pods on {node}.", changes)
+    leftovers = pods.are_leftovers(api, deadline, old)
     try:
-        pods.restart(api, deadline, old, selector)
+        for pod in old:
+            api.delete(deadline, pod)
+        if leftovers:
+            why = f"Node {node} is not registered, or lacks the labels that they select"
+            return states.succeeded(name, f"Deleted the Pods. No successor is due: {why}.", changes)
+        pods.wait_for_successors(api, deadline, old, selector)
     except SalternError as error:
         return states.failed(name, str(error), changes)
     return states.succeeded(name, f"Restarted the Pods on {node}.", changes)

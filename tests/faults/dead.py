@@ -1,11 +1,13 @@
 """Hosts that are dead before a flow starts, or that stay dead."""
 
+import json
 import re
 
 from saltern_lab.layout import API_NAME, MASTER
 from tests.faults import checks
+from tests.faults.kills import REPLACEMENT
 from tests.faults.replacement import Replacement
-from tests.faults.rig import expect
+from tests.faults.rig import PATIENCE, expect
 from tests.faults.trial import Scenario
 
 HOLD = "/etc/systemd/system/salt-master.service.d/hold.conf"
@@ -90,6 +92,41 @@ def dead_learner(trial):
         replacement.take_back(rig)
 
 
+def leftover_pod(trial):
+    """A deleted Node's Pods outlive it by a minute or more, and its name can be back by then."""
+    rig = trial.rig
+    replacement = Replacement.choose(rig, trial.random("leftover"))
+    with trial.case("leftover-pod") as row:
+        pod = _dex_pod(rig, "leftover", replacement.spare)
+        with rig.start("removal", replacement.arguments) as run:
+            run.reach_first(REPLACEMENT["start-controllers"])
+            rig.operator.kubectl("create", "--filename=-", input=json.dumps(pod))
+            result = run.flow.wait(PATIENCE)
+        row.happened = f"{replacement.spare} joined with an earlier Node's Dex Pod bound to it"
+        expect(not result.returncode, f"The replacement failed:\n{result.output[-2500:]}")
+        row.happened += "; exit 0"
+        left = checks.objects(rig, "pods", "--namespace=dex")
+        expect("leftover" not in [it["metadata"]["name"] for it in left], "The Pod is still there.")
+        replacement.edit_pillar(rig)
+        checks.require_health(rig)
+        replacement.take_back(rig)
+
+
+def _dex_pod(rig, name, node):
+    [daemon_set] = checks.objects(rig, "daemonsets", "--namespace=dex")
+    template = daemon_set["spec"]["template"]
+    # With another controller, the DaemonSet cannot adopt it and race Saltern to delete it.
+    uid = rig.operator.kubectl("get", "namespace", "dex", "--output=jsonpath={.metadata.uid}")
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": "dex", "uid": uid, "controller": True}
+    metadata = {"name": name, "namespace": "dex", "ownerReferences": [owner]}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {**template["metadata"], **metadata},
+        "spec": {**template["spec"], "nodeName": node},
+    }
+
+
 def power_cycle(trial):
     rig, random = trial.rig, trial.random("power")
     hosts = list(rig.lab.hosts)
@@ -135,5 +172,6 @@ SCENARIOS = [
     ),
     Scenario("dead", ["wiped"], wiped_member),
     Scenario("dead", ["another-replacement"], dead_learner),
+    Scenario("dead", ["leftover-pod"], leftover_pod),
     Scenario("dead", ["power-cycle"], power_cycle),
 ]

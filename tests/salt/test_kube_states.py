@@ -213,6 +213,25 @@ def test_pods_restarted_replaces_one_nodes_pod(api, run, tmp_path):
     assert [by_node()[node] == before[node] for node in ("m1", "m2")] == [False, True]
 
 
+@pytest.mark.parametrize("registered", [False, True])
+def test_a_pod_left_by_an_earlier_node_of_that_name_needs_no_successor(api, run, registered):
+    if registered:
+        api.add_node("m1")
+    api.add_pod("left", "m1", labels={"app": "agent"}, nodeSelector={"role": "control-plane"})
+    done = run("pods_restarted", namespace="default", selector="app=agent", node="m1", timeout=10)
+    assert (done.result, done.changes) == (True, {"deleted": ["Pod default/left"]}), done.comment
+    assert "No successor is due" in done.comment
+    assert api.pods("default") == []
+
+
+def test_a_pod_that_belongs_on_its_node_must_get_a_successor(api, run):
+    api.add_node("m1", labels={"role": "control-plane"})
+    api.add_pod("only", "m1", labels={"app": "agent"}, nodeSelector={"role": "control-plane"})
+    failed = run("pods_restarted", namespace="default", selector="app=agent", node="m1", timeout=1)
+    assert failed.result is False
+    assert "a successor to Pod default/only" in failed.comment
+
+
 @pytest.mark.parametrize(
     ("outcomes", "comment"),
     [

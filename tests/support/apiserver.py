@@ -154,7 +154,7 @@ class ApiServer:
         status = {"conditions": [_node_condition(ready)]}
         self.request("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})
 
-    def add_pod(self, name, node, labels=None, controlled=True):
+    def add_pod(self, name, node, labels=None, controlled=True, **spec):
         """A ready Pod in the default namespace, which goes at once when it is deleted."""
         owner = {
             "apiVersion": "v1",
@@ -169,6 +169,7 @@ class ApiServer:
                 "nodeName": node,
                 "terminationGracePeriodSeconds": 0,
                 "containers": [{"name": "main", "image": "main"}],
+                **spec,
             },
         }
         self.set_status(self.request("POST", "/api/v1/namespaces/default/pods", pod), running())

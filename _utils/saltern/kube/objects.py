@@ -69,6 +69,10 @@ def selects(selector: Object, item: Object) -> bool:
     )
 
 
+def selects_node(pod_spec: Object, node: Object) -> bool:
+    return selects({"matchLabels": pod_spec.get("nodeSelector", {})}, node)
+
+
 def fits(pod_spec: Object, node: Object) -> bool:
     """Whether a Pod's node selector and tolerations let it be scheduled on a node."""
 
@@ -80,6 +84,6 @@ def fits(pod_spec: Object, node: Object) -> bool:
             for rule in pod_spec.get("tolerations", [])
         )
 
-    return selects({"matchLabels": pod_spec.get("nodeSelector", {})}, node) and all(
+    return selects_node(pod_spec, node) and all(
         tolerated(taint) for taint in node["spec"].get("taints", [])
     )

@@ -1,4 +1,4 @@
-"""Restarting Pods, and saying why one is not ready."""
+"""Waiting for Pods to be replaced, and saying why one is not ready."""
 
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
@@ -29,12 +29,21 @@ def on_node(
     )
 
 
-def restart(kubectl: Kubectl, deadline: Deadline, old: list[Object], selector: str) -> None:
-    """Delete Pods of one namespace and node, and wait for their controller's ready successors."""
+def are_leftovers(kubectl: Kubectl, deadline: Deadline, pods: list[Object]) -> bool:
+    """Whether the Node of these Pods is missing, or lacks the labels that they select.
+
+    A deleted Node's Pods outlive it, so a node that joins under its name can inherit them.
+    """
+    node = kubectl.get(deadline, "node", objects.node_of(pods[0]))
+    return node is None or not any(objects.selects_node(pod["spec"], node) for pod in pods)
+
+
+def wait_for_successors(
+    kubectl: Kubectl, deadline: Deadline, old: list[Object], selector: str
+) -> None:
+    """Wait for ready Pods in place of deleted ones, of one namespace and node."""
     namespace, node = old[0]["metadata"]["namespace"], objects.node_of(old[0])
     old_ids = {pod["metadata"]["uid"] for pod in old}
-    for pod in old:
-        kubectl.delete(deadline, pod)
 
     def attempt() -> None:
         found = on_node(kubectl, deadline, namespace, selector, node)
