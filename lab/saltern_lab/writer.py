@@ -46,6 +46,8 @@ class Report:
     reconnects: int = 0
     """Reads on a new connection each."""
     failed_reconnects: int = 0
+    read_errors: tuple[str, ...] = ()
+    """Those of `errors` that a read met."""
 
 
 class Writer:
@@ -105,7 +107,6 @@ class Writer:
     def report(self) -> Report:
         """What has been seen so far."""
         writes, reads, reconnects = map(self._attempts, ("write", "read", "reconnect"))
-        errors = [it["error"] for it in writes + reads + reconnects if it["error"]]
         acknowledged = [it["at"] for it in writes if not it["error"]]
         return Report(
             acknowledged=len(acknowledged),
@@ -113,9 +114,10 @@ class Writer:
             longest_gap=max(b - a for a, b in pairwise([*acknowledged, writes[-1]["at"]])),
             reads=len(reads),
             failed_reads=sum(bool(it["error"]) for it in reads),
-            errors=tuple(dict.fromkeys(errors)),
+            errors=_distinct_errors(writes + reads + reconnects),
             reconnects=len(reconnects),
             failed_reconnects=sum(bool(it["error"]) for it in reconnects),
+            read_errors=_distinct_errors(reads + reconnects),
         )
 
     def lost(self) -> list[int]:
@@ -153,6 +155,10 @@ class Writer:
             if client.poll() is not None:
                 raise SalternError(f"The client could not {action}: {seen}\n{_finish(client)}")
             raise NotYet(seen)
+
+
+def _distinct_errors(attempts: list[dict[str, Any]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(it["error"] for it in attempts if it["error"]))
 
 
 def _finish(client: "subprocess.Popen[Any]") -> str:

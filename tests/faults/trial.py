@@ -123,7 +123,7 @@ class Trial:
                     f", {report.failed_reconnects} of {report.reconnects} on new ones"
                 )
             if report.failed_reads or report.failed_reconnects:
-                row.failure = row.failure or f"a read failed: {report.errors}"
+                row.failure = row.failure or f"a read failed: {report.read_errors}"
 
     def _count_losses(self):
         """Only at the end, since a later case could lose what an earlier one wrote."""

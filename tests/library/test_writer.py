@@ -96,6 +96,8 @@ def test_an_outage_that_never_ends_counts_as_a_gap_and_fails_reads(api, make_wri
     assert report.acknowledged == 1
     assert report.longest_gap >= 6 * 0.05
     assert 0 < report.failed_reads < report.reads
+    assert [error[:3] for error in report.errors] == ["503", "500"]
+    assert [error[:3] for error in report.read_errors] == ["500"]
 
 
 def test_only_the_reader_that_reconnects_notices_that_new_connections_fail(api, make_writer):
