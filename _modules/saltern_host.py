@@ -11,7 +11,8 @@ import saltern_loader
 saltern_loader.use_library_beside(__file__)
 
 from saltern import paths, tree
-from saltern.host import cluster_view, facts, keys
+from saltern.host import cluster as host_cluster
+from saltern.host import facts, keys
 
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -42,8 +43,8 @@ def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> d
         "os": __grains__["os"],
         "cpu": __grains__["cpuarch"],
         "addresses": addresses,
-        "etcd": cluster_view.etcd(etcd),
-        "api": cluster_view.api(dex),
+        "etcd": host_cluster.etcd(etcd),
+        "api": host_cluster.api(dex),
     }
 
 

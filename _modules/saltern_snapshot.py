@@ -13,7 +13,7 @@ from saltern import paths
 from saltern.backup.outbox import Outbox
 from saltern.errors import SalternError
 from saltern.etcd import snapshot
-from saltern.host import cluster_view
+from saltern.host import cluster as host_cluster
 
 _OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATA, "member/snap/db"))
 
@@ -28,7 +28,7 @@ def prepare(url: str, timeout: float = snapshot.TIMEOUT) -> dict[str, Any]:
         salt m1 saltern_snapshot.prepare https://192.0.2.11:2379
     """
     try:
-        return _OUTBOX.prepare(cluster_view.connection([url]), timeout)
+        return _OUTBOX.prepare(host_cluster.connection([url]), timeout)
     except SalternError as error:
         raise CommandExecutionError(str(error)) from error
 

@@ -18,8 +18,8 @@ saltern_loader.use_library_beside(__file__, master=True)
 import saltern_master
 from saltern import commands
 from saltern import user_data as new_host
+from saltern.backup import snapshot as snapshots
 from saltern.errors import InvalidInput, SalternError
-from saltern.flows import snapshot as snapshots
 from saltern.kubeconfig import for_login
 from saltern.model import Cluster
 from saltern.record import store

@@ -11,7 +11,7 @@ import saltern_master
 from saltern import commands, states
 from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
-from saltern.flows.run import FLOWS, Flow
+from saltern.run import FLOWS, Flow
 from saltern.wording import listed
 
 __env__: str

@@ -11,7 +11,7 @@ import saltern_loader
 saltern_loader.use_library_beside(__file__)
 
 from saltern import states
-from saltern.backup import pieces
+from saltern.backup import chunks
 from saltern.deadline import Deadline
 from saltern.errors import SalternError
 from saltern.etcd import restore
@@ -34,7 +34,7 @@ def received(name: str) -> states.Result:
     if __opts__["test"]:
         return states.pending(name, "A piece would be stored.")
     step = __pillar__["saltern_node"]["step"]
-    data = pieces.unpack(base64.b64decode(step["piece"]))
+    data = chunks.unpack(base64.b64decode(step["piece"]))
     with _writing(name):
         restore.receive(Path(name), step["offset"], data)
     return states.succeeded(name, "Stored.", {"size": step["offset"] + len(data)})

@@ -21,9 +21,9 @@ import salt.utils.user
 
 from saltern import config
 from saltern.errors import InvalidInput, Refused, SalternError
-from saltern.flows.fleet import Call, Reply
-from saltern.flows.master import Master
 from saltern.model import Cluster
+from saltern.observe.fleet import Call, Reply
+from saltern.observe.master import Master
 from saltern.record import store
 
 _EVENT_WAIT = 0.2

@@ -16,7 +16,7 @@ from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern import config
 from saltern.errors import SalternError
-from saltern.flows.fleet import Call, Reply
+from saltern.observe.fleet import Call, Reply
 from saltern.record import pillar
 from saltern.wording import listed
 from tests.support.fleet import StandInFleet

@@ -13,7 +13,7 @@ from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern.errors import SalternError
-from saltern.flows.run import FLOWS
+from saltern.run import FLOWS
 from saltern.wording import listed
 from tests.support.clusters import merged
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from saltern import config, tree
 from saltern.flows import arguments
-from saltern.flows.fleet import Call, Reply
-from saltern.flows.master import Master
-from saltern.flows.run import Flow
+from saltern.observe.fleet import Call, Reply
+from saltern.observe.master import Master
+from saltern.run import Flow
 
 
 class RecordedFleet:

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.planning_run import peak_memory
+from saltern.backup.download import Courier
 from saltern.backup.outbox import Outbox
-from saltern.backup.taking import Courier
 from saltern.etcd.client import Connection
-from saltern.flows.fleet import Call, Reply
+from saltern.observe.fleet import Call, Reply
 from saltern.record.store import Store
 
 

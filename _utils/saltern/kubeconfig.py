@@ -4,8 +4,8 @@ import base64
 
 import yaml
 
-from saltern import addons
 from saltern.commands import orchestrate
+from saltern.components import addon_values
 from saltern.errors import SalternError
 from saltern.model import Cluster, dex_enabled, https_url
 from saltern.record.store import Record
@@ -32,7 +32,7 @@ def for_login(record: Record) -> str:
         "args": [
             "oidc-login",
             "get-token",
-            f"--oidc-issuer-url={addons.dex_issuer(cluster)}",
+            f"--oidc-issuer-url={addon_values.dex_issuer(cluster)}",
             f"--oidc-client-id={cluster.settings['dex']['client_id']}",
             *(f"--oidc-extra-scope={scope}" for scope in ("email", "groups", "offline_access")),
             f"--certificate-authority-data={trusted}",

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from saltern import addons
+from saltern.components import addon_values
 from saltern.kube import drain
 from tests.support.apiserver import render
 from tests.support.clusters import cluster, lab_pillar
@@ -16,7 +16,7 @@ IN_ETCD = {"subnet_manager": "etcd", "give_every_node_full_etcd_access": True}
 
 
 def values(mtu=1500, endpoints=ENDPOINTS, **overrides):
-    return addons.values(cluster(**overrides), etcd_endpoints=endpoints, mtu=mtu)
+    return addon_values.values(cluster(**overrides), etcd_endpoints=endpoints, mtu=mtu)
 
 
 def objects(addon, **overrides):
@@ -41,7 +41,7 @@ def flannel_arguments(**flannel):
     ],
 )
 def test_flannel_network(flannel, backend):
-    network = addons.flannel_network(cluster(flannel=flannel), 1400)
+    network = addon_values.flannel_network(cluster(flannel=flannel), 1400)
     assert network == {"Network": "10.244.0.0/16", "Backend": backend}
 
 
@@ -49,14 +49,14 @@ def test_ipv6_alone():
     nodes = {name: {"address": f"2001:db8::{i}"} for i, name in enumerate(lab_pillar()["nodes"], 1)}
     ranges = {"pod_cidr": "fd00:1::/56", "service_cidr": "fd00:2::/112", "node_prefix": 64}
     six = cluster(nodes=nodes, kubernetes=ranges, flannel={**IN_ETCD, "backend": "wireguard"})
-    assert addons.flannel_network(six, 1500) == {
+    assert addon_values.flannel_network(six, 1500) == {
         "EnableIPv4": False,
         "EnableIPv6": True,
         "IPv6Network": "fd00:1::/56",
         "IPv6SubnetLen": 64,
         "Backend": {"Type": "wireguard", "ListenPortV6": 51820, "MTU": 1500},
     }
-    assert addons.dex_issuer(six) == "https://[2001:db8::1]:32000"
+    assert addon_values.dex_issuer(six) == "https://[2001:db8::1]:32000"
     assert values(nodes=nodes, kubernetes=ranges)["coredns"]["address"] == "fd00:2::a"
 
 
@@ -131,7 +131,7 @@ def test_coredns_does_not_block_the_drain_of_the_last_node():
 
 
 def test_dex_config():
-    config = addons.dex_config(cluster(dex=DEX, api={"external_fqdn": "k8s.example.test"}))
+    config = addon_values.dex_config(cluster(dex=DEX, api={"external_fqdn": "k8s.example.test"}))
     assert config["issuer"] == "https://k8s.example.test:32000"
     assert config["connectors"] == [LDAP]
     assert config["staticClients"] == [{"id": "kubernetes", "name": "kubectl", "public": True}]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from saltern.backup import archive, pieces, sealing, shelf
+from saltern.backup import archive, catalog, chunks, encryption
 from saltern.errors import Refused, SalternError
 from saltern.etcd.snapshot import Damaged
 from saltern.record import lock
@@ -57,16 +57,16 @@ def test_every_piece_fits_in_an_event_and_stays_out_of_the_job_cache(lab, monkey
 
 
 def test_only_its_reader_opens_what_is_sealed():
-    reader = sealing.Reader()
-    sealed = sealing.seal(reader.address, b"plain-secret")
+    reader = encryption.Reader()
+    sealed = encryption.seal(reader.address, b"plain-secret")
     assert b"plain-secret" not in sealed
-    assert sealed != sealing.seal(reader.address, b"plain-secret")
+    assert sealed != encryption.seal(reader.address, b"plain-secret")
     assert reader.open(sealed) == b"plain-secret"
     flipped = (
         sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :] for at in range(len(sealed))
     )
     for opener, text in [
-        (sealing.Reader(), sealed),
+        (encryption.Reader(), sealed),
         (reader, b""),
         *((reader, it) for it in flipped),
     ]:
@@ -82,13 +82,13 @@ def test_only_its_reader_opens_what_is_sealed():
 def test_pieces_are_bounded_packed_and_unpacked(content):
     file, parts = io.BytesIO(content), []
     while file.tell() < len(content):
-        piece = pieces.cut(file, pieces.FOR_EVENTS)
-        assert len(piece) <= pieces.FOR_EVENTS + 100
-        parts.append(pieces.unpack(piece))
+        piece = chunks.cut(file, chunks.FOR_EVENTS)
+        assert len(piece) <= chunks.FOR_EVENTS + 100
+        parts.append(chunks.unpack(piece))
     assert len(parts) > 2
     assert b"".join(parts) == content
     with pytest.raises(SalternError, match="cut short"):
-        pieces.unpack(piece[:-3])
+        chunks.unpack(piece[:-3])
 
 
 def test_the_newest_are_kept_and_the_operators_own_files_are_left(lab):
@@ -187,4 +187,4 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "later.zip", "w") as later:
         later.writestr("manifest.json", '{"format": 2}')
     with pytest.raises(Refused, match="Upgrade Saltern"):
-        shelf.fetch(Path("/nowhere"), str(tmp_path / "later.zip"))
+        catalog.fetch(Path("/nowhere"), str(tmp_path / "later.zip"))

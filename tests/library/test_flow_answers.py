@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 
 from saltern import pki
-from saltern.flows.fleet import Reply
+from saltern.observe.fleet import Reply
 from tests.support.world import World
 
 

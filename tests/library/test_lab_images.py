@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from saltern import addons
+from saltern.components import addon_values
 from saltern_lab.images import oci
 from saltern_lab.images.standins.flannel.leases import Host, choose_subnet
 from saltern_lab.images.standins.flannel.settings import parse_config, parse_flags
@@ -52,7 +52,7 @@ def test_names_are_completed_as_containerd_does(name, full):
 
 def test_flannel_reads_the_flags_and_config_that_saltern_writes():
     lab = cluster(flannel={"port": 4789})
-    values = addons.values(lab, etcd_endpoints=[], mtu=1400)["flannel"]
+    values = addon_values.values(lab, etcd_endpoints=[], mtu=1400)["flannel"]
     flags, config = parse_flags(values["arguments"], {}), parse_config(values["network"])
     assert (flags.ip_masq, flags.kube_subnet_mgr, flags.healthz_port) == (True, True, 8471)
     assert (config.backend, config.vni, config.port, config.mtu) == ("vxlan", 1, 4789, 1400)

@@ -11,7 +11,7 @@ import requests
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from saltern import addons
+from saltern.components import addon_values
 from saltern_lab.images.standins.dex import settings
 from saltern_lab.images.standins.process import Fatal
 from tests.support.certificates import Authority
@@ -39,7 +39,7 @@ run("dex", main)
 
 def dex_config():
     client = {"id": "web", "name": "Web", "secret": "hush"}
-    return addons.dex_config(cluster(dex={"static_users": [USER], "clients": [client]}))
+    return addon_values.dex_config(cluster(dex={"static_users": [USER], "clients": [client]}))
 
 
 @pytest.fixture(scope="module")

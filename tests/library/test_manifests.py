@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from saltern import addons
+from saltern.components import addon_values
 from saltern.deadline import Deadline
 from saltern.errors import InvalidInput
 from saltern.kube import manifests
@@ -22,7 +22,7 @@ def api(request, tmp_path_factory):
 
 
 def write(folder, addon, **overrides):
-    values = addons.values(
+    values = addon_values.values(
         cluster(**overrides), etcd_endpoints=["https://192.0.2.11:2379"], mtu=1500
     )
     path = folder / addon / "manifest.yaml"

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from saltern.flows import master
+from saltern.observe import master
 from saltern.record import lock
 from saltern.status import screen
 from tests.support.world import bootstrapped

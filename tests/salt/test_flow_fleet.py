@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from saltern.flows.fleet import Call
+from saltern.observe.fleet import Call
 from tests.support.etcd import eventually
 
 PATIENCE = 120

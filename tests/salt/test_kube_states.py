@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from saltern import addons
+from saltern.components import addon_values
 from saltern.kube import drain, network_check
 from tests.support import apiserver
 from tests.support.clusters import cluster
@@ -278,7 +278,7 @@ def test_salts_jinja_renders_the_same_objects(modules, tmp_path):
         "groups": {"{{ <é'\"> }}": ["view"]},
     }
     flannel = {"subnet_manager": "etcd", "give_every_node_full_etcd_access": True}
-    everything = addons.values(
+    everything = addon_values.values(
         cluster(dex=dex, flannel=flannel), etcd_endpoints=["https://192.0.2.11:2379"], mtu=1500
     )
     for addon, values in everything.items():

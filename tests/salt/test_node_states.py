@@ -13,8 +13,8 @@ import salt.loader
 import salt.state
 
 from saltern import components
-from saltern.flows.fleet import Call
-from saltern.flows.run import FLOWS
+from saltern.observe.fleet import Call
+from saltern.run import FLOWS
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
 from tests.support.world import World, actions, bootstrapped

@@ -16,12 +16,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from saltern import components, paths, pki, tree
-from saltern.backup import pieces, sealing
+from saltern.backup import chunks, encryption
 from saltern.components.access import HAPROXY_CONFIG
 from saltern.errors import SalternError
 from saltern.etcd import safety
 from saltern.etcd.survey import Member, Survey
-from saltern.flows.fleet import Reply
+from saltern.observe.fleet import Reply
 from saltern.record import pillar as node_pillar
 
 _STOPPED = {"kubelet", "kube-scheduler", "kube-controller-manager", "kube-apiserver"}
@@ -212,8 +212,8 @@ class StandInFleet:
         return {"size": len(host.outgoing), "sha256": sha256, "revision": len(self.data)}
 
     def _piece(self, host, offset, reader):
-        piece = pieces.cut(io.BytesIO(host.outgoing[offset:]), pieces.FOR_EVENTS)
-        return base64.b64encode(sealing.seal(reader, piece)).decode()
+        piece = chunks.cut(io.BytesIO(host.outgoing[offset:]), chunks.FOR_EVENTS)
+        return base64.b64encode(encryption.seal(reader, piece)).decode()
 
     def _discard(self, host):
         host.outgoing = b""
@@ -368,7 +368,7 @@ class StandInFleet:
         _require(host in self._reachable() and self._has_quorum(), "etcd takes no write")
 
     def _do_restore_receive(self, host, step):
-        piece = pieces.unpack(base64.b64decode(step["piece"]))
+        piece = chunks.unpack(base64.b64decode(step["piece"]))
         host.received = host.received[: step["offset"]] + piece
 
     def _do_restore_unpack(self, host, step):

@@ -11,11 +11,12 @@ import jinja2
 import yaml
 
 from saltern import tree
+from saltern.backup import snapshot
 from saltern.errors import SalternError
-from saltern.flows import arguments, snapshot
-from saltern.flows.master import Master
-from saltern.flows.run import Flow
+from saltern.flows import arguments
+from saltern.observe.master import Master
 from saltern.record.store import Store
+from saltern.run import Flow
 from saltern.status import report
 from tests.support.clusters import cluster
 from tests.support.fleet import StandInFleet

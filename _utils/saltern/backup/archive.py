@@ -18,7 +18,7 @@ from typing import IO, Any
 from urllib.parse import quote
 
 from saltern import atomic
-from saltern.backup import pieces
+from saltern.backup import chunks
 from saltern.errors import Refused
 from saltern.etcd.snapshot import Damaged, verify_stream
 from saltern.record.store import Record
@@ -55,7 +55,7 @@ class Snapshot:
         """The database, each piece with its offset."""
         with _opened(self.path, self.path) as archive, archive.open(_DATABASE) as file:
             while (offset := file.tell()) < self.manifest.size:
-                yield offset, pieces.cut(file, limit)
+                yield offset, chunks.cut(file, limit)
 
 
 def write(snapshot: Snapshot, database: Iterable[bytes]) -> None:

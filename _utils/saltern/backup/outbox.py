@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from saltern.backup import pieces, sealing
+from saltern.backup import chunks, encryption
 from saltern.errors import SalternError
 from saltern.etcd import snapshot
 from saltern.etcd.client import Connection
@@ -24,10 +24,10 @@ class Outbox:
         try:
             with self.path.open("rb") as file:
                 file.seek(offset)
-                packed = pieces.cut(file, pieces.FOR_EVENTS)
+                packed = chunks.cut(file, chunks.FOR_EVENTS)
         except OSError as error:
             raise SalternError(f"Cannot read {self.path}: {error.strerror}.") from error
-        return base64.b64encode(sealing.seal(reader, packed)).decode()
+        return base64.b64encode(encryption.seal(reader, packed)).decode()
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from saltern.components import access, addon, control_plane, etcd, pod_host
+from saltern.components import access, addons, control_plane, etcd, pod_host
 from saltern.components.spec import Site, Spec
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node, Settings, dex_enabled
 
 HOST = "host"
-ADDONS = tuple(addon.PREFIX + name for name in addon.ADDONS)
+ADDONS = tuple(addons.PREFIX + name for name in addons.ADDONS)
 
 # In the order in which they start. The host comes before all, and is built from the others.
 BUILDERS: dict[str, Callable[[Site], Spec]] = {
@@ -18,12 +18,12 @@ BUILDERS: dict[str, Callable[[Site], Spec]] = {
     "admin": access.admin,
     "controller_manager": control_plane.controller_manager,
     "scheduler": control_plane.scheduler,
-    "flannel": addon.flannel_credentials,
+    "flannel": addons.flannel_credentials,
     "containerd": pod_host.containerd,
     "kubelet": pod_host.kubelet,
     "kube_proxy": pod_host.kube_proxy,
     "dex": access.dex,
-    **{addon.PREFIX + name: partial(addon.manifest, name) for name in addon.ADDONS},
+    **{addons.PREFIX + name: partial(addons.manifest, name) for name in addons.ADDONS},
 }
 ORDER = (HOST, *BUILDERS)
 # Those whose unit Saltern writes. haproxy's and containerd's come with their packages.

@@ -1,7 +1,7 @@
 """The ways in: every node's haproxy, root's kubectl on the admin node, and Dex's files."""
 
-from saltern import addons, paths
-from saltern.components import downloads, render
+from saltern import paths
+from saltern.components import addon_values, downloads, render
 from saltern.components.spec import File, Site, Spec, secret_file
 from saltern.model import ADMIN, dex_enabled, host_port, https_url
 from saltern.pki import Identity
@@ -46,7 +46,7 @@ def admin(site: Site) -> Spec:
         "admin/files/kubectl.j2", kubectl=kubectl.path, kubeconfig=paths.kubeconfig("admin")
     )
     dex = {
-        "issuer": addons.dex_issuer(site.cluster),
+        "issuer": addon_values.dex_issuer(site.cluster),
         "connect_to": host_port(site.node.address, site.settings["dex"]["node_port"]),
     }
     return Spec(
@@ -68,7 +68,7 @@ def dex(site: Site) -> Spec:
     """Dex's Pod reads these from its host, so its secrets are in no API object."""
     cluster = site.cluster
     hosts = {cluster.external_name, site.node.address, *site.settings["api"]["extra_sans"]}
-    configuration = secret_file(render.document(addons.dex_config(cluster)), "0640")
+    configuration = secret_file(render.document(addon_values.dex_config(cluster)), "0640")
     kubectl = downloads.kubernetes(site, "kubectl")
     return Spec(
         downloads=(kubectl,),

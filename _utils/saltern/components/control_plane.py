@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from saltern import addons, paths
-from saltern.components import downloads, etcd, render
+from saltern import paths
+from saltern.components import addon_values, downloads, etcd, render
 from saltern.components.spec import File, Site, Spec, secret_file
 from saltern.model import dex_enabled, https_url, service_address
 from saltern.pki import Identity
@@ -167,12 +167,12 @@ def _encryption(site: Site) -> str:
 
 def _oidc_flags(site: Site, authority: str) -> dict[str, str]:
     return {
-        "oidc-issuer-url": addons.dex_issuer(site.cluster),
+        "oidc-issuer-url": addon_values.dex_issuer(site.cluster),
         "oidc-ca-file": authority,
         "oidc-client-id": site.settings["dex"]["client_id"],
         "oidc-username-claim": "email",
         "oidc-groups-claim": "groups",
         # Without a prefix, a provider's group named system:masters would rule the cluster.
-        "oidc-username-prefix": addons.OIDC_PREFIX,
-        "oidc-groups-prefix": addons.OIDC_PREFIX,
+        "oidc-username-prefix": addon_values.OIDC_PREFIX,
+        "oidc-groups-prefix": addon_values.OIDC_PREFIX,
     }

@@ -5,16 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from saltern import config
+from saltern.checks import etcd as etcd_checks
+from saltern.checks import hosts as host_checks
+from saltern.checks import inventory, unfinished
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
-from saltern.flows import convergence, inventory, preflight, soundness, steps, unfinished
-from saltern.flows.changes import Change, Goal, wire
-from saltern.flows.membership import Roster
-from saltern.flows.plan import Plan, Step
-from saltern.flows.rollout import Rollout
-from saltern.flows.view import View
 from saltern.model import ETCD, Node
+from saltern.observe.state import View
+from saltern.plan import convergence, steps
+from saltern.plan.desired import Change, Goal, wire
+from saltern.plan.membership import Roster
+from saltern.plan.plan import Plan, Step
+from saltern.plan.rollout import Rollout
 from saltern.record.state import Entry, State, Unfinished
 from saltern.removal.placement import next_etcd_host, pick_etcd_members
 from saltern.wording import counted, listed
@@ -31,7 +34,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
     nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}
     nodes = _with_etcd_picked(view, state, nodes)
     inventory.require_answers(view, nodes, KEY, arguments)
-    preflight.require_fit(view, nodes.values(), state.settings)
+    host_checks.require_fit(view, nodes.values(), state.settings)
 
     progress = _progress(view, state, nodes)
     entries = {name: _entry(view, state, node) for name, node in nodes.items()}
@@ -121,7 +124,7 @@ def _entry(view: View, state: State, node: Node) -> Entry:
     assigned = node.roles - view.pillar.nodes[node.name].roles
     if node.name in state.nodes and state.established:
         node = replace(state.nodes[node.name].node, roles=node.roles)  # labels are update's job
-    return Entry(node, preflight.machine(view, node), assigned)
+    return Entry(node, host_checks.machine(view, node), assigned)
 
 
 def _progress(view: View, state: State, nodes: Mapping[str, Node]) -> dict[str, list[str]]:
@@ -153,7 +156,7 @@ def _etcd_steps(
     ]
     changes = [change for change in changes if change.node not in joining]
     if goal.state.etcd_founded:
-        soundness.require_sound_etcd(view, joining, [change.node for change in changes])
+        etcd_checks.require_sound_etcd(view, joining, [change.node for change in changes])
         if joining and view.leader is None:
             reason = f"{listed(joining)} cannot join while etcd has no quorum."
             raise Refused(reason, "Repair the members first:", orchestrate("update"))

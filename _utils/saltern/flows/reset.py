@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from saltern import components
+from saltern.checks import fencing
 from saltern.commands import orchestrate
 from saltern.errors import Refused
-from saltern.flows import absentees, retirement, steps
-from saltern.flows.plan import Plan, Step
-from saltern.flows.view import View
+from saltern.observe.state import View
+from saltern.plan import steps, teardown
+from saltern.plan.plan import Plan, Step
 from saltern.record.state import Unfinished
 from saltern.wording import counted, listed
 
@@ -25,7 +26,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
             "If that is what you want:",
             orchestrate(KEY, confirm=state.name, **arguments),
         )
-    off = absentees.powered_off(view, state.nodes, KEY, arguments)
+    off = fencing.powered_off(view, state.nodes, KEY, arguments)
     nodes = sorted(filter(view.is_ours, view.hosts))
     done = state.with_unfinished(KEY, Unfinished(KEY, arguments))
 
@@ -37,7 +38,7 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
     elif KEY not in state.unfinished and state.etcd_founded:
         warnings.append("No member that answers has any data, so there is no last snapshot.")
     if nodes:
-        planned += [retirement.stop(view, *nodes), *_cleaning(view, nodes)]
+        planned += [teardown.stop(view, *nodes), *_cleaning(view, nodes)]
     if untouched := {*off, *(state.removed.keys() - view.hosts.keys())}:
         warnings.append(f"Not cleaned, so reinstall before any further use: {listed(untouched)}.")
     return Plan(
@@ -61,7 +62,7 @@ def _cleaning(view: View, nodes: list[str]) -> list[Step]:
     """Nodes that hold the same components are cleaned together."""
     groups = defaultdict(list)
     for name in nodes:
-        held = retirement.held(view, name)
+        held = teardown.held(view, name)
         groups[tuple(it for it in held if it not in components.ADDONS)].append(name)
     return [
         replace(

@@ -2,12 +2,12 @@
 
 from saltern.errors import Refused
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES
-from saltern.removal import cautions
-from saltern.removal.admission import admit
+from saltern.removal import warnings
 from saltern.removal.draft import Draft
+from saltern.removal.refusals import admit
+from saltern.removal.replacement import Succession, choose, reserved_replacement
 from saltern.removal.situation import Member, Request, Reservation, Situation
 from saltern.removal.steps import Plan
-from saltern.removal.succession import Succession, choose, reserved_replacement
 from saltern.wording import listed
 
 
@@ -163,14 +163,14 @@ class _Removal:
         return f"{deferral}\n  {obstacle.command}" if obstacle.command else deferral
 
     def _warnings(self) -> tuple[str, ...]:
-        warnings = [*cautions.about_succession(self.situation, self.request, self.succession)]
+        found = [*warnings.about_succession(self.situation, self.request, self.succession)]
         held_a_seat = ETCD in self.target.roles or bool(self.old and not self.old.learner)
         if held_a_seat:
             others = sum(not self.joiner or v.node != self.joiner for v in self.draft.voters)
             after = others + 1 if self.joiner else others
-            warnings += cautions.about_size(self.draft, before=others + 1, after=after)
-        warnings += cautions.about_faults(self.draft, self.target.name, self.abandoned)
-        return tuple(warnings)
+            found += warnings.about_size(self.draft, before=others + 1, after=after)
+        found += warnings.about_faults(self.draft, self.target.name, self.abandoned)
+        return tuple(found)
 
     def _headline(self) -> str:
         target = self.target

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from saltern.flows import inventory
-from saltern.flows.view import View
+from saltern.checks import inventory
+from saltern.observe.state import View
 
 
 def for_update(view: View) -> list[str]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from saltern import components
+from saltern.checks import inventory
 from saltern.commands import orchestrate, runner
 from saltern.etcd.survey import Survey
-from saltern.flows import inventory
-from saltern.flows.view import View
 from saltern.model import ETCD
+from saltern.observe.state import View
 from saltern.status import pending
 from saltern.status.certificates import Expiry
 from saltern.wording import duration, listed

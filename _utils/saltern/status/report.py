@@ -5,12 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from saltern.backup import archive, shelf
+from saltern.backup import archive, catalog
 from saltern.commands import orchestrate
 from saltern.errors import SalternError
-from saltern.flows.master import Master, require_cluster
-from saltern.flows.view import View
 from saltern.model import Cluster
+from saltern.observe.master import Master, require_cluster
+from saltern.observe.state import View
 from saltern.record import lock
 from saltern.status import certificates, pending, problems
 
@@ -94,7 +94,7 @@ def _etcd(view: View) -> dict[str, Any] | None:
 
 
 def _last_snapshot(folder: Path) -> dict[str, str] | None:
-    for path in shelf.newest_first(folder):
+    for path in catalog.newest_first(folder):
         with contextlib.suppress(SalternError):
             return {"path": str(path), "taken": archive.describe(path).taken}
     return None

@@ -1,0 +1,44 @@
+"""`saltern.snapshot`: choose a member, and bring what it holds to the master."""
+
+from saltern.backup.archive import Snapshot
+from saltern.backup.download import MemberFailed
+from saltern.commands import runner
+from saltern.config import values
+from saltern.errors import Refused, SalternError
+from saltern.model import Cluster
+from saltern.observe.master import Master, require_cluster
+from saltern.observe.state import View
+from saltern.wording import listed
+
+
+def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot:
+    """From a healthy voter; or from `member`, whatever its health."""
+    record = master.record_of(pillar)
+    nodes = [name for name in record.state.nodes if "etcd" in record.assigned(name)]
+    view = master.look(pillar, record, nodes or list(pillar.nodes))
+    require_cluster(view)
+    failures = []
+    for source in _sources(view, member):
+        try:
+            return master.courier(pillar).take(record, source)
+        except MemberFailed as failure:
+            failures.append(str(failure))
+    raise SalternError("\n  ".join(["No snapshot was taken.", *failures]))
+
+
+def _sources(view: View, member: str | None) -> list[str]:
+    holders = view.data_holders
+    if not holders:
+        raise Refused("no etcd member with data has a minion that answers.", "Bring one back.")
+    if member is not None:
+        if member not in holders:
+            reason = f"{values.show(member)} is no etcd member that answers and has data."
+            raise Refused(reason, f"Choose among {listed(holders, most=9)}.")
+        return [member]
+    if healthy := [name for name in holders if view.is_healthy_voter(name)]:
+        return healthy
+    raise Refused(
+        "no voter that is part of a quorum answers, so a snapshot may miss the latest writes.",
+        "To take what one member still holds:",
+        runner("snapshot", member=holders[0]),
+    )

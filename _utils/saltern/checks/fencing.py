@@ -1,0 +1,36 @@
+"""Nodes that a restore or a reset has to stop, and that do not answer."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from saltern.commands import orchestrate
+from saltern.config import values
+from saltern.errors import Refused
+from saltern.observe.state import View
+from saltern.wording import listed
+
+
+def powered_off(
+    view: View, needed: Collection[str], flow: str, arguments: Mapping[str, Any]
+) -> list[str]:
+    """The nodes that the operator vouches for, once no other of `needed` is silent."""
+    named = [name for name in arguments.get("powered_off", ()) if name not in view.state.removed]
+    for name in named:
+        if name not in view.state.nodes:
+            close = values.nearest(name, view.state.nodes)
+            reason = f"powered_off names {values.show(name)}, which is no node."
+            raise Refused(reason, f"Did you mean {close}?" if close else "")
+        if name in view.hosts:
+            raise Refused(f"powered_off names {name}, but it answers.", "Leave it out.")
+        if name in view.members and view.members[name].reachable:
+            reason = f"powered_off names {name}, but its etcd answers."
+            raise Refused(reason, "Power it off, or start its minion.")
+    if silent := sorted(set(needed) - view.hosts.keys() - set(named)):
+        causes = listed(f"{name} ({view.seen.silent[name]})" for name in silent)
+        everyone = sorted({*silent, *arguments.get("powered_off", ())})
+        raise Refused(
+            f"no answer from {causes}, where the old cluster may still be running.",
+            f"Bring {listed(silent)} back. Or make sure that the power is off, and say so:",
+            orchestrate(flow, **{**arguments, "powered_off": everyone}),
+        )
+    return named

@@ -1,0 +1,94 @@
+"""Set the pillar's nodes beside the record's. Where they differ, the record is what runs."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from saltern.commands import orchestrate
+from saltern.config import values
+from saltern.errors import Refused
+from saltern.model import ADMIN, WORKER, Cluster, Node
+from saltern.observe.state import View
+from saltern.record.state import State
+from saltern.wording import listed
+
+
+def wanted(pillar: Cluster, state: State) -> dict[str, Node]:
+    """The pillar's nodes, with the roles that flows assigned and without those they removed."""
+    nodes = {name: node for name, node in pillar.nodes.items() if name not in state.removed}
+    for name, entry in state.nodes.items():
+        if entry.assigned and name in nodes:
+            nodes[name] = replace(nodes[name], roles=nodes[name].roles | entry.assigned)
+    return nodes
+
+
+def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
+    """Edits to the pillar that no flow can follow."""
+    nodes = wanted(pillar, state)
+    for name, entry in sorted(state.nodes.items()):
+        was, now = entry.node, nodes.get(name)
+        removal = orchestrate("removal", target=name)
+        if not was.roles:
+            continue
+        if now is None and ADMIN in was.roles:
+            yield Refused(f"the pillar no longer lists the admin node {name}.", "Put it back.")
+        elif now is None:
+            reason = f"the pillar no longer lists {name}, which is a node of the cluster."
+            yield Refused(reason, "Put it back, or remove it first:", removal)
+        elif dropped := was.roles - now.roles:
+            reason = f"the pillar takes {listed(dropped)} from {name}, which runs as that."
+            yield Refused(reason, "Put that back. A node gives up a role by leaving:", removal)
+        elif (was.address, was.node_name) != (now.address, now.node_name):
+            key = "address" if was.address != now.address else "node_name"
+            reason = f"{name}'s {key} changes from {getattr(was, key)} to {getattr(now, key)}."
+            yield Refused(reason, "Put it back. To change it, replace the node:", removal)
+
+
+def require_consistent(pillar: Cluster, state: State) -> None:
+    for refusal in contradictions(pillar, state):
+        raise refusal
+
+
+def skipped(nodes: Mapping[str, Node], skip: Collection[str]) -> frozenset[str]:
+    for name in skip:
+        if name not in nodes:
+            advice = values.suggestion(name, nodes) if values.nearest(name, nodes) else ""
+            raise Refused(f"skip names {values.show(name)}, which is no node.", advice)
+        if nodes[name].roles - {WORKER}:
+            raise Refused(
+                f"only workers can be skipped, and {name} runs as {listed(nodes[name].roles)}.",
+                "Bring it back, or remove it:",
+                orchestrate("removal", target=name),
+            )
+    return frozenset(skip)
+
+
+def require_answers(
+    view: View, nodes: Mapping[str, Node], flow: str, arguments: Mapping[str, object]
+) -> None:
+    silent = sorted(name for name in nodes if name not in view.hosts)
+    if not silent:
+        return
+    reason = (
+        "no answer from " + listed(f"{name} ({view.seen.silent[name]})" for name in silent) + "."
+    )
+    vital = [name for name in silent if nodes[name].roles - {WORKER}]
+    if not vital:
+        left_out = sorted({*silent, *values.names("skip", arguments.get("skip"))})
+        command = orchestrate(flow, **{**arguments, "skip": left_out})
+        raise Refused(reason, f"Bring {listed(silent)} back, or go on without:", command)
+    if vital[0] in view.members:
+        command = orchestrate("removal", target=vital[0])
+        raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
+    raise Refused(reason, f"Bring {listed(vital)} back, then run the same command again.")
+
+
+def edits(pillar: Cluster, state: State) -> list[str]:
+    """What to write in the pillar so that it says what the record says."""
+    gone = [f"delete {name}" for name in sorted(state.removed) if name in pillar.nodes]
+    given = [
+        f"give {name} roles: [{', '.join(sorted(entry.node.roles))}]"
+        for name, entry in sorted(state.nodes.items())
+        if name in pillar.nodes and entry.assigned - pillar.nodes[name].roles
+    ]
+    changes = "; ".join([*gone, *given])
+    return [f"The record overrides the pillar. To make them agree: {changes}."] if changes else []

@@ -1,0 +1,1 @@
+"""Runs any plan. Nothing here knows one flow from another."""

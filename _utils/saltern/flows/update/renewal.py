@@ -1,0 +1,58 @@
+"""Renew certificates and change nothing else, when a whole update is not possible."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from saltern.errors import Refused
+from saltern.observe.state import View
+from saltern.plan import steps
+from saltern.plan.desired import Goal, wire
+from saltern.plan.plan import Plan
+from saltern.plan.rollout import Rollout
+from saltern.plan.teardown import Faults
+from saltern.record.state import Unfinished
+
+KEY = "certificate renewal"
+
+
+def plan(view: View, arguments: Mapping[str, Any], obstacle: Refused) -> Plan | None:
+    """None when no certificate is due. Each component keeps the very spec that it has."""
+    # A renewal that stops halfway endangers no other flow.
+    state = view.state.with_unfinished(KEY, Unfinished("update", arguments, only_check_left=True))
+    goal = Goal(view, state, wire(state), renew=arguments.get("renew_certificates", False))
+    changes = [
+        replace(change, settings_id=assignment.settings_id)
+        for node in sorted(state.nodes)
+        if view.is_ours(node) and not view.is_rebuilt(node)
+        for name, assignment in view.record.assigned(node).items()
+        if (change := goal.compare(node, name, assignment.spec)).renew
+    ]
+    members = [
+        n for n in sorted(state.nodes) if "etcd" in view.record.assigned(n) and view.is_ours(n)
+    ]
+    if not changes or not members or view.admin not in view.hosts:
+        return None
+    rollout, faults = Rollout(goal, changes), Faults.of(goal)
+    planned = [
+        *rollout.etcd_starts(),
+        *rollout.etcd_restarts(),
+        *rollout.control_plane(),
+        *rollout.pod_hosts(),
+    ]
+    silent = [node for node in state.nodes if node not in view.hosts]
+    dead = [*faults.members, *silent]
+    check = steps.check(goal, members[0], down=faults.down, dead_members=dead, dex=faults.dex_ok)
+    asked_for_more = arguments.keys() != {"renew_certificates"}
+    rest = " ".join(filter(None, (obstacle.reason, obstacle.advice, obstacle.command)))
+    return Plan(
+        headline="Renew certificates, and change nothing else.",
+        key=KEY,
+        begin=state,
+        steps=planned,
+        done=state,
+        check=check,
+        summary=f"The certificates are renewed, and cluster {state.name} works.",
+        warnings=faults.warnings if asked_for_more else [f"Nothing else is updated: {rest}"],
+        deferred=f"Only certificates are renewed, because {rest}" if asked_for_more else "",
+    )

@@ -1,0 +1,67 @@
+"""How etcd and Kubernetes look from this host, if it holds credentials for them."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from saltern import paths, waits
+from saltern.components import addons
+from saltern.errors import SalternError
+from saltern.etcd.client import Connection
+from saltern.etcd.survey import survey
+from saltern.kube import manifests, nodes
+from saltern.kube.kubectl import Kubectl
+
+# Longer than haproxy takes to give up on a frozen API server.
+_API_TIMEOUT = 8.0
+_DEX_TIMEOUT = 3.0
+
+
+def connection(endpoints: Sequence[str]) -> Connection:
+    client = paths.certificate("etcd", "client"), paths.key("etcd", "client")
+    return Connection(endpoints, paths.certificate("etcd", "ca"), *client)
+
+
+def etcd(endpoints: Sequence[str]) -> dict[str, Any] | None:
+    """None means that this host cannot tell. The master draws the conclusion from all hosts."""
+    try:
+        return survey(connection(endpoints)).to_dict()
+    except SalternError:
+        return None
+
+
+def api(dex: Mapping[str, str] | None) -> dict[str, Any] | None:
+    if not Path(paths.kubeconfig("admin")).exists():
+        return None
+    try:
+        seen = nodes.observe(Kubectl(), _API_TIMEOUT)
+    except SalternError:
+        return None
+    with ThreadPoolExecutor() as pool:
+        dex_problem = pool.submit(_dex_problem, dex)
+        drift = zip(addons.ADDONS, pool.map(_has_drifted, addons.ADDONS), strict=True)
+        drifted = [addons.PREFIX + name for name, differs in drift if differs]
+        return {"nodes": seen, "drifted": drifted, "dex_problem": dex_problem.result()}
+
+
+def _has_drifted(name: str) -> bool:
+    try:
+        return manifests.differs(Kubectl(), addons.manifest_path(name), _API_TIMEOUT)
+    except SalternError:
+        return True  # applying it again either mends it or says why not
+
+
+def _dex_problem(dex: Mapping[str, str] | None) -> str:
+    if dex is None:
+        return ""
+    try:
+        waits.http(
+            f"{dex['issuer']}/healthz",
+            connect_to=dex["connect_to"],
+            ca_bundle=paths.certificate("admin", "ca"),
+            timeout=_DEX_TIMEOUT,
+        )
+    except SalternError as error:
+        return str(error)
+    return ""

@@ -1,0 +1,1 @@
+"""The fleet, and what the hosts, etcd and the API really show."""

@@ -1,0 +1,82 @@
+"""What the Salt master lends to a flow or a runner, and how it looks at a cluster."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from saltern.backup.download import Courier
+from saltern.checks import hosts as host_checks
+from saltern.commands import orchestrate
+from saltern.errors import Refused
+from saltern.model import Cluster
+from saltern.observe.fleet import Fleet
+from saltern.observe.observation import Observer
+from saltern.observe.state import View
+from saltern.pki import Keyring
+from saltern.record import store
+from saltern.record.state import State
+
+
+@dataclass(frozen=True)
+class Master:
+    fleet: Fleet
+    records: Path
+    locks: Path
+    saltenv: str
+    user: str
+    jid: str
+    say: Callable[[str], None]  # shown to the operator at once
+
+    def store_of(self, pillar: Cluster) -> store.Store:
+        return store.Store(self.records / pillar.name)
+
+    def lock_of(self, pillar: Cluster) -> Path:
+        return self.locks / f"{pillar.name}.lock"
+
+    def courier(self, pillar: Cluster) -> Courier:
+        lock_file = self.locks / "snapshots" / self.lock_of(pillar).name
+        timeout, keep = pillar.settings["timeouts"]["step"], pillar.settings["snapshots"]["keep"]
+        return Courier(self.fleet, self.store_of(pillar), lock_file, timeout, keep)
+
+    def record_of(self, pillar: Cluster) -> store.Record:
+        """Where there is none, that of a new cluster. It is not saved."""
+        if record := self.store_of(pillar).load():
+            return record
+        days = pillar.settings["certificates"]["authority_days"]
+        keyring = Keyring.create(pillar.name, now(), days)
+        return store.Record(State.new(pillar.name, pillar.settings), keyring)
+
+    def look(self, pillar: Cluster, record: store.Record, nodes: Collection[str]) -> View:
+        seen = Observer(self.fleet, self.saltenv).observe(nodes, _question(record))
+        elsewhere = {
+            node: other.folder.name
+            for other in store.every(self.records)
+            if other.folder.name != pillar.name
+            for node in nodes
+            if other.has_node(node)
+        }
+        return View(pillar, record, seen, now(), elsewhere)
+
+
+def require_cluster(view: View) -> None:
+    host_checks.require_record(view)
+    if not view.state.nodes:
+        raise Refused(
+            f"this master has no record of a cluster named {view.state.name}.",
+            "Check the name in the pillar. A new cluster starts with:",
+            orchestrate("bootstrap"),
+        )
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+def _question(record: store.Record) -> dict[str, Any]:
+    """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
+    held = [part for it in record.assignments.values() for part in (it.current, it.previous)]
+    urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
+    admins = (it.current["admin"] for it in record.assignments.values() if "admin" in it.current)
+    return {"etcd": sorted(urls), "dex": next((it.spec.inputs["dex"] for it in admins), None)}

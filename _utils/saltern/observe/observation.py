@@ -1,0 +1,126 @@
+"""Ask the nodes how things stand."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from saltern import tree
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet, Refused, TimedOut
+from saltern.etcd.survey import Survey
+from saltern.kube.nodes import Observation as KubeNode
+from saltern.observe.fleet import Call, Fleet, Reply
+from saltern.wording import listed
+
+_ASKING = 120.0
+
+
+@dataclass(frozen=True)
+class Api:
+    """Kubernetes, as the admin node sees it."""
+
+    nodes: Mapping[str, KubeNode]
+    drifted: Sequence[str]  # add-ons whose objects differ from their manifest
+    dex_problem: str
+
+
+@dataclass(frozen=True)
+class Host:
+    os: str
+    cpu: str
+    clock_skew: float
+    addresses: Mapping[str, int]  # each with its interface's MTU
+    boot_id: str
+    systemd: bool
+    swap: bool
+    listening: Sequence[int]
+    resolv_conf: str
+    nameservers: Sequence[str]
+    owner: Mapping[str, str] | None
+    installed: Sequence[str]
+    running: Sequence[str]
+    enabled: Sequence[str]
+    etcd_data: bool
+    foreign_haproxy: bool
+    components: Sequence[str]
+    stamps: Mapping[str, Mapping[str, Any]]
+    jobs: Sequence[str]
+    etcd: Survey | None = None
+    api: Api | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    hosts: Mapping[str, Host]
+    silent: Mapping[str, str]  # each with the reason
+
+
+class Observer:
+    def __init__(self, fleet: Fleet, saltenv: str) -> None:
+        self._fleet = fleet
+        self._saltenv = saltenv
+        self._code = tree.code_digest()
+
+    def observe(self, nodes: Collection[str], question: Mapping[str, Any]) -> Observation:
+        call = Call("saltern_host.observe", question)
+        replies = self._fleet.call(dict.fromkeys(nodes, call), _ASKING)
+        # Salt's own choice of environments comes first, so that the user's modules stay synced.
+        for where in ({}, {"saltenv": self._saltenv}):
+            if stale := [node for node, reply in replies.items() if self._is_stale(reply)]:
+                self._fleet.call(dict.fromkeys(stale, Call("saltutil.sync_all", where)), _ASKING)
+                replies |= self._fleet.call(dict.fromkeys(stale, call), _ASKING)
+        hosts, silent = {}, {}
+        for node, reply in replies.items():
+            if problem := self._problem(reply):
+                silent[node] = problem
+            else:
+                hosts[node] = _host(reply)
+        return Observation(hosts, silent)
+
+    def wait_for_jobs(self, jobs: Mapping[str, Sequence[str]], timeout: float) -> None:
+        """A flow that was killed leaves its last jobs running. What they do is not known yet."""
+
+        def ended() -> None:
+            calls = dict.fromkeys(jobs, Call("saltern_host.jobs"))
+            replies = self._fleet.call(calls, _ASKING)
+            if busy := [node for node, reply in replies.items() if reply.ok and reply.value]:
+                raise NotYet(f"job {replies[busy[0]].value[0]} on {listed(busy)}")
+
+        try:
+            until(Deadline(timeout), "an earlier flow's jobs to end", ended, interval=1)
+        except TimedOut as error:
+            advice = "End it with `salt NODE saltutil.term_job JID`, then run this again."
+            raise Refused(str(error), advice) from None
+
+    def _is_stale(self, reply: Reply) -> bool:
+        current = isinstance(reply.value, dict) and reply.value.get("code") == self._code
+        return not reply.silence and not current
+
+    def _problem(self, reply: Reply) -> str:
+        if not self._is_stale(reply):
+            return reply.silence
+        if isinstance(reply.value, dict):
+            return "after a sync, its Saltern modules still differ from the master's"
+        last_line = str(reply.value).strip().rpartition("\n")[2]
+        return f"it cannot run Saltern's modules: {last_line}"
+
+
+def combined(surveys: Collection[Survey]) -> Survey | None:
+    """A member is dead only if no other member reaches it, so the kindest view of each counts."""
+    best = max(surveys, key=lambda survey: survey.leader is not None, default=None)
+    if best is None:
+        return None
+    healthy = {m.id: m for survey in surveys for m in survey.members if m.healthy}
+    members = (m if m.healthy else healthy.get(m.id, m) for m in best.members)
+    return replace(best, members=tuple(members))
+
+
+def _host(reply: Reply) -> Host:
+    facts = {key: value for key, value in reply.value.items() if key != "code"}
+    clock, etcd, api = facts.pop("time"), facts.pop("etcd"), facts.pop("api")
+    return Host(
+        **facts,
+        clock_skew=max(reply.sent - clock, clock - reply.received, 0.0),
+        etcd=Survey.from_dict(etcd) if etcd else None,
+        api=Api(**api) if api else None,
+    )

@@ -1,0 +1,1 @@
+"""The desired state, the steps that lead to it, and their order."""

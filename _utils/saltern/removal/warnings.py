@@ -1,0 +1,60 @@
+"""What an operator should know about a plan that is allowed."""
+
+from collections.abc import Iterator
+
+from saltern.model import CONTROL_PLANE, ETCD
+from saltern.removal.draft import Draft
+from saltern.removal.replacement import Succession
+from saltern.removal.situation import Request, Situation, not_answering
+from saltern.wording import counted, listed
+
+
+def about_succession(
+    situation: Situation, request: Request, succession: Succession
+) -> Iterator[str]:
+    target = situation.nodes[request.target]
+    replacement = succession.replacement
+    if not target.roles and request.replacement:
+        yield f"{target.name} holds no roles, so {request.replacement} has none to take."
+    chosen_now = request.replacement is None and situation.reservation is None
+    if replacement and chosen_now and situation.nodes[replacement].roles:
+        held = listed(situation.nodes[replacement].roles)
+        yield f"No spare was free, so etcd moves to {replacement}, which also runs as {held}."
+    lost = target.roles - succession.roles
+    if lost and not request.shrink and target.roles & {ETCD, CONTROL_PLANE}:
+        yield f"No node takes over {listed(lost)} from {target.name}."
+
+
+def about_size(draft: Draft, before: int, after: int) -> Iterator[str]:
+    """`before` and `after` count the voters around the whole removal, not just this run."""
+    if after == 2:
+        yield "etcd ends with two voters, an even number: losing either one loses quorum."
+    else:
+        if any(step.voters == 2 for step in draft.steps):
+            yield "etcd passes through two voters: losing either one meanwhile loses quorum."
+        if after % 2 == 0:
+            yield f"etcd ends with {after} voters, an even number, no safer than {after - 1}."
+    tolerated, will_tolerate = (before - 1) // 2, (after - 1) // 2
+    if will_tolerate < tolerated:
+        yield f"etcd tolerates fewer failures afterwards: {will_tolerate} instead of {tolerated}."
+
+
+def about_faults(draft: Draft, target: str, abandoned: str | None) -> Iterator[str]:
+    situation = draft.situation
+    if down := draft.down:
+        yield f"etcd is short of {counted(len(down), 'voter')}: {not_answering(down)}."
+    bystanders = [
+        name
+        for name, node in situation.nodes.items()
+        if node.roles and not situation.is_up(name) and name != target
+    ]
+    if bystanders:
+        verb, whose = ("is", "its") if len(bystanders) == 1 else ("are", "their")
+        yield f"{listed(bystanders)} {verb} down, so {whose} changes stay pending."
+    if target in situation.silent:
+        yield (
+            f"{target} does not answer, so it keeps its credentials."
+            " If it comes back, running the removal again cleans it."
+        )
+    if abandoned in situation.silent:
+        yield f"{abandoned} does not answer, so it keeps any credentials that it was given."
