@@ -19,7 +19,7 @@ from saltern.errors import InvalidInput, SalternError
 from saltern.etcd import arguments, goals, safety
 from saltern.etcd import snapshot as snapshots
 from saltern.etcd.client import Connection
-from saltern.etcd.membership import Change
+from saltern.etcd.membership import MembershipChange
 from saltern.etcd.survey import Survey
 from saltern.etcd.watch import Watch
 
@@ -160,7 +160,7 @@ def snapshot(
         return asdict(snapshots.save(connection, arguments.absolute_path("path", path), timeout))
 
 
-def _apply(change: Change) -> Survey:
+def _apply(change: MembershipChange) -> Survey:
     try:
         return change.apply()
     except SalternError as error:

@@ -17,7 +17,7 @@ from saltern import states
 from saltern.errors import NotYet, SalternError, TimedOut
 from saltern.etcd import arguments, goals, safety, snapshot
 from saltern.etcd.client import Connection, Unreachable
-from saltern.etcd.membership import Change
+from saltern.etcd.membership import MembershipChange
 from saltern.etcd.survey import Survey
 from saltern.etcd.watch import Watch
 
@@ -208,7 +208,9 @@ def snapshot_saved(
     return states.succeeded(name, f"Saved {path}.", changes)
 
 
-def _make(name: str, change: Change, unchanged: str, is_gate: bool = False) -> states.Result:
+def _make(
+    name: str, change: MembershipChange, unchanged: str, is_gate: bool = False
+) -> states.Result:
     try:
         if __opts__["test"]:
             change.preview()

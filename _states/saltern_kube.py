@@ -53,7 +53,8 @@ def registered(
     changes = {
         node: difference
         for node in names
-        if node in live and (difference := kube_nodes.marks_differences(live[node], nodes[node]))
+        if node in live
+        and (difference := kube_nodes.label_and_taint_differences(live[node], nodes[node]))
     }
     missing = [node for node in names if node not in live]
     if __opts__["test"] and missing:
@@ -63,7 +64,7 @@ def registered(
     if __opts__["test"]:
         return states.pending(name, "Would set labels and taints.", changes)
     for node in changes:
-        kube_nodes.set_marks(api, deadline, node, nodes[node])
+        kube_nodes.set_labels_and_taints(api, deadline, node, nodes[node])
     return states.succeeded(name, "Set labels and taints.", changes)
 
 

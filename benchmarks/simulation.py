@@ -68,7 +68,7 @@ def running_cluster(folder: Path, workers: int) -> Facts:
         node = replace(model.node, name=name, node_name=name, address=address)
         nodes[name] = replace(model, node=node)
     world.store.save_state(replace(record.state, nodes=nodes))
-    world.master().courier(world.pillar).take(world.store.load(), "m1")
+    world.master().downloader(world.pillar).take(world.store.load(), "m1")
     return facts
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.planning_run import peak_memory
-from saltern.backup.download import Courier
+from saltern.backup.download import SnapshotDownloader
 from saltern.backup.outbox import Outbox
 from saltern.etcd.client import Connection
 from saltern.observe.fleet import Call, Reply
@@ -38,7 +38,9 @@ def main(folder: Path, url: str) -> None:
     if (record := store.load()) is None:
         raise SystemExit(f"There is no record in {folder}.")
     fleet = DirectFleet(Outbox(folder / "outgoing.db", database=folder / "none"), url)
-    taken = Courier(fleet, store, folder / "lock", timeout=600, keep=1).take(record, "m1")
+    taken = SnapshotDownloader(fleet, store, folder / "lock", timeout=600, keep=1).take(
+        record, "m1"
+    )
     print(json.dumps({"megabytes": peak_memory(), "size": taken.manifest.size}))
 
 

@@ -18,13 +18,13 @@ from saltern.flows.restore import restore_record
 from saltern.model import Cluster
 from saltern.observe.master import Master, now, require_cluster
 from saltern.observe.observation import Observer
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan, Step
 from saltern.record import lock
 from saltern.record.store import Record
 from saltern.wording import counted, listed
 
-_PLANNERS: dict[str, Callable[[View, Mapping[str, Any]], Plan]] = {
+_PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "bootstrap": bootstrap.plan,
     "removal": removal.plan,
     "update": update.plan,
@@ -93,7 +93,7 @@ class Flow:
             return restore_record.sources(self._store, self._arguments)
         return None, self._master.record_of(self._pillar)
 
-    def _look(self, record: Record) -> View:
+    def _look(self, record: Record) -> ObservedState:
         state = record.state
         nodes = {*self._pillar.nodes, *state.nodes} - {
             *state.removed,
@@ -104,29 +104,31 @@ class Flow:
         nodes |= {name for name in state.removed if name == target or self._name == "reset"}
         return self._master.look(self._pillar, record, nodes)
 
-    def _look_when_idle(self, record: Record) -> View:
-        master, view = self._master, self._look(record)
-        if jobs := {node: host.jobs for node, host in view.hosts.items() if host.jobs}:
+    def _look_when_idle(self, record: Record) -> ObservedState:
+        master, observed = self._master, self._look(record)
+        if jobs := {node: host.jobs for node, host in observed.hosts.items() if host.jobs}:
             master.say(f"Waiting for an earlier flow's jobs on {listed(jobs)}.\n")
-            Observer(master.fleet, master.saltenv).wait_for_jobs(jobs, view.timeout("install"))
+            Observer(master.fleet, master.saltenv).wait_for_jobs(jobs, observed.timeout("install"))
             return self._look(record)
-        return view
+        return observed
 
-    def _plan(self, view: View, snapshot: Snapshot | None) -> Plan:
+    def _plan(self, observed: ObservedState, snapshot: Snapshot | None) -> Plan:
         if snapshot:
-            restore_record.require_own_hosts(view, snapshot)
+            restore_record.require_own_hosts(observed, snapshot)
             planner = restore_record.plan if self._arguments.get("record_only") else restore.plan
-            return planner(view, self._arguments, snapshot)
+            return planner(observed, self._arguments, snapshot)
         if self._name in ("bootstrap", "reset"):
-            host_checks.require_record(view)
+            host_checks.require_record(observed)
         else:
-            require_cluster(view)
-        return _PLANNERS[self._name](view, self._arguments)
+            require_cluster(observed)
+        return _PLANNERS[self._name](observed, self._arguments)
 
     def _executor(self, record: Record, actions: Mapping[str, str]) -> Executor:
         master, days = self._master, self._pillar.settings["certificates"]["days"]
-        courier = master.courier(self._pillar)
-        return Executor(master.fleet, self._store, record, courier, actions, master.saltenv, days)
+        downloader = master.downloader(self._pillar)
+        return Executor(
+            master.fleet, self._store, record, downloader, actions, master.saltenv, days
+        )
 
     def _carry_out(self, plan: Plan, executor: Executor, clock: Deadline) -> Outcome:
         steps, changed = plan.all_steps, set[str]()
@@ -137,7 +139,7 @@ class Flow:
                 changed.update(step.work)
             elif not plan.deferred:
                 executor.settle(plan.settled)
-                self._store.save_state(plan.done.checking(plan.key))
+                self._store.save_state(plan.done.awaiting_check(plan.key))
             try:
                 self._timed(
                     f"[{number:>{len(str(len(steps)))}}/{len(steps)}] {step.title}", executor, step
@@ -152,7 +154,7 @@ class Flow:
                 return Outcome(False, "\n".join(lines), sorted(changed))
         if plan.deferred:
             return Outcome(False, f"Not finished: {plan.deferred}", sorted(changed))
-        self._store.save_state(plan.done.checking(plan.key).checked())
+        self._store.save_state(plan.done.awaiting_check(plan.key).checked())
         took = f"{counted(len(steps), 'step')} in {clock.elapsed:.0f} s."
         warnings = [f"Warning: {warning}" for warning in plan.warnings]
         return Outcome(

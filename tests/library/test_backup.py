@@ -158,7 +158,7 @@ def test_no_flow_holds_up_a_snapshot_but_another_snapshot_does(lab):
     master = lab.master()
     with lock.held(master.lock_of(lab.pillar), "update"):
         assert lab.snapshot().path.exists()
-    with lock.held(master.courier(lab.pillar).lock_file, "snapshot"), pytest.raises(Refused):
+    with lock.held(master.downloader(lab.pillar).lock_file, "snapshot"), pytest.raises(Refused):
         lab.snapshot()
 
 

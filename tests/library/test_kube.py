@@ -71,14 +71,14 @@ def test_a_node_that_changes_between_reading_and_patching_is_read_again(api, mon
         return reads[-1]
 
     monkeypatch.setattr(kubectl.Kubectl, "get", read_then_let_a_controller_write)
-    nodes.set_marks(api.kubectl, Deadline(30), "w1", {"taints": ["ours:NoSchedule"]})
+    nodes.set_labels_and_taints(api.kubectl, Deadline(30), "w1", {"taints": ["ours:NoSchedule"]})
     assert {"ours", "theirs"} <= {taint["key"] for taint in api.node("w1")["spec"]["taints"]}
 
 
-def test_observe_shows_only_managed_marks_as_they_are_now(api):
+def test_observe_shows_only_managed_labels_and_taints_as_they_are_now(api):
     api.add_node("w1", labels={"theirs": "x"}, taints=[{"key": "theirs", "effect": "NoSchedule"}])
     wanted = {"labels": {"a": "", "b": "1"}, "taints": ["z:NoExecute", "gpu=yes:NoSchedule"]}
-    nodes.set_marks(api.kubectl, Deadline(60), "w1", wanted)
+    nodes.set_labels_and_taints(api.kubectl, Deadline(60), "w1", wanted)
     api.request("PATCH", "/api/v1/nodes/w1", {"metadata": {"labels": {"b": "edited"}}})
     assert nodes.observe(api.kubectl, 60) == {
         "w1": {

@@ -116,7 +116,7 @@ def test_names_that_look_like_yaml_stay_text(modules, played):
     node = played[0]["register"]
     [chunk] = compiled(modules, "register", in_step(node))
     assert "no" in chunk["nodes"]
-    assert chunk["nodes"] == node["step"]["marks"]
+    assert chunk["nodes"] == node["step"]["labels_and_taints"]
 
 
 def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(modules, played):

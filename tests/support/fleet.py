@@ -443,7 +443,7 @@ class StandInFleet:
             self.nodes[name] |= values
 
     def _do_register(self, host, step):
-        self._mark(host, step["marks"])
+        self._mark(host, step["labels_and_taints"])
 
     def _do_drain(self, host, step):
         cordon = {"unschedulable": True, "cordoned_by_saltern": True}

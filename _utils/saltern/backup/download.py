@@ -22,7 +22,7 @@ class MemberFailed(SalternError):
 
 
 @dataclass(frozen=True)
-class Courier:
+class SnapshotDownloader:
     fleet: Fleet
     store: Store
     lock_file: Path  # not the flows' lock: no flow holds up a snapshot

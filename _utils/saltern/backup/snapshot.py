@@ -7,7 +7,7 @@ from saltern.config import values
 from saltern.errors import Refused, SalternError
 from saltern.model import Cluster
 from saltern.observe.master import Master, require_cluster
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.wording import listed
 
 
@@ -15,19 +15,19 @@ def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot
     """From a healthy voter; or from `member`, whatever its health."""
     record = master.record_of(pillar)
     nodes = [name for name in record.state.nodes if "etcd" in record.assigned(name)]
-    view = master.look(pillar, record, nodes or list(pillar.nodes))
-    require_cluster(view)
+    observed = master.look(pillar, record, nodes or list(pillar.nodes))
+    require_cluster(observed)
     failures = []
-    for source in _sources(view, member):
+    for source in _sources(observed, member):
         try:
-            return master.courier(pillar).take(record, source)
+            return master.downloader(pillar).take(record, source)
         except MemberFailed as failure:
             failures.append(str(failure))
     raise SalternError("\n  ".join(["No snapshot was taken.", *failures]))
 
 
-def _sources(view: View, member: str | None) -> list[str]:
-    holders = view.data_holders
+def _sources(observed: ObservedState, member: str | None) -> list[str]:
+    holders = observed.data_holders
     if not holders:
         raise Refused("no etcd member with data has a minion that answers.", "Bring one back.")
     if member is not None:
@@ -35,7 +35,7 @@ def _sources(view: View, member: str | None) -> list[str]:
             reason = f"{values.show(member)} is no etcd member that answers and has data."
             raise Refused(reason, f"Choose among {listed(holders, most=9)}.")
         return [member]
-    if healthy := [name for name in holders if view.is_healthy_voter(name)]:
+    if healthy := [name for name in holders if observed.is_healthy_voter(name)]:
         return healthy
     raise Refused(
         "no voter that is part of a quorum answers, so a snapshot may miss the latest writes.",

@@ -6,27 +6,29 @@ from typing import Any
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.wording import listed
 
 
 def powered_off(
-    view: View, needed: Collection[str], flow: str, arguments: Mapping[str, Any]
+    observed: ObservedState, needed: Collection[str], flow: str, arguments: Mapping[str, Any]
 ) -> list[str]:
     """The nodes that the operator vouches for, once no other of `needed` is silent."""
-    named = [name for name in arguments.get("powered_off", ()) if name not in view.state.removed]
+    named = [
+        name for name in arguments.get("powered_off", ()) if name not in observed.state.removed
+    ]
     for name in named:
-        if name not in view.state.nodes:
-            close = values.nearest(name, view.state.nodes)
+        if name not in observed.state.nodes:
+            close = values.nearest(name, observed.state.nodes)
             reason = f"powered_off names {values.show(name)}, which is no node."
             raise Refused(reason, f"Did you mean {close}?" if close else "")
-        if name in view.hosts:
+        if name in observed.hosts:
             raise Refused(f"powered_off names {name}, but it answers.", "Leave it out.")
-        if name in view.members and view.members[name].reachable:
+        if name in observed.members and observed.members[name].reachable:
             reason = f"powered_off names {name}, but its etcd answers."
             raise Refused(reason, "Power it off, or start its minion.")
-    if silent := sorted(set(needed) - view.hosts.keys() - set(named)):
-        causes = listed(f"{name} ({view.seen.silent[name]})" for name in silent)
+    if silent := sorted(set(needed) - observed.hosts.keys() - set(named)):
+        causes = listed(f"{name} ({observed.seen.silent[name]})" for name in silent)
         everyone = sorted({*silent, *arguments.get("powered_off", ())})
         raise Refused(
             f"no answer from {causes}, where the old cluster may still be running.",

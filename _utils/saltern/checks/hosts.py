@@ -9,7 +9,7 @@ from saltern.components.host import platforms
 from saltern.components.spec import Machine
 from saltern.errors import Refused
 from saltern.model import ADMIN, Node, Settings, dex_enabled
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.record.store import Lost
 from saltern.wording import listed
@@ -17,24 +17,24 @@ from saltern.wording import listed
 _PROBLEMS_SHOWN = 10
 
 
-def strays(view: View) -> list[str]:
+def strays(observed: ObservedState) -> list[str]:
     """The hosts of a cluster by this name, if none of them is the record's."""
-    if any(map(view.is_ours, view.hosts)):
+    if any(map(observed.is_ours, observed.hosts)):
         return []
-    owners = {name: host.owner["cluster"] for name, host in view.hosts.items() if host.owner}
-    return [name for name, cluster in owners.items() if cluster == view.state.name]
+    owners = {name: host.owner["cluster"] for name, host in observed.hosts.items() if host.owner}
+    return [name for name, cluster in owners.items() if cluster == observed.state.name]
 
 
-def require_record(view: View) -> None:
-    if running := strays(view):
+def require_record(observed: ObservedState) -> None:
+    if running := strays(observed):
         raise Lost(
-            f"a cluster named {view.state.name} is running on {listed(running)}, "
+            f"a cluster named {observed.state.name} is running on {listed(running)}, "
             "but this master has no record of it."
         )
 
 
-def require_fit(view: View, nodes: Iterable[Node], settings: Settings) -> None:
-    problems = [f"{node.name} {it}" for node in nodes for it in _problems(view, node, settings)]
+def require_fit(observed: ObservedState, nodes: Iterable[Node], settings: Settings) -> None:
+    problems = [f"{node.name} {it}" for node in nodes for it in _problems(observed, node, settings)]
     if len(problems) > _PROBLEMS_SHOWN:
         problems[_PROBLEMS_SHOWN:] = [f"... and {len(problems) - _PROBLEMS_SHOWN} more."]
     if problems:
@@ -42,23 +42,25 @@ def require_fit(view: View, nodes: Iterable[Node], settings: Settings) -> None:
         raise Refused(reason, "Mend that, then run the same command again.")
 
 
-def machine(view: View, node: Node) -> Machine:
+def machine(observed: ObservedState, node: Node) -> Machine:
     """Of a host that `require_fit` has passed."""
-    host = view.hosts[node.name]
+    host = observed.hosts[node.name]
     arch = platforms()["architectures"][host.cpu]
     return Machine(host.os, arch, host.addresses[node.address], host.resolv_conf)
 
 
-def with_machines(view: View, state: State, rebuilt: Iterable[Node]) -> State:
+def with_machines(observed: ObservedState, state: State, rebuilt: Iterable[Node]) -> State:
     """A reinstalled host may have another system, processor or MTU."""
-    entries = {it.name: replace(state.nodes[it.name], machine=machine(view, it)) for it in rebuilt}
+    entries = {
+        it.name: replace(state.nodes[it.name], machine=machine(observed, it)) for it in rebuilt
+    }
     return replace(state, nodes={**state.nodes, **entries})
 
 
-def _problems(view: View, node: Node, settings: Settings) -> Iterator[str]:
-    host, known = view.hosts[node.name], platforms()
-    owner = host.owner["cluster"] if host.owner and not view.is_ours(node.name) else None
-    if other := view.elsewhere.get(node.name) or owner:
+def _problems(observed: ObservedState, node: Node, settings: Settings) -> Iterator[str]:
+    host, known = observed.hosts[node.name], platforms()
+    owner = host.owner["cluster"] if host.owner and not observed.is_ours(node.name) else None
+    if other := observed.elsewhere.get(node.name) or owner:
         yield (
             f"belongs to another cluster, {other}. A minion belongs to one cluster, "
             "and a cluster cannot be renamed."
@@ -72,16 +74,18 @@ def _problems(view: View, node: Node, settings: Settings) -> Iterator[str]:
         yield f"has a {host.cpu} processor. Saltern supports amd64 and arm64."
     if node.address not in host.addresses:
         yield f"does not have the address {node.address}. It has {listed(host.addresses)}."
-    limit = view.pillar.settings["preflight"]["max_clock_skew"]
+    limit = observed.pillar.settings["preflight"]["max_clock_skew"]
     if host.clock_skew > limit:
         yield f"has a clock {host.clock_skew:.0f} s off the master's. The limit is {limit} s."
     for name in components.names_for(node, settings):
         if name not in host.components:
-            yield from _obstacles(view, node, name, settings)
+            yield from _obstacles(observed, node, name, settings)
 
 
-def _obstacles(view: View, node: Node, component: str, settings: Settings) -> Iterator[str]:
-    host = view.hosts[node.name]
+def _obstacles(
+    observed: ObservedState, node: Node, component: str, settings: Settings
+) -> Iterator[str]:
+    host = observed.hosts[node.name]
     if component == "kubelet" and host.swap:
         yield "has swap on, and a kubelet does not start then. Turn it off, in /etc/fstab too."
     if component == "kubelet" and not host.nameservers:

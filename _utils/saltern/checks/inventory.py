@@ -7,7 +7,7 @@ from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
 from saltern.model import ADMIN, WORKER, Cluster, Node
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.wording import listed
 
@@ -63,20 +63,22 @@ def skipped(nodes: Mapping[str, Node], skip: Collection[str]) -> frozenset[str]:
 
 
 def require_answers(
-    view: View, nodes: Mapping[str, Node], flow: str, arguments: Mapping[str, object]
+    observed: ObservedState, nodes: Mapping[str, Node], flow: str, arguments: Mapping[str, object]
 ) -> None:
-    silent = sorted(name for name in nodes if name not in view.hosts)
+    silent = sorted(name for name in nodes if name not in observed.hosts)
     if not silent:
         return
     reason = (
-        "no answer from " + listed(f"{name} ({view.seen.silent[name]})" for name in silent) + "."
+        "no answer from "
+        + listed(f"{name} ({observed.seen.silent[name]})" for name in silent)
+        + "."
     )
     vital = [name for name in silent if nodes[name].roles - {WORKER}]
     if not vital:
         left_out = sorted({*silent, *values.names("skip", arguments.get("skip"))})
         command = orchestrate(flow, **{**arguments, "skip": left_out})
         raise Refused(reason, f"Bring {listed(silent)} back, or go on without:", command)
-    if vital[0] in view.members:
+    if vital[0] in observed.members:
         command = orchestrate("removal", target=vital[0])
         raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
     raise Refused(reason, f"Bring {listed(vital)} back, then run the same command again.")

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 from saltern.components import access, addons, control_plane, etcd, pod_host
-from saltern.components.spec import Site, Spec
+from saltern.components.spec import RenderContext, Spec
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node, Settings, dex_enabled
 
 HOST = "host"
 ADDONS = tuple(addons.PREFIX + name for name in addons.ADDONS)
 
 # In the order in which they start. The host comes before all, and is built from the others.
-BUILDERS: dict[str, Callable[[Site], Spec]] = {
+BUILDERS: dict[str, Callable[[RenderContext], Spec]] = {
     "etcd": etcd.member,
     "apiserver": control_plane.apiserver,
     "haproxy": access.haproxy,

@@ -2,20 +2,20 @@
 
 from saltern import paths
 from saltern.components import addon_values, downloads, render
-from saltern.components.spec import File, Site, Spec, secret_file
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 from saltern.model import ADMIN, dex_enabled, host_port, https_url
 from saltern.pki import Identity
 
 HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
 
 
-def haproxy(site: Site) -> Spec:
-    api, servers = site.settings["api"], site.wiring.api_servers
-    is_admin = ADMIN in site.node.roles
-    addresses = [site.loopback, site.node.address] if is_admin else [site.loopback]
+def haproxy(context: RenderContext) -> Spec:
+    api, servers = context.settings["api"], context.topology.api_servers
+    is_admin = ADMIN in context.node.roles
+    addresses = [context.loopback, context.node.address] if is_admin else [context.loopback]
     services = [("api", api["port"], api["backend_port"], "/readyz")]
-    if is_admin and dex_enabled(site.settings):
-        port = site.settings["dex"]["node_port"]
+    if is_admin and dex_enabled(context.settings):
+        port = context.settings["dex"]["node_port"]
         services.append(("dex", port, port, "/healthz"))
     listeners = [
         {
@@ -29,9 +29,9 @@ def haproxy(site: Site) -> Spec:
     authority = paths.certificate("haproxy", "ca")
     text = render.template("haproxy/files/haproxy.cfg.j2", listeners=listeners, authority=authority)
     return Spec(
-        files={authority: site.authority("kubernetes"), HAPROXY_CONFIG: File(text)},
+        files={authority: context.authority("kubernetes"), HAPROXY_CONFIG: File(text)},
         unit="haproxy",
-        inputs={"health_url": f"{https_url(site.loopback, api['port'])}/readyz"},
+        inputs={"health_url": f"{https_url(context.loopback, api['port'])}/readyz"},
         shown={
             "servers": ", ".join(node.name for node in servers),
             "ports": ", ".join(str(port) for _, port, _, _ in services),
@@ -39,40 +39,44 @@ def haproxy(site: Site) -> Spec:
     )
 
 
-def admin(site: Site) -> Spec:
+def admin(context: RenderContext) -> Spec:
     """Also holds what the final check needs to reach the cluster as its users do."""
-    kubectl, port = downloads.kubernetes(site, "kubectl"), site.settings["api"]["port"]
+    kubectl, port = downloads.kubernetes(context, "kubectl"), context.settings["api"]["port"]
     wrapper = render.template(
         "admin/files/kubectl.j2", kubectl=kubectl.path, kubeconfig=paths.kubeconfig("admin")
     )
     dex = {
-        "issuer": addon_values.dex_issuer(site.cluster),
-        "connect_to": host_port(site.node.address, site.settings["dex"]["node_port"]),
+        "issuer": addon_values.dex_issuer(context.cluster),
+        "connect_to": host_port(context.node.address, context.settings["dex"]["node_port"]),
     }
     return Spec(
-        files={**render.api_client(site, "admin"), paths.KUBECTL: File(wrapper, "0755")},
+        files={**render.api_client(context, "admin"), paths.KUBECTL: File(wrapper, "0755")},
         identities={"client": Identity("kubernetes", "saltern-admin", "system:masters")},
-        version=site.settings["kubernetes"]["version"],
+        version=context.settings["kubernetes"]["version"],
         downloads=(kubectl,),
         inputs={
             "api": {
-                "url": https_url(site.cluster.external_name, port),
-                "connect_to": host_port(site.node.address, port),
+                "url": https_url(context.cluster.external_name, port),
+                "connect_to": host_port(context.node.address, port),
             },
-            "dex": dex if dex_enabled(site.settings) else None,
+            "dex": dex if dex_enabled(context.settings) else None,
         },
     )
 
 
-def dex(site: Site) -> Spec:
+def dex(context: RenderContext) -> Spec:
     """Dex's Pod reads these from its host, so its secrets are in no API object."""
-    cluster = site.cluster
-    hosts = {cluster.external_name, site.node.address, *site.settings["api"]["extra_sans"]}
+    cluster = context.cluster
+    hosts = {cluster.external_name, context.node.address, *context.settings["api"]["extra_sans"]}
     configuration = secret_file(render.document(addon_values.dex_config(cluster)), "0640")
-    kubectl = downloads.kubernetes(site, "kubectl")
+    kubectl = downloads.kubernetes(context, "kubectl")
     return Spec(
         downloads=(kubectl,),
-        inputs={"kubectl": kubectl.path, "node_name": site.node.node_name, "folder_mode": "0750"},
+        inputs={
+            "kubectl": kubectl.path,
+            "node_name": context.node.node_name,
+            "folder_mode": "0750",
+        },
         files={f"{paths.folder('dex')}/config.yaml": configuration},
         identities={"server": Identity("kubernetes", "dex", None, tuple(sorted(hosts)), False)},
     )

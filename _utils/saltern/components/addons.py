@@ -2,7 +2,7 @@
 
 from saltern import paths
 from saltern.components import addon_values, downloads, etcd, render
-from saltern.components.spec import File, Site, Spec
+from saltern.components.spec import File, RenderContext, Spec
 from saltern.pki import Identity
 
 PREFIX = "addon_"
@@ -14,31 +14,31 @@ def manifest_path(addon: str) -> str:
     return f"{paths.folder(PREFIX + addon)}/manifest.yaml"
 
 
-def manifest(addon: str, site: Site) -> Spec:
+def manifest(addon: str, context: RenderContext) -> Spec:
     everything = addon_values.values(
-        site.cluster, etcd_endpoints=etcd.endpoints(site), mtu=site.wiring.mtu
+        context.cluster, etcd_endpoints=etcd.endpoints(context), mtu=context.topology.mtu
     )
     values = everything[addon]
     text = render.template(f"addons/files/{addon}.yaml.j2", values=values)
     return Spec(
         files={manifest_path(addon): File(text)},
         inputs={"manifest": manifest_path(addon)},
-        shown=_described(addon, site),
+        shown=_described(addon, context),
     )
 
 
-def flannel_credentials(site: Site) -> Spec:
-    kubectl = downloads.kubernetes(site, "kubectl")
+def flannel_credentials(context: RenderContext) -> Spec:
+    kubectl = downloads.kubernetes(context, "kubectl")
     return Spec(
         downloads=(kubectl,),
-        inputs={"kubectl": kubectl.path, "node_name": site.node.node_name},
-        files={paths.certificate("flannel", "ca"): site.authority("etcd")},
+        inputs={"kubectl": kubectl.path, "node_name": context.node.node_name},
+        files={paths.certificate("flannel", "ca"): context.authority("etcd")},
         identities={"client": Identity("etcd", "flannel")},
     )
 
 
-def _described(addon: str, site: Site) -> dict[str, str]:
-    settings = site.settings
+def _described(addon: str, context: RenderContext) -> dict[str, str]:
+    settings = context.settings
     if addon == "access":
         return {f"group {name}": ", ".join(to) for name, to in settings["dex"]["groups"].items()}
     # Lists are left out: Dex's hold secrets.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from saltern import paths
 from saltern.components import addon_values, downloads, etcd, render
-from saltern.components.spec import File, Site, Spec, secret_file
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 from saltern.model import dex_enabled, https_url, service_address
 from saltern.pki import Identity
 
@@ -14,7 +14,7 @@ _AGGREGATOR = "front-proxy-client"
 
 
 def daemon(
-    site: Site,
+    context: RenderContext,
     program: str,
     flags: Mapping[str, str],
     files: Mapping[str, File],
@@ -22,28 +22,28 @@ def daemon(
     health_url: str,
 ) -> Spec:
     """Any of Kubernetes' own programs, run by systemd."""
-    download = downloads.kubernetes(site, program)
+    download = downloads.kubernetes(context, program)
     return Spec(
         files={**files, **render.unit(program, download.path, flags)},
         identities=identities,
         unit=program,
-        version=site.settings["kubernetes"]["version"],
+        version=context.settings["kubernetes"]["version"],
         downloads=(download,),
         inputs={"health_url": health_url},
         shown=render.shown_flags(flags),
     )
 
 
-def apiserver(site: Site) -> Spec:
-    api, kubernetes = site.settings["api"], site.settings["kubernetes"]
-    folder, address = paths.folder("apiserver"), site.node.address
+def apiserver(context: RenderContext) -> Spec:
+    api, kubernetes = context.settings["api"], context.settings["kubernetes"]
+    folder, address = paths.folder("apiserver"), context.node.address
     service_name = f"kubernetes.default.svc.{kubernetes['dns_domain']}"
     files = {
-        f"{folder}/ca.crt": site.authority("kubernetes"),
-        f"{folder}/etcd-ca.crt": site.authority("etcd"),
-        f"{folder}/front-proxy-ca.crt": site.authority("front-proxy"),
-        f"{folder}/service-account.key": secret_file(site.keyring.service_account_key),
-        f"{folder}/encryption.yaml": secret_file(_encryption(site)),
+        f"{folder}/ca.crt": context.authority("kubernetes"),
+        f"{folder}/etcd-ca.crt": context.authority("etcd"),
+        f"{folder}/front-proxy-ca.crt": context.authority("front-proxy"),
+        f"{folder}/service-account.key": secret_file(context.keyring.service_account_key),
+        f"{folder}/encryption.yaml": secret_file(_encryption(context)),
     }
     flags = {
         "advertise-address": address,
@@ -56,7 +56,7 @@ def apiserver(site: Site) -> Spec:
         "client-ca-file": f"{folder}/ca.crt",
         "tls-cert-file": f"{folder}/server.crt",
         "tls-private-key-file": f"{folder}/server.key",
-        "etcd-servers": ",".join(etcd.endpoints(site)),
+        "etcd-servers": ",".join(etcd.endpoints(context)),
         "etcd-cafile": f"{folder}/etcd-ca.crt",
         "etcd-certfile": f"{folder}/etcd-client.crt",
         "etcd-keyfile": f"{folder}/etcd-client.key",
@@ -82,8 +82,8 @@ def apiserver(site: Site) -> Spec:
         "shutdown-delay-duration": "3s",
         "shutdown-watch-termination-grace-period": "2s",
     }
-    if dex_enabled(site.settings):
-        flags |= _oidc_flags(site, f"{folder}/ca.crt")
+    if dex_enabled(context.settings):
+        flags |= _oidc_flags(context, f"{folder}/ca.crt")
     if api["audit_policy"]:
         files[f"{folder}/audit-policy.yaml"] = File(render.document(api["audit_policy"]))
         flags |= {
@@ -94,8 +94,8 @@ def apiserver(site: Site) -> Spec:
         }
     hosts = {
         *("kubernetes", "kubernetes.default", "kubernetes.default.svc", service_name),
-        *("localhost", site.loopback, address, service_address(site.settings, 1)),
-        *(site.cluster.external_name, site.cluster.admin.address, *api["extra_sans"]),
+        *("localhost", context.loopback, address, service_address(context.settings, 1)),
+        *(context.cluster.external_name, context.cluster.admin.address, *api["extra_sans"]),
     }
     identities = {
         "server": Identity("kubernetes", "kube-apiserver", None, tuple(sorted(hosts)), False),
@@ -104,13 +104,15 @@ def apiserver(site: Site) -> Spec:
         "front-proxy-client": Identity("front-proxy", _AGGREGATOR),
     }
     health_url = f"{https_url(address, api['backend_port'])}/readyz"
-    return daemon(site, "kube-apiserver", flags | api["extra_args"], files, identities, health_url)
+    return daemon(
+        context, "kube-apiserver", flags | api["extra_args"], files, identities, health_url
+    )
 
 
-def controller_manager(site: Site) -> Spec:
-    kubernetes, folder = site.settings["kubernetes"], paths.folder("controller_manager")
+def controller_manager(context: RenderContext) -> Spec:
+    kubernetes, folder = context.settings["kubernetes"], paths.folder("controller_manager")
     flags = {
-        "cluster-name": site.cluster.name,
+        "cluster-name": context.cluster.name,
         "allocate-node-cidrs": "true",
         "cluster-cidr": kubernetes["pod_cidr"],
         "node-cidr-mask-size": str(kubernetes["node_prefix"]),
@@ -119,16 +121,20 @@ def controller_manager(site: Site) -> Spec:
         "service-account-private-key-file": f"{folder}/service-account.key",
         "use-service-account-credentials": "true",
     }
-    files = {f"{folder}/service-account.key": secret_file(site.keyring.service_account_key)}
-    return _controller(site, "controller_manager", CONTROLLER_MANAGER_PORT, flags, files)
+    files = {f"{folder}/service-account.key": secret_file(context.keyring.service_account_key)}
+    return _controller(context, "controller_manager", CONTROLLER_MANAGER_PORT, flags, files)
 
 
-def scheduler(site: Site) -> Spec:
-    return _controller(site, "scheduler", SCHEDULER_PORT, {}, {})
+def scheduler(context: RenderContext) -> Spec:
+    return _controller(context, "scheduler", SCHEDULER_PORT, {}, {})
 
 
 def _controller(
-    site: Site, component: str, port: int, flags: Mapping[str, str], files: Mapping[str, File]
+    context: RenderContext,
+    component: str,
+    port: int,
+    flags: Mapping[str, str],
+    files: Mapping[str, File],
 ) -> Spec:
     program = "kube-" + component.replace("_", "-")
     kubeconfig = paths.kubeconfig(component)
@@ -136,24 +142,24 @@ def _controller(
         "kubeconfig": kubeconfig,
         "authentication-kubeconfig": kubeconfig,
         "authorization-kubeconfig": kubeconfig,
-        "bind-address": site.loopback,
+        "bind-address": context.loopback,
         "tls-cert-file": paths.certificate(component, "server"),
         "tls-private-key-file": paths.key(component, "server"),
         "profiling": "false",
         **flags,
-        **site.settings[component]["extra_args"],
+        **context.settings[component]["extra_args"],
     }
     identities = {
         "client": Identity("kubernetes", f"system:{program}"),
-        "server": Identity("kubernetes", program, hosts=(site.loopback,), client=False),
+        "server": Identity("kubernetes", program, hosts=(context.loopback,), client=False),
     }
-    all_files = {**render.api_client(site, component), **files}
-    health_url = f"{https_url(site.loopback, port)}/healthz"
-    return daemon(site, program, all_flags, all_files, identities, health_url)
+    all_files = {**render.api_client(context, component), **files}
+    health_url = f"{https_url(context.loopback, port)}/healthz"
+    return daemon(context, program, all_flags, all_files, identities, health_url)
 
 
-def _encryption(site: Site) -> str:
-    key = {"name": "first", "secret": site.keyring.encryption_key}
+def _encryption(context: RenderContext) -> str:
+    key = {"name": "first", "secret": context.keyring.encryption_key}
     return render.document(
         {
             "apiVersion": "apiserver.config.k8s.io/v1",
@@ -165,11 +171,11 @@ def _encryption(site: Site) -> str:
     )
 
 
-def _oidc_flags(site: Site, authority: str) -> dict[str, str]:
+def _oidc_flags(context: RenderContext, authority: str) -> dict[str, str]:
     return {
-        "oidc-issuer-url": addon_values.dex_issuer(site.cluster),
+        "oidc-issuer-url": addon_values.dex_issuer(context.cluster),
         "oidc-ca-file": authority,
-        "oidc-client-id": site.settings["dex"]["client_id"],
+        "oidc-client-id": context.settings["dex"]["client_id"],
         "oidc-username-claim": "email",
         "oidc-groups-claim": "groups",
         # Without a prefix, a provider's group named system:masters would rule the cluster.

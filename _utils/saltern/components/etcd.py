@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from saltern import paths
 from saltern.components import downloads, render
-from saltern.components.spec import File, Site, Spec
+from saltern.components.spec import File, RenderContext, Spec
 from saltern.model import Node, Settings, https_url
 from saltern.pki import Identity
 
@@ -20,8 +20,8 @@ def peer_url(node: Node, settings: Settings) -> str:
     return https_url(node.address, settings["etcd"]["peer_port"])
 
 
-def endpoints(site: Site) -> list[str]:
-    return [client_url(member, site.settings) for member in site.wiring.etcd_members]
+def endpoints(context: RenderContext) -> list[str]:
+    return [client_url(member, context.settings) for member in context.topology.etcd_members]
 
 
 def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
@@ -34,19 +34,19 @@ def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
     return "".join(f"{name}={render.environment_value(it)}\n" for name, it in variables.items())
 
 
-def member(site: Site) -> Spec:
-    node, settings = site.node, site.settings["etcd"]
-    download = downloads.etcd(site)
+def member(context: RenderContext) -> Spec:
+    node, settings = context.node, context.settings["etcd"]
+    download = downloads.etcd(context)
     server, etcdctl = download.programs
-    url, authority = client_url(node, site.settings), paths.certificate(NAME, "ca")
-    ports = sorted({settings["client_port"], *site.wiring.old_etcd_ports})
+    url, authority = client_url(node, context.settings), paths.certificate(NAME, "ca")
+    ports = sorted({settings["client_port"], *context.topology.old_etcd_ports})
     flags = {
         "name": node.name,
         "data-dir": paths.ETCD_DATA,
         "listen-client-urls": ",".join(https_url(node.address, port) for port in ports),
         "advertise-client-urls": url,
-        "listen-peer-urls": peer_url(node, site.settings),
-        "initial-advertise-peer-urls": peer_url(node, site.settings),
+        "listen-peer-urls": peer_url(node, context.settings),
+        "initial-advertise-peer-urls": peer_url(node, context.settings),
         "cert-file": paths.certificate(NAME, "server"),
         "key-file": paths.key(NAME, "server"),
         "client-cert-auth": "true",
@@ -66,7 +66,7 @@ def member(site: Site) -> Spec:
     )
     return Spec(
         files={
-            authority: site.authority("etcd"),
+            authority: context.authority("etcd"),
             "/usr/local/bin/etcdctl": File(wrapper, "0755"),
             **render.unit(
                 NAME, server, flags, "etcd/files/etcd.service.j2", first_start=_FIRST_START

@@ -3,7 +3,7 @@
 from saltern import config, paths
 from saltern.components import downloads, render
 from saltern.components.control_plane import daemon
-from saltern.components.spec import File, Site, Spec
+from saltern.components.spec import File, RenderContext, Spec
 from saltern.model import CONTROL_PLANE, WORKER, Node, host_port, service_address
 from saltern.pki import Identity
 
@@ -26,9 +26,9 @@ def taints(node: Node) -> list[str]:
     return sorted({*reserved, *node.taints})
 
 
-def containerd(site: Site) -> Spec:
-    plugins = downloads.cni_plugins(site)
-    pause = config.image(site.settings, site.settings["kubernetes"]["pause_image"])
+def containerd(context: RenderContext) -> Spec:
+    plugins = downloads.cni_plugins(context)
+    pause = config.image(context.settings, context.settings["kubernetes"]["pause_image"])
     text = render.template(
         "containerd/files/config.toml.j2",
         pause_image=pause,
@@ -40,12 +40,12 @@ def containerd(site: Site) -> Spec:
         unit="containerd",
         downloads=(plugins,),
         inputs={"plugins": plugins.path},
-        shown={"pause image": pause, "CNI plugins": site.settings["cni"]["version"]},
+        shown={"pause image": pause, "CNI plugins": context.settings["cni"]["version"]},
     )
 
 
-def kubelet(site: Site) -> Spec:
-    node, folder = site.node, paths.folder("kubelet")
+def kubelet(context: RenderContext) -> Spec:
+    node, folder = context.node, paths.folder("kubelet")
     configuration = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -59,10 +59,10 @@ def kubelet(site: Site) -> Spec:
         "tlsPrivateKeyFile": f"{folder}/server.key",
         "cgroupDriver": "systemd",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "clusterDNS": [service_address(site.settings, 10)],
-        "clusterDomain": site.settings["kubernetes"]["dns_domain"],
-        "resolvConf": site.machine.resolv_conf,
-        "healthzBindAddress": site.loopback,
+        "clusterDNS": [service_address(context.settings, 10)],
+        "clusterDomain": context.settings["kubernetes"]["dns_domain"],
+        "resolvConf": context.machine.resolv_conf,
+        "healthzBindAddress": context.loopback,
     }
     flags = {
         "config": f"{folder}/config.yaml",
@@ -73,30 +73,30 @@ def kubelet(site: Site) -> Spec:
     if WORKER not in node.roles:
         # From its first moment, so that no Pod lands here before the admin node taints it.
         flags["register-with-taints"] = _CONTROL_PLANE_TAINT
-    flags |= site.settings["kubelet"]["extra_args"]
+    flags |= context.settings["kubelet"]["extra_args"]
     files = {f"{folder}/config.yaml": File(render.document(configuration))}
     identities = {
         "client": Identity("kubernetes", f"system:node:{node.node_name}", "system:nodes"),
         "server": Identity("kubernetes", "kubelet", hosts=(node.address,), client=False),
     }
-    health_url = f"http://{host_port(site.loopback, KUBELET_HEALTH_PORT)}/healthz"
-    files |= render.api_client(site, "kubelet")
-    return daemon(site, "kubelet", flags, files, identities, health_url)
+    health_url = f"http://{host_port(context.loopback, KUBELET_HEALTH_PORT)}/healthz"
+    files |= render.api_client(context, "kubelet")
+    return daemon(context, "kubelet", flags, files, identities, health_url)
 
 
-def kube_proxy(site: Site) -> Spec:
+def kube_proxy(context: RenderContext) -> Spec:
     # Flags and no configuration file, because with a file kube-proxy would ignore `extra_args`.
-    health = host_port(site.node.address, PROXY_HEALTH_PORT)
+    health = host_port(context.node.address, PROXY_HEALTH_PORT)
     flags = {
         "kubeconfig": paths.kubeconfig("kube_proxy"),
-        "hostname-override": site.node.node_name,
-        "bind-address": site.node.address,
+        "hostname-override": context.node.node_name,
+        "bind-address": context.node.address,
         "healthz-bind-address": health,
-        "metrics-bind-address": host_port(site.loopback, PROXY_METRICS_PORT),
-        "cluster-cidr": site.settings["kubernetes"]["pod_cidr"],
-        "proxy-mode": site.settings["kube_proxy"]["mode"],
-        **site.settings["kube_proxy"]["extra_args"],
+        "metrics-bind-address": host_port(context.loopback, PROXY_METRICS_PORT),
+        "cluster-cidr": context.settings["kubernetes"]["pod_cidr"],
+        "proxy-mode": context.settings["kube_proxy"]["mode"],
+        **context.settings["kube_proxy"]["extra_args"],
     }
     identities = {"client": Identity("kubernetes", "system:kube-proxy")}
-    files = render.api_client(site, "kube_proxy")
-    return daemon(site, "kube-proxy", flags, files, identities, f"http://{health}/livez")
+    files = render.api_client(context, "kube_proxy")
+    return daemon(context, "kube-proxy", flags, files, identities, f"http://{health}/livez")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import jinja2
 
 from saltern import paths, tree
-from saltern.components.spec import File, Site
+from saltern.components.spec import File, RenderContext
 from saltern.model import https_url
 
 _UNIT_ESCAPES = str.maketrans(
@@ -61,12 +61,12 @@ def shown_flags(flags: Mapping[str, str]) -> dict[str, str]:
     return {f"--{flag}": value for flag, value in flags.items()}
 
 
-def api_client(site: Site, component: str) -> dict[str, File]:
+def api_client(context: RenderContext, component: str) -> dict[str, File]:
     """A kubeconfig that reaches the API through this node's haproxy, and the CA that it names."""
-    name = site.cluster.name
+    name = context.cluster.name
     authority = paths.certificate(component, "ca")
     server = {
-        "server": https_url(site.loopback, site.settings["api"]["port"]),
+        "server": https_url(context.loopback, context.settings["api"]["port"]),
         "certificate-authority": authority,
     }
     user = {
@@ -82,6 +82,6 @@ def api_client(site: Site, component: str) -> dict[str, File]:
         "current-context": name,
     }
     return {
-        authority: site.authority("kubernetes"),
+        authority: context.authority("kubernetes"),
         paths.kubeconfig(component): File(document(config), "0600"),
     }

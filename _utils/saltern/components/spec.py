@@ -99,7 +99,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Wiring:
+class Topology:
     """Who talks to whom, worked out once for the whole cluster."""
 
     etcd_members: tuple[Node, ...]
@@ -110,12 +110,12 @@ class Wiring:
 
 
 @dataclass(frozen=True)
-class Site:
+class RenderContext:
     cluster: Cluster
     cluster_id: str
     node: Node
     machine: Machine
-    wiring: Wiring
+    topology: Topology
     keyring: Keyring
 
     @property

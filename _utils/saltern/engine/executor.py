@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from saltern import pki
-from saltern.backup.download import Courier
+from saltern.backup.download import SnapshotDownloader
 from saltern.components.spec import Assignment
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
@@ -42,7 +42,7 @@ class Executor:
     fleet: Fleet
     store: Store
     record: Record  # as it was when the flow began
-    courier: Courier
+    downloader: SnapshotDownloader
     actions: Mapping[str, str]  # the flow's SLS file: which SLS carries out each action
     saltenv: str
     certificate_days: int
@@ -52,7 +52,7 @@ class Executor:
             self._drop(node, dropped)
         self._assign(step.changes)
         if step.backs_up:
-            self.courier.take(self.record, step.backs_up)
+            self.downloader.take(self.record, step.backs_up)
         for part in step.parts() if step.parts else [{}]:
             self._apply(replace(step, arguments={**step.arguments, **part}))
         if step.reboots:

@@ -2,42 +2,52 @@
 
 from saltern.etcd import arguments, safety
 from saltern.etcd.client import Connection
-from saltern.etcd.membership import Change
+from saltern.etcd.membership import MembershipChange
 
 TIMEOUT = 60
 
 
 def present(
     connection: Connection, timeout: float, name: str, peer_url: str, learner: bool
-) -> Change:
+) -> MembershipChange:
     wanted = (
         arguments.new_name(name),
         arguments.url("peer_url", peer_url),
         arguments.flag("learner", learner),
     )
     goal = f"{name} to be a {'member' if learner else 'voter'}"
-    return Change(connection, timeout, goal, lambda seen: safety.plan_present(seen, *wanted))
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_present(seen, *wanted)
+    )
 
 
-def promoted(connection: Connection, timeout: float, name: str) -> Change:
+def promoted(connection: Connection, timeout: float, name: str) -> MembershipChange:
     arguments.text("name", name)
     goal = f"{name} to be a voter"
-    return Change(connection, timeout, goal, lambda seen: safety.plan_promotion(seen, name))
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_promotion(seen, name)
+    )
 
 
-def absent(connection: Connection, timeout: float, name: str, only_if_dead: bool) -> Change:
+def absent(
+    connection: Connection, timeout: float, name: str, only_if_dead: bool
+) -> MembershipChange:
     wanted = arguments.text("name", name), arguments.flag("only_if_dead", only_if_dead)
     goal = f"{name} to leave"
-    return Change(connection, timeout, goal, lambda seen: safety.plan_absent(seen, *wanted))
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_absent(seen, *wanted)
+    )
 
 
-def leader(connection: Connection, timeout: float, name: str) -> Change:
+def leader(connection: Connection, timeout: float, name: str) -> MembershipChange:
     arguments.text("name", name)
     goal = f"{name} to lead"
-    return Change(connection, timeout, goal, lambda seen: safety.plan_leader(seen, name))
+    return MembershipChange(connection, timeout, goal, lambda seen: safety.plan_leader(seen, name))
 
 
-def dispensable(connection: Connection, timeout: float, name: str) -> Change:
+def dispensable(connection: Connection, timeout: float, name: str) -> MembershipChange:
     arguments.text("name", name)
     goal = f"etcd to be able to do without {name}"
-    return Change(connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name))
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name)
+    )

@@ -7,11 +7,11 @@ from typing import Any
 
 from saltern.errors import NotYet, Refused, SalternError, TimedOut
 from saltern.etcd.client import CallFailed, Connection, Rejected
-from saltern.etcd.safety import Step
+from saltern.etcd.safety import Operation
 from saltern.etcd.survey import Survey, locate
 from saltern.etcd.watch import Watch
 
-Plan = Callable[[Survey], list[Step]]
+Plan = Callable[[Survey], list[Operation]]
 
 _CALL_TIMEOUT = 10.0  # a little over etcd's own limit for a request
 _NOT_NOW = (
@@ -29,7 +29,7 @@ _NOT_NOW = (
 _NEVER = ("permission denied", "user name is empty", "URLs are invalid")
 
 
-class Change:
+class MembershipChange:
     """One attempt to bring a cluster to where `plan` has no steps left.
 
     `changes` and `log` say what has happened so far, also after `apply` has raised.
@@ -42,7 +42,7 @@ class Change:
         self._watch = Watch(connection, timeout)
         self._goal = goal
         self._plan = plan
-        self._unclear: Step | None = None
+        self._unclear: Operation | None = None
         self._next_steps = ""
 
     def preview(self) -> Survey:
@@ -80,7 +80,7 @@ class Change:
         self._take(steps[0], seen)
         raise NotYet(f"etcd agreed to {_describe(steps[0])[0]}, which is still to be confirmed.")
 
-    def _take(self, step: Step, seen: Survey) -> None:
+    def _take(self, step: Operation, seen: Survey) -> None:
         watch = self._watch
         method, body = _request(step)
         try:
@@ -98,7 +98,7 @@ class Change:
         self._unclear, self._next_steps = None, ""
         self._record(step, done=True)
 
-    def _record(self, step: Step, done: bool) -> None:
+    def _record(self, step: Operation, done: bool) -> None:
         member = step.member
         wish, fact = _describe(step)
         self.log.append(f"{fact}." if done else f"Would {wish}.")
@@ -126,7 +126,7 @@ class Change:
         return SalternError("\n".join([*filter(None, lines), *self._aftermath()]))
 
 
-def _request(step: Step) -> tuple[str, dict[str, object]]:
+def _request(step: Operation) -> tuple[str, dict[str, object]]:
     if step.action == "add":
         # The gateway ignores a misspelt field, and would then add a voter.
         return "cluster/member/add", {"peerURLs": step.member.peer_urls, "isLearner": True}
@@ -136,7 +136,7 @@ def _request(step: Step) -> tuple[str, dict[str, object]]:
     return f"cluster/member/{step.action}", {"ID": member_id}
 
 
-def _describe(step: Step) -> tuple[str, str]:
+def _describe(step: Operation) -> tuple[str, str]:
     """The step as a wish and as a fact."""
     who = step.member.label
     return {
@@ -147,7 +147,7 @@ def _describe(step: Step) -> tuple[str, str]:
     }[step.action]
 
 
-def _advice_for_learner(step: Step) -> str:
+def _advice_for_learner(step: Operation) -> str:
     if step.action != "promote":
         return ""
     left = "The learner is left in place, where it does no harm."

@@ -24,7 +24,7 @@ class Unsafe(Refused, NotYet):
 
 
 @dataclass(frozen=True)
-class Step:
+class Operation:
     """One change. For `move_leader`, `member` is the new leader."""
 
     action: Literal["add", "promote", "move_leader", "remove"]
@@ -73,7 +73,7 @@ def require_quorum(seen: Survey) -> Member:
     raise Unsafe(f"no leader answers: {_troubles(seen.voters) or 'an election is under way'}.")
 
 
-def plan_present(seen: Survey, name: str, peer_url: str, learner: bool) -> list[Step]:
+def plan_present(seen: Survey, name: str, peer_url: str, learner: bool) -> list[Operation]:
     """Join as a learner and, unless `learner`, become a voter."""
     leader = require_quorum(seen)
     member = _claim(seen, name, peer_url)
@@ -85,17 +85,17 @@ def plan_present(seen: Survey, name: str, peer_url: str, learner: bool) -> list[
     if not member:
         _require_no_learner(seen, name)
         member = Member("", name, (peer_url,), (), learner=True, problem="has never started")
-        steps.append(Step("add", member, leader, initial_cluster=peers))
+        steps.append(Operation("add", member, leader, initial_cluster=peers))
     if down := _down(seen.voters):
         verb = "added" if steps else "promoted"
         raise _unsafe_beside(seen, down, f"{name} cannot be {verb} while {_troubles(down)}.")
     if not learner:
         member = replace(member, name=name)
-        steps.append(Step("promote", member, leader, _unready(member, leader), peers))
+        steps.append(Operation("promote", member, leader, _unready(member, leader), peers))
     return steps
 
 
-def plan_promotion(seen: Survey, reference: str) -> list[Step]:
+def plan_promotion(seen: Survey, reference: str) -> list[Operation]:
     """Turn an existing learner into a voter."""
     member = require_member(seen, reference)
     steps = plan_present(seen, member.label, member.peer_urls[0], learner=False)
@@ -103,7 +103,7 @@ def plan_promotion(seen: Survey, reference: str) -> list[Step]:
     return [replace(step, initial_cluster="") for step in steps]
 
 
-def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> list[Step]:
+def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> list[Operation]:
     """Leave the cluster, handing leadership over first."""
     target = find(seen, reference)
     leader = require_quorum(seen)
@@ -112,7 +112,7 @@ def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> lis
     if only_if_dead and target.healthy:
         raise Refused(f"{reference} was to be removed only if dead, and it is healthy now.")
     if target.learner:
-        return [Step("remove", target, leader)]
+        return [Operation("remove", target, leader)]
 
     others = _others(seen, target)
     if not others:
@@ -127,12 +127,12 @@ def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> lis
             f"of {len(others)}, because {_troubles(down)}.",
         )
     if target != leader:
-        return [Step("remove", target, leader)]
+        return [Operation("remove", target, leader)]
     successor = _successor(others)
-    return [Step("move_leader", successor, leader), Step("remove", target, successor)]
+    return [Operation("move_leader", successor, leader), Operation("remove", target, successor)]
 
 
-def plan_leader(seen: Survey, reference: str) -> list[Step]:
+def plan_leader(seen: Survey, reference: str) -> list[Operation]:
     """Lead the cluster."""
     leader = require_quorum(seen)
     member = require_member(seen, reference)
@@ -140,10 +140,10 @@ def plan_leader(seen: Survey, reference: str) -> list[Step]:
         raise Refused(f"{member.label} is a learner, and only a voter can lead.")
     if not member.healthy:
         raise Unsafe(f"leadership cannot move, because {_troubles([member])}.")
-    return [] if member == leader else [Step("move_leader", member, leader)]
+    return [] if member == leader else [Operation("move_leader", member, leader)]
 
 
-def plan_dispensable(seen: Survey, reference: str) -> list[Step]:
+def plan_dispensable(seen: Survey, reference: str) -> list[Operation]:
     """Be a member that the cluster can do without for a while."""
     member = require_member(seen, reference)
     others = _others(seen, member)
@@ -155,7 +155,7 @@ def plan_dispensable(seen: Survey, reference: str) -> list[Step]:
     down = _down(others)
     if down and (member.healthy or len(others) - len(down) <= len(seen.voters) // 2):
         raise _unsafe_beside(seen, down, f"{member.label} is needed while {_troubles(down)}.")
-    return [Step("move_leader", _successor(others), leader)] if member == leader else []
+    return [Operation("move_leader", _successor(others), leader)] if member == leader else []
 
 
 def require_health(seen: Survey, members: Collection[str] | None, ignore: Collection[str]) -> None:

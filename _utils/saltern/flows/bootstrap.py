@@ -12,10 +12,10 @@ from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
 from saltern.model import ETCD, Node
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.plan import convergence, steps
-from saltern.plan.desired import Change, Goal, wire
-from saltern.plan.membership import Roster
+from saltern.plan.desired import Change, DesiredState, topology_of
+from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan, Step
 from saltern.plan.rollout import Rollout
 from saltern.record.state import Entry, State, Unfinished
@@ -25,35 +25,37 @@ from saltern.wording import counted, listed
 KEY = "bootstrap"
 
 
-def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
-    unfinished.require_none(view.state, harmless=[KEY])
-    state = _readmit(view, _starting_point(view), arguments.get("target"))
-    inventory.require_consistent(view.pillar, state)
-    nodes = inventory.wanted(view.pillar, state)
+def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+    unfinished.require_none(observed.state, harmless=[KEY])
+    state = _readmit(observed, _starting_point(observed), arguments.get("target"))
+    inventory.require_consistent(observed.pillar, state)
+    nodes = inventory.wanted(observed.pillar, state)
     skipped = inventory.skipped(nodes, arguments.get("skip", ()))
     nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}
-    nodes = _with_etcd_picked(view, state, nodes)
-    inventory.require_answers(view, nodes, KEY, arguments)
-    host_checks.require_fit(view, nodes.values(), state.settings)
+    nodes = _with_etcd_picked(observed, state, nodes)
+    inventory.require_answers(observed, nodes, KEY, arguments)
+    host_checks.require_fit(observed, nodes.values(), state.settings)
 
-    progress = _progress(view, state, nodes)
-    entries = {name: _entry(view, state, node) for name, node in nodes.items()}
+    progress = _progress(observed, state, nodes)
+    entries = {name: _entry(observed, state, node) for name, node in nodes.items()}
     state = replace(state, nodes={**state.nodes, **entries})
     state = state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     # Until it has been whole once, a cluster follows the pillar: a wrong setting can be put right.
     scope = sorted(nodes)
     moved = {} if state.established else dict.fromkeys(scope, state.settings_id)
-    goal = Goal(view, state, wire(state), moved)
-    convergence.require_version_skew(goal, nodes)
+    desired = DesiredState(observed, state, topology_of(state), moved)
+    convergence.require_version_skew(desired, nodes)
 
-    changes = [change for name in scope for change in goal.changes(name)]
-    rollout = Rollout(goal, [change for change in changes if change.component != "etcd"])
-    members = [node.name for node in goal.wiring.etcd_members]
-    operator = min(members, key=lambda name: name in progress["learners"])
+    changes = [change for name in scope for change in desired.changes(name)]
+    rollout = Rollout(desired, [change for change in changes if change.component != "etcd"])
+    members = [node.name for node in desired.topology.etcd_members]
+    etcd_node = min(members, key=lambda name: name in progress["learners"])
     planned = [
         *rollout.installs(),
-        *_etcd_steps(goal, [it for it in changes if it.component == "etcd"], progress, operator),
-        *convergence.above_etcd(goal, rollout, scope, skipped, operator),
+        *_etcd_steps(
+            desired, [it for it in changes if it.component == "etcd"], progress, etcd_node
+        ),
+        *convergence.above_etcd(desired, rollout, scope, skipped, etcd_node),
     ]
     newcomers = progress["newcomers"]
     done = replace(state, etcd_founded=True, established=True)
@@ -63,38 +65,38 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         begin=state,
         steps=planned,
         done=done,
-        check=steps.check(goal, operator, down=skipped, newcomers=newcomers, members=members),
+        check=steps.check(desired, etcd_node, down=skipped, newcomers=newcomers, members=members),
         summary=(
             f"Cluster {state.name} works: {counted(len(state.nodes), 'node')}, "
-            f"etcd on {listed(members, most=7)}. Use kubectl as root on {view.admin}."
+            f"etcd on {listed(members, most=7)}. Use kubectl as root on {observed.admin}."
         ),
-        warnings=[*_warnings(view, state), *convergence.warnings(goal, skipped)],
-        notes=inventory.edits(view.pillar, done),
+        warnings=[*_warnings(observed, state), *convergence.warnings(desired, skipped)],
+        notes=inventory.edits(observed.pillar, done),
         settled=moved,
     )
 
 
-def _starting_point(view: View) -> State:
-    state, settings = view.state, view.pillar.settings
+def _starting_point(observed: ObservedState) -> State:
+    state, settings = observed.state, observed.pillar.settings
     if state.established:
         return state
-    if not any("etcd" in view.record.assigned(name) for name in state.nodes):
+    if not any("etcd" in observed.record.assigned(name) for name in state.nodes):
         # Nothing has started, so even the nodes may still change.
-        return replace(state.adopting(settings), nodes={}, unfinished={})
+        return replace(state.with_default_settings(settings), nodes={}, unfinished={})
     network = {key: settings[key] for key in ("cni", "flannel")}  # no Pod has used it yet
     if problems := config.fixed_changes({**state.settings, **network}, settings):
         raise Refused("\n".join(problems))
-    return state.adopting(settings)
+    return state.with_default_settings(settings)
 
 
-def _readmit(view: View, state: State, target: str | None) -> State:
+def _readmit(observed: ObservedState, state: State, target: str | None) -> State:
     if target is None:
         return state
-    if target not in view.pillar.nodes:
+    if target not in observed.pillar.nodes:
         reason = f"the target {values.show(target)} is not the minion ID of a node in the pillar."
-        close = values.nearest(target, view.pillar.nodes)
+        close = values.nearest(target, observed.pillar.nodes)
         raise Refused(reason, f"Did you mean {close}?" if close else "")
-    if target in state.removed and view.is_ours(target):
+    if target in state.removed and observed.is_ours(target):
         raise Refused(
             f"{target} was removed while it was down, and still holds its old data.",
             "Clean it first:",
@@ -103,10 +105,12 @@ def _readmit(view: View, state: State, target: str | None) -> State:
     return replace(state, removed={k: v for k, v in state.removed.items() if k != target})
 
 
-def _with_etcd_picked(view: View, state: State, nodes: dict[str, Node]) -> dict[str, Node]:
+def _with_etcd_picked(
+    observed: ObservedState, state: State, nodes: dict[str, Node]
+) -> dict[str, Node]:
     """When the pillar leaves it open, grow etcd along with the cluster, and never shrink it."""
-    count = view.pillar.settings["etcd"]["members"]
-    placed = any(ETCD in node.roles for node in view.pillar.nodes.values())
+    count = observed.pillar.settings["etcd"]["members"]
+    placed = any(ETCD in node.roles for node in observed.pillar.nodes.values())
     growing = nodes.keys() - state.nodes.keys() or count
     if placed or not growing:
         return nodes
@@ -120,14 +124,16 @@ def _with_etcd_picked(view: View, state: State, nodes: dict[str, Node]) -> dict[
     return nodes | {node.name: node for node in members}
 
 
-def _entry(view: View, state: State, node: Node) -> Entry:
-    assigned = node.roles - view.pillar.nodes[node.name].roles
+def _entry(observed: ObservedState, state: State, node: Node) -> Entry:
+    assigned = node.roles - observed.pillar.nodes[node.name].roles
     if node.name in state.nodes and state.established:
         node = replace(state.nodes[node.name].node, roles=node.roles)  # labels are update's job
-    return Entry(node, host_checks.machine(view, node), assigned)
+    return Entry(node, host_checks.machine(observed, node), assigned)
 
 
-def _progress(view: View, state: State, nodes: Mapping[str, Node]) -> dict[str, list[str]]:
+def _progress(
+    observed: ObservedState, state: State, nodes: Mapping[str, Node]
+) -> dict[str, list[str]]:
     """Who founds etcd, who joins it later, and who is new: fixed by the run that first saw them."""
     earlier = state.unfinished[KEY].progress if KEY in state.unfinished else {}
     had = {name: entry.node.roles for name, entry in state.nodes.items()}
@@ -137,7 +143,7 @@ def _progress(view: View, state: State, nodes: Mapping[str, Node]) -> dict[str, 
     found = {
         "founders": new_members if founding else [],
         "learners": [] if founding else new_members,
-        "newcomers": [name for name, roles in gains.items() if roles or view.is_rebuilt(name)],
+        "newcomers": [name for name, roles in gains.items() if roles or observed.is_rebuilt(name)],
     }
     return {
         key: sorted({*names, *(name for name in earlier.get(key, ()) if name in nodes)})
@@ -146,33 +152,33 @@ def _progress(view: View, state: State, nodes: Mapping[str, Node]) -> dict[str, 
 
 
 def _etcd_steps(
-    goal: Goal, changes: list[Change], progress: Mapping[str, list[str]], operator: str
+    desired: DesiredState, changes: list[Change], progress: Mapping[str, list[str]], etcd_node: str
 ) -> list[Step]:
-    view, roster = goal.view, Roster(goal)
+    observed, membership = desired.observed, Membership(desired)
     joining = [
         name
         for name in progress["learners"]
-        if name not in view.members or view.members[name].learner
+        if name not in observed.members or observed.members[name].learner
     ]
     changes = [change for change in changes if change.node not in joining]
-    if goal.state.etcd_founded:
-        etcd_checks.require_sound_etcd(view, joining, [change.node for change in changes])
-        if joining and view.leader is None:
+    if desired.state.etcd_founded:
+        etcd_checks.require_healthy(observed, joining, [change.node for change in changes])
+        if joining and observed.leader is None:
             reason = f"{listed(joining)} cannot join while etcd has no quorum."
             raise Refused(reason, "Repair the members first:", orchestrate("update"))
-        rollout = Rollout(goal, changes)
+        rollout = Rollout(desired, changes)
         planned = [*rollout.etcd_starts(), *rollout.etcd_restarts()]
     else:
-        founded = replace(goal.state, etcd_founded=True)
-        start = roster.found(progress["founders"], changes) or [Step("record that etcd runs")]
+        founded = replace(desired.state, etcd_founded=True)
+        start = membership.found(progress["founders"], changes) or [Step("record that etcd runs")]
         planned = [replace(step, records=founded) for step in start]
 
     for name in joining:
-        planned.append(roster.snapshot(operator))
-        planned += (emptied := roster.drop_emptied_learner(name, operator))
-        if emptied or name not in view.members:
-            planned += roster.add_learner(name, operator)
-        planned += [*roster.start(name), roster.promote(name, operator)]
+        planned.append(membership.snapshot(etcd_node))
+        planned += (emptied := membership.drop_emptied_learner(name, etcd_node))
+        if emptied or name not in observed.members:
+            planned += membership.add_learner(name, etcd_node)
+        planned += [*membership.start(name), membership.promote(name, etcd_node)]
     return planned
 
 
@@ -185,9 +191,9 @@ def _headline(state: State, newcomers: list[str], has_work: bool) -> str:
     return "No node is new; bring the nodes back in line." if has_work else "Nothing to change."
 
 
-def _warnings(view: View, state: State) -> list[str]:
-    found = config.warnings(view.pillar)
-    if state.settings != view.pillar.settings:
+def _warnings(observed: ObservedState, state: State) -> list[str]:
+    found = config.warnings(observed.pillar)
+    if state.settings != observed.pillar.settings:
         found.append(
             f"The pillar's settings have changed. Bootstrap keeps the recorded ones: "
             f"`{orchestrate('update')}` applies the new."
@@ -195,6 +201,6 @@ def _warnings(view: View, state: State) -> list[str]:
     found += [
         f"{name} was removed, and stays out until a bootstrap names it as its target."
         for name in sorted(state.removed)
-        if name in view.pillar.nodes
+        if name in observed.pillar.nodes
     ]
     return found

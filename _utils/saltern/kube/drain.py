@@ -31,12 +31,16 @@ class Work:
 def survey(kubectl: Kubectl, deadline: Deadline, names: Sequence[str]) -> dict[str, Work]:
     """The work on each of `names` that is registered."""
     live = nodes.read(kubectl, deadline)
-    havens = [
+    schedulable_nodes = [
         node
         for name, node in live.items()
         if name not in names and objects.is_ready(node) and not node["spec"].get("unschedulable")
     ]
-    return {name: _work(kubectl, deadline, live[name], havens) for name in names if name in live}
+    return {
+        name: _work(kubectl, deadline, live[name], schedulable_nodes)
+        for name in names
+        if name in live
+    }
 
 
 def require_controllers(work: Mapping[str, Work]) -> None:
@@ -68,7 +72,9 @@ def drain(kubectl: Kubectl, deadline: Deadline, work: Mapping[str, Work]) -> Non
         raise SalternError(f"{error}\n{_lift_cordons(kubectl, names)}") from error
 
 
-def _work(kubectl: Kubectl, deadline: Deadline, node: Object, havens: list[Object]) -> Work:
+def _work(
+    kubectl: Kubectl, deadline: Deadline, node: Object, schedulable_nodes: list[Object]
+) -> Work:
     cordon = not node["spec"].get("unschedulable")
     if not objects.is_ready(node):
         # No kubelet would stop its Pods, and Kubernetes evicts them by itself.
@@ -82,7 +88,9 @@ def _work(kubectl: Kubectl, deadline: Deadline, node: Object, havens: list[Objec
         and not objects.finished(pod)
     ]
     staying = [pod for pod in pods if STAYS_ON_LAST_NODE in objects.labels(pod)]
-    last_node = any(not any(objects.fits(pod["spec"], to) for to in havens) for pod in staying)
+    last_node = any(
+        not any(objects.fits(pod["spec"], to) for to in schedulable_nodes) for pod in staying
+    )
     evict = [pod for pod in pods if not (last_node and pod in staying)]
     return Work(cordon, ready=True, evict=evict, last_node=last_node)
 

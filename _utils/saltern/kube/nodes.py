@@ -64,7 +64,7 @@ def not_ready(live: Mapping[str, Object], names: Iterable[str]) -> list[str]:
     return problems
 
 
-def marks_differences(node: Object, wanted: Mapping[str, Any]) -> dict[str, Any]:
+def label_and_taint_differences(node: Object, wanted: Mapping[str, Any]) -> dict[str, Any]:
     """How a Node's managed labels and taints differ from the `labels` and `taints` in `wanted`."""
     old = _observation(node)
     new_labels = dict(wanted.get("labels") or {})
@@ -73,7 +73,9 @@ def marks_differences(node: Object, wanted: Mapping[str, Any]) -> dict[str, Any]
     return {key: {"old": was, "new": now} for key, (was, now) in pairs.items() if was != now}
 
 
-def set_marks(kubectl: Kubectl, deadline: Deadline, name: str, wanted: Mapping[str, Any]) -> None:
+def set_labels_and_taints(
+    kubectl: Kubectl, deadline: Deadline, name: str, wanted: Mapping[str, Any]
+) -> None:
     new_labels = dict(wanted.get("labels") or {})
     new_taints = [_taint(text) for text in wanted.get("taints") or ()]
     managed = {"labels": sorted(new_labels), "taints": sorted(map(_taint_id, new_taints))}

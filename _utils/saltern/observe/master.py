@@ -6,14 +6,14 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern.backup.download import Courier
+from saltern.backup.download import SnapshotDownloader
 from saltern.checks import hosts as host_checks
 from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.model import Cluster
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observer
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.pki import Keyring
 from saltern.record import store
 from saltern.record.state import State
@@ -35,10 +35,10 @@ class Master:
     def lock_of(self, pillar: Cluster) -> Path:
         return self.locks / f"{pillar.name}.lock"
 
-    def courier(self, pillar: Cluster) -> Courier:
+    def downloader(self, pillar: Cluster) -> SnapshotDownloader:
         lock_file = self.locks / "snapshots" / self.lock_of(pillar).name
         timeout, keep = pillar.settings["timeouts"]["step"], pillar.settings["snapshots"]["keep"]
-        return Courier(self.fleet, self.store_of(pillar), lock_file, timeout, keep)
+        return SnapshotDownloader(self.fleet, self.store_of(pillar), lock_file, timeout, keep)
 
     def record_of(self, pillar: Cluster) -> store.Record:
         """Where there is none, that of a new cluster. It is not saved."""
@@ -48,7 +48,7 @@ class Master:
         keyring = Keyring.create(pillar.name, now(), days)
         return store.Record(State.new(pillar.name, pillar.settings), keyring)
 
-    def look(self, pillar: Cluster, record: store.Record, nodes: Collection[str]) -> View:
+    def look(self, pillar: Cluster, record: store.Record, nodes: Collection[str]) -> ObservedState:
         seen = Observer(self.fleet, self.saltenv).observe(nodes, _question(record))
         elsewhere = {
             node: other.folder.name
@@ -57,14 +57,14 @@ class Master:
             for node in nodes
             if other.has_node(node)
         }
-        return View(pillar, record, seen, now(), elsewhere)
+        return ObservedState(pillar, record, seen, now(), elsewhere)
 
 
-def require_cluster(view: View) -> None:
-    host_checks.require_record(view)
-    if not view.state.nodes:
+def require_cluster(observed: ObservedState) -> None:
+    host_checks.require_record(observed)
+    if not observed.state.nodes:
         raise Refused(
-            f"this master has no record of a cluster named {view.state.name}.",
+            f"this master has no record of a cluster named {observed.state.name}.",
             "Check the name in the pillar. A new cluster starts with:",
             orchestrate("bootstrap"),
         )

@@ -15,7 +15,7 @@ from saltern.record.store import Record
 
 
 @dataclass(frozen=True)
-class View:
+class ObservedState:
     pillar: Cluster
     record: Record  # of a new cluster, one that is not saved yet
     seen: Observation
@@ -60,7 +60,7 @@ class View:
         leader = self.etcd.leader if self.etcd else None
         return next((node for node, member in self.members.items() if member.id == leader), None)
 
-    def without_api(self) -> "View":
+    def without_api(self) -> "ObservedState":
         """For a plan after which nothing that Kubernetes says now still holds."""
         hosts = {name: replace(host, api=None) for name, host in self.hosts.items()}
         return replace(self, seen=replace(self.seen, hosts=hosts))
@@ -92,7 +92,7 @@ class View:
             return False
         return not self.is_ours(node) or ("etcd" in assigned and not self.hosts[node].etcd_data)
 
-    def etcd_operator(self, leaving: Collection[str] = ()) -> str:
+    def etcd_node(self, leaving: Collection[str] = ()) -> str:
         """A node from which to change the membership: one that stays, if any answers."""
         able = [it for it in sorted(self.members) if self.is_healthy_voter(it) and self.is_ours(it)]
         if not able:

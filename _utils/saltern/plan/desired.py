@@ -10,9 +10,9 @@ from saltern import components, pki, versions
 from saltern.components import HOST
 from saltern.components.host import host as host_spec
 from saltern.components.pool import Pool
-from saltern.components.spec import Assignment, Site, Spec, Wiring
+from saltern.components.spec import Assignment, RenderContext, Spec, Topology
 from saltern.model import CONTROL_PLANE, ETCD, Cluster, Node
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.wording import listed
 
@@ -39,10 +39,10 @@ class Change:
         return bool(old and new and versions.minor(old) != versions.minor(new))
 
 
-def wire(state: State) -> Wiring:
+def topology_of(state: State) -> Topology:
     nodes = [entry.node for _, entry in sorted(state.nodes.items())]
     mtus = [entry.machine.mtu for entry in state.nodes.values() if entry.node.runs_kubelet]
-    return Wiring(
+    return Topology(
         etcd_members=tuple(node for node in nodes if ETCD in node.roles),
         api_servers=tuple(node for node in nodes if CONTROL_PLANE in node.roles),
         mtu=min(mtus, default=0),
@@ -50,16 +50,16 @@ def wire(state: State) -> Wiring:
 
 
 @dataclass
-class Goal:
+class DesiredState:
     """The cluster as a flow means to leave it.
 
     Each component keeps the settings that it has, unless its node is `moved` to others. A new one
     takes those of the same component on its `predecessor`, or else the cluster's.
     """
 
-    view: View
+    observed: ObservedState
     state: State
-    wiring: Wiring
+    topology: Topology
     moved: Mapping[str, str] = field(default_factory=dict)
     predecessor: str | None = None
     renew: bool = False
@@ -77,22 +77,24 @@ class Goal:
         if node in self.moved:
             return self.moved[node]
         for holder in (node, self.predecessor):
-            if holder and (assignment := self.view.record.assigned(holder).get(component)):
+            if holder and (assignment := self.observed.record.assigned(holder).get(component)):
                 return assignment.settings_id
         return self.state.settings_id
 
-    def site(self, node: str, component: str) -> Site:
+    def context(self, node: str, component: str) -> RenderContext:
         entry, cluster = self.state.nodes[node], self._cluster(self.settings_of(node, component))
-        keyring = self.view.record.keyring
-        return Site(cluster, self.state.id, entry.node, entry.machine, self.wiring, keyring)
+        keyring = self.observed.record.keyring
+        return RenderContext(
+            cluster, self.state.id, entry.node, entry.machine, self.topology, keyring
+        )
 
     def specs(self, node: str, names: Iterable[str]) -> dict[str, Spec]:
         names = list(names)
-        built = {n: components.BUILDERS[n](self.site(node, n)) for n in names if n != HOST}
+        built = {n: components.BUILDERS[n](self.context(node, n)) for n in names if n != HOST}
         # Only the host downloads, so a new mirror or checksum restarts nothing.
         specs = {name: replace(spec, downloads=()) for name, spec in built.items()}
         if HOST in names:
-            return {HOST: host_spec(self.site(node, HOST), built.values()), **specs}
+            return {HOST: host_spec(self.context(node, HOST), built.values()), **specs}
         return specs
 
     def changes(self, node: str, names: Iterable[str] | None = None) -> list[Change]:
@@ -104,16 +106,16 @@ class Goal:
         if settings_id not in self._clusters:
             nodes = {name: entry.node for name, entry in self.state.nodes.items()}
             # Where binaries come from is a fact about today: a recorded mirror may be gone.
-            downloads = {"downloads": self.view.pillar.settings["downloads"]}
+            downloads = {"downloads": self.observed.pillar.settings["downloads"]}
             settings = {**self.state.all_settings[settings_id], **downloads}
             self._clusters[settings_id] = Cluster(self.state.name, nodes, settings)
         return self._clusters[settings_id]
 
     def compare(self, node: str, component: str, spec: Spec | None = None) -> Change:
         """The change that gives the component `spec`, by default the goal's. It may be empty."""
-        view, host = self.view, self.view.hosts[node]
+        observed, host = self.observed, self.observed.hosts[node]
         spec = spec or self.specs(node, [component])[component]
-        recorded = view.record.assigned(node).get(component)
+        recorded = observed.record.assigned(node).get(component)
         if recorded and recorded.spec == spec:
             spec = recorded.spec
         else:
@@ -138,21 +140,21 @@ class Goal:
             reasons.append("its objects were changed in the cluster")
 
         end = min(map(pki.expiry, recorded.certificates.values()), default=None)
-        margin = timedelta(days=view.pillar.settings["certificates"]["renew_days"])
+        margin = timedelta(days=observed.pillar.settings["certificates"]["renew_days"])
         renew = end is not None and (self.renew or self._is_due(recorded, margin))
         if renew:
             reasons.append(f"its certificates, valid until {end:%Y-%m-%d}, are renewed")
-        live = running and (end is None or end > view.now)
+        live = running and (end is None or end > observed.now)
         return replace(
             change, reasons=tuple(reasons), recorded=recorded, proven=proven, live=live, renew=renew
         )
 
     def _is_due(self, recorded: Assignment, margin: timedelta) -> bool:
         """Near its end, unless that is also its authority's, which no renewal can move."""
-        authorities = self.view.record.keyring.authorities
+        authorities = self.observed.record.keyring.authorities
         for name, certificate in recorded.certificates.items():
             end = pki.expiry(certificate)
-            if end < self.view.now + margin:
+            if end < self.observed.now + margin:
                 issuer = authorities[recorded.spec.identities[name].authority]
                 if end < pki.expiry(issuer.certificate):
                     return True

@@ -7,8 +7,8 @@ from typing import Any
 from saltern import config
 from saltern.components import etcd, pod_host
 from saltern.model import WORKER, Node, dex_enabled
-from saltern.observe.state import View
-from saltern.plan.desired import Change, Goal
+from saltern.observe.state import ObservedState
+from saltern.plan.desired import Change, DesiredState
 from saltern.plan.plan import Step
 from saltern.wording import listed
 
@@ -32,62 +32,71 @@ def converge(
 
 
 def on_admin(
-    view: View, title: str, actions: Sequence[str], kind: str, **arguments: object
+    observed: ObservedState, title: str, actions: Sequence[str], kind: str, **arguments: object
 ) -> Step:
-    return Step(title, {view.admin: actions}, view.timeout(kind), arguments)
+    return Step(title, {observed.admin: actions}, observed.timeout(kind), arguments)
 
 
-def etcd_step_down(goal: Goal, node: str) -> tuple[list[str], dict[str, Any]]:
+def etcd_step_down(desired: DesiredState, node: str) -> tuple[list[str], dict[str, Any]]:
     """The action, and its arguments, that must come before a member stops. A lone one has none."""
-    if len(goal.wiring.etcd_members) < 2:
+    if len(desired.topology.etcd_members) < 2:
         return [], {}
     # By then the member may be on the port that it has now, or on the one it is given.
-    member = goal.view.members.get(node)
-    urls = {etcd.client_url(goal.node(node), goal.site(node, "etcd").settings)}
+    member = desired.observed.members.get(node)
+    urls = {etcd.client_url(desired.node(node), desired.context(node, "etcd").settings)}
     urls.update(member.client_urls if member else ())
     return ["etcd-step-down"], {"member": node, "endpoints": sorted(urls)}
 
 
-def drain(view: View, nodes: Sequence[Node]) -> Step:
+def drain(observed: ObservedState, nodes: Sequence[Node]) -> Step:
     title = f"drain {listed(node.name for node in nodes)}"
-    return on_admin(view, title, ["drain"], "drain", nodes=_node_names(nodes))
+    return on_admin(observed, title, ["drain"], "drain", nodes=_node_names(nodes))
 
 
-def uncordon(view: View, nodes: Sequence[Node], *, wait: bool = True) -> Step:
+def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = True) -> Step:
     title = f"return {listed(node.name for node in nodes)} to service"
     actions = ["ready", "uncordon"] if wait else ["uncordon"]
-    return on_admin(view, title, actions, "service", nodes=_node_names(nodes))
+    return on_admin(observed, title, actions, "service", nodes=_node_names(nodes))
 
 
-def register(view: View, nodes: Sequence[Node]) -> list[Step]:
+def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:
     """Wait for the nodes whose Node is missing or has other labels or taints, and set those."""
-    live = view.api.nodes if view.api else {}
+    live = observed.api.nodes if observed.api else {}
     wanted, names = {}, []
     for node in nodes:
-        marks: dict[str, Any] = {"labels": pod_host.labels(node), "taints": pod_host.taints(node)}
+        labels_and_taints: dict[str, Any] = {
+            "labels": pod_host.labels(node),
+            "taints": pod_host.taints(node),
+        }
         seen = live.get(node.node_name)
-        if not seen or {"labels": seen["labels"], "taints": seen["taints"]} != marks:
-            wanted[node.node_name] = marks
+        if not seen or {"labels": seen["labels"], "taints": seen["taints"]} != labels_and_taints:
+            wanted[node.node_name] = labels_and_taints
             names.append(node.name)
     title = f"label and taint {listed(names)}" if names else ""
-    return [on_admin(view, title, ["register"], "service", marks=wanted)] if names else []
+    return (
+        [on_admin(observed, title, ["register"], "service", labels_and_taints=wanted)]
+        if names
+        else []
+    )
 
 
-def clean(view: View, node: str, components: Sequence[str], title: str) -> Step:
+def clean(observed: ObservedState, node: str, components: Sequence[str], title: str) -> Step:
     arguments = {"components": list(reversed(components))}
-    return Step(title, {node: ["clean"]}, view.timeout("step"), arguments, drops={node: components})
+    return Step(
+        title, {node: ["clean"]}, observed.timeout("step"), arguments, drops={node: components}
+    )
 
 
-def has_pod_network(goal: Goal) -> bool:
+def has_pod_network(desired: DesiredState) -> bool:
     """With `cni.plugin: none`, there is one only once the user has installed it."""
-    api = goal.view.api
+    api = desired.observed.api
     any_ready = api is not None and any(node["ready"] for node in api.nodes.values())
-    return goal.state.settings["cni"]["plugin"] != "none" or any_ready
+    return desired.state.settings["cni"]["plugin"] != "none" or any_ready
 
 
 def check(
-    goal: Goal,
-    operator: str,
+    desired: DesiredState,
+    etcd_node: str,
     *,
     down: Collection[str],
     newcomers: Collection[str] = (),
@@ -96,12 +105,12 @@ def check(
     dex: bool = True,
 ) -> Step:
     """Use the cluster as its users do. `down` are the nodes that the flow only warned about."""
-    view = goal.view
-    settings = goal.site(view.admin, "admin").settings
-    nodes = [entry.node for name, entry in sorted(goal.state.nodes.items()) if name not in down]
+    observed = desired.observed
+    settings = desired.context(observed.admin, "admin").settings
+    nodes = [entry.node for name, entry in sorted(desired.state.nodes.items()) if name not in down]
     nodes = sorted((n for n in nodes if n.runs_kubelet), key=lambda n: WORKER not in n.roles)
     actions = ["verify-api", *(["verify-dex"] if dex and dex_enabled(settings) else [])]
-    if nodes and has_pod_network(goal):
+    if nodes and has_pod_network(desired):
         actions += ["ready", "verify-pods"]
     arguments = {
         "nodes": _node_names(nodes),
@@ -111,9 +120,11 @@ def check(
         "members": members,
         "dead_members": dead_members,
     }
-    work = {operator: ["verify-etcd"]}
-    work.setdefault(view.admin, []).extend(actions)
-    return Step("check the cluster as its users reach it", work, view.timeout("check"), arguments)
+    work = {etcd_node: ["verify-etcd"]}
+    work.setdefault(observed.admin, []).extend(actions)
+    return Step(
+        "check the cluster as its users reach it", work, observed.timeout("check"), arguments
+    )
 
 
 def _node_names(nodes: Sequence[Node]) -> list[str]:

@@ -52,16 +52,16 @@ class State:
     def settings(self) -> Settings:
         return self.all_settings[self.settings_id]
 
-    def knowing(self, settings: Settings) -> "State":
+    def with_settings(self, settings: Settings) -> "State":
         return replace(self, all_settings={**self.all_settings, settings_id(settings): settings})
 
-    def adopting(self, settings: Settings) -> "State":
-        return replace(self.knowing(settings), settings_id=settings_id(settings))
+    def with_default_settings(self, settings: Settings) -> "State":
+        return replace(self.with_settings(settings), settings_id=settings_id(settings))
 
     def with_unfinished(self, key: str, flow: Unfinished) -> "State":
         return replace(self, unfinished={**self.unfinished, key: flow})
 
-    def checking(self, key: str) -> "State":
+    def awaiting_check(self, key: str) -> "State":
         return self.with_unfinished(key, replace(self.unfinished[key], only_check_left=True))
 
     def checked(self) -> "State":

@@ -6,7 +6,7 @@ from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.model import ADMIN
 from saltern.removal.situation import Member, Situation, not_answering
-from saltern.removal.steps import Step
+from saltern.removal.steps import RemovalStep
 from saltern.wording import counted, listed
 
 
@@ -19,7 +19,7 @@ class Draft:
         self.newcomer = newcomer
         self.members = sorted(situation.members, key=lambda member: member.name)
         self.leader = situation.leader
-        self.steps: list[Step] = []
+        self.steps: list[RemovalStep] = []
 
     @property
     def voters(self) -> list[Member]:
@@ -35,22 +35,22 @@ class Draft:
     def add(self, action: str, node: str, title: str, why: str, member: str | None = None) -> None:
         voters = len(self.voters)
         can_lose = (voters - 1) // 2 - len(self.down)
-        self.steps.append(Step(action, node, why, title, voters, can_lose, member))
+        self.steps.append(RemovalStep(action, node, why, title, voters, can_lose, member))
 
     def remove(self, member: Member, why: str) -> None:
         node = member.name
         if member.healthy_voter:
             self.require_healthy_voters(member)
-            heirs = self._hosts(without=member)
-            if not heirs:
+            new_holders = self._hosts(without=member)
+            if not new_holders:
                 raise Refused(
                     f"{node} is the last etcd member, and leaves only once it is replaced.",
                     "Keep it, or remove it with a replacement that can take the etcd role.",
                 )
             if self.leader == node:
-                heir = self.leader = heirs[0]
-                title = f"move leadership to {heir}"
-                self.add("etcd-move-leader", heir, title, "spares clients an election")
+                new_leader = self.leader = new_holders[0]
+                title = f"move leadership to {new_leader}"
+                self.add("etcd-move-leader", new_leader, title, "spares clients an election")
         self._snapshot(f"{node} leaves", self._hosts(without=member))
         self.members.remove(member)
         self.add("etcd-remove", node, f"remove {node} from etcd", why, member.id)

@@ -4,28 +4,28 @@ from saltern.errors import Refused
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES
 from saltern.removal import warnings
 from saltern.removal.draft import Draft
-from saltern.removal.refusals import admit
-from saltern.removal.replacement import Succession, choose, reserved_replacement
+from saltern.removal.refusals import require_possible
+from saltern.removal.replacement import Replacement, choose, reserved_replacement
 from saltern.removal.situation import Member, Request, Reservation, Situation
-from saltern.removal.steps import Plan
+from saltern.removal.steps import RemovalPlan
 from saltern.wording import listed
 
 
-def plan(situation: Situation, request: Request) -> Plan:
+def plan(situation: Situation, request: Request) -> RemovalPlan:
     """The steps that are left of the removal, or `Refused`."""
-    admit(situation, request)
+    require_possible(situation, request)
     return _Removal(situation, request, choose(situation, request)).plan()
 
 
 class _Removal:
-    def __init__(self, situation: Situation, request: Request, succession: Succession) -> None:
+    def __init__(self, situation: Situation, request: Request, choice: Replacement) -> None:
         self.situation = situation
         self.request = request
-        self.succession = succession
+        self.choice = choice
         self.target = situation.nodes[request.target]
-        self.replacement = succession.replacement
+        self.replacement = choice.replacement
         self.in_place = self.replacement == self.target.name
-        self.joiner = self.replacement if ETCD in succession.roles else None
+        self.joiner = self.replacement if ETCD in choice.roles else None
 
         former = reserved_replacement(situation)
         self.resuming = former is not None and former == self.replacement
@@ -66,7 +66,7 @@ class _Removal:
         lost_data = member.node in self.situation.rebuilt and not (member.learner or member.healthy)
         return member if self.abandoned or lost_data else None
 
-    def plan(self) -> Plan:
+    def plan(self) -> RemovalPlan:
         draft, old = self.draft, self.old
         self._make_room()
         obstacle = draft.obstacle_to_joining(self.joiner) if self.joiner else None
@@ -86,16 +86,16 @@ class _Removal:
 
         earlier = self.situation.reservation
         old_id = old.id if old else earlier.old_member if earlier else None
-        return Plan(
+        return RemovalPlan(
             target=self.target.name,
             replacement=self.replacement,
-            roles=self.succession.roles,
+            roles=self.choice.roles,
             steps=tuple(draft.steps),
             warnings=self._warnings(),
             headline=self._headline(),
             deferred=self._deferral(obstacle) if obstacle else "",
             abandoned=self.abandoned,
-            reservation=Reservation(self.replacement, self.succession.roles, old_id),
+            reservation=Reservation(self.replacement, self.choice.roles, old_id),
         )
 
     def _make_room(self) -> None:
@@ -118,7 +118,7 @@ class _Removal:
         self.draft.remove(member, why)
 
     def _bring_in(self) -> None:
-        node, roles = self.replacement, self.succession.roles
+        node, roles = self.replacement, self.choice.roles
         if node is None:
             return
         self.draft.add("install", node, f"install {node}", f"it takes {listed(roles)}")
@@ -163,7 +163,7 @@ class _Removal:
         return f"{deferral}\n  {obstacle.command}" if obstacle.command else deferral
 
     def _warnings(self) -> tuple[str, ...]:
-        found = [*warnings.about_succession(self.situation, self.request, self.succession)]
+        found = [*warnings.about_replacement(self.situation, self.request, self.choice)]
         held_a_seat = ETCD in self.target.roles or bool(self.old and not self.old.learner)
         if held_a_seat:
             others = sum(not self.joiner or v.node != self.joiner for v in self.draft.voters)
@@ -182,6 +182,6 @@ class _Removal:
         node = self.situation.nodes[self.replacement]
         kind = f"the {listed(node.roles)} node" if node.roles else "the spare"
         where = f" in zone {node.zone}" if node.zone else ""
-        whole = self.succession.roles == target.roles
-        verb = "replace it with" if whole else f"move {listed(self.succession.roles)} to"
+        whole = self.choice.roles == target.roles
+        verb = "replace it with" if whole else f"move {listed(self.choice.roles)} to"
         return f"{removal} and {verb} {node.name}, {kind}{where}."

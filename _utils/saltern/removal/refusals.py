@@ -13,7 +13,7 @@ from saltern.wording import counted, listed
 PATTERN = re.compile(r"[*?\[\],@|\s]")  # globs, lists and compound matchers
 
 
-def admit(situation: Situation, request: Request) -> None:
+def require_possible(situation: Situation, request: Request) -> None:
     if request.replacement is not None and request.shrink:
         raise Refused(
             f"shrink asks for no replacement, but {request.replacement} is named as one.",

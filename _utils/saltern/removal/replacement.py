@@ -11,35 +11,35 @@ from saltern.wording import listed
 
 
 @dataclass(frozen=True)
-class Succession:
+class Replacement:
     replacement: str | None = None
     roles: frozenset[str] = frozenset()
 
 
-def choose(situation: Situation, request: Request) -> Succession:
+def choose(situation: Situation, request: Request) -> Replacement:
     target = situation.nodes[request.target]
     reservation = situation.reservation
     if request.shrink or not target.roles:
-        succession = Succession()
+        choice = Replacement()
     elif request.replacement is not None:
         _check_named(situation, target, situation.nodes[request.replacement])
-        succession = Succession(request.replacement, target.roles)
+        choice = Replacement(request.replacement, target.roles)
     elif reservation is not None:
-        succession = Succession(reservation.replacement, reservation.roles)
+        choice = Replacement(reservation.replacement, reservation.roles)
     else:
-        succession = _find(situation, target)
+        choice = _find(situation, target)
 
-    if succession.replacement is not None:
-        _check_answers(situation, target.name, succession.replacement)
-    if succession.replacement == target.name and request.decommission:
+    if choice.replacement is not None:
+        _check_answers(situation, target.name, choice.replacement)
+    if choice.replacement == target.name and request.decommission:
         raise Refused(
             f"{target.name} cannot both replace itself and be decommissioned.",
             "Leave out decommission, or name another replacement.",
         )
-    for role in sorted(target.roles & KUBELET_ROLES - succession.roles):
+    for role in sorted(target.roles & KUBELET_ROLES - choice.roles):
         if _is_last(situation, target.name, role):
             raise _last_holder(situation, target.name, role)
-    return succession
+    return choice
 
 
 def reserved_replacement(situation: Situation) -> str | None:
@@ -116,9 +116,9 @@ def _voting_nodes(situation: Situation) -> set[str | None]:
     return {member.node for member in situation.members if not member.learner}
 
 
-def _find(situation: Situation, target: Node) -> Succession:
+def _find(situation: Situation, target: Node) -> Replacement:
     if not target.roles & {ETCD, CONTROL_PLANE} and not _is_last(situation, target.name, WORKER):
-        return Succession()
+        return Replacement()
 
     def peers(role: str) -> list[Node]:
         return [situation.nodes[name] for name in situation.holders(role) if name != target.name]
@@ -131,7 +131,7 @@ def _find(situation: Situation, target: Node) -> Succession:
     ]
     groups = [peers(role) for role in (ETCD, CONTROL_PLANE, WORKER) if role in target.roles]
     if spare := widest_spread((node for node in free if not node.roles), *groups):
-        return Succession(spare.name, target.roles)
+        return Replacement(spare.name, target.roles)
     if ETCD in target.roles and (host := next_etcd_host(free, peers(ETCD))):
-        return Succession(host.name, frozenset({ETCD}))
-    return Succession()
+        return Replacement(host.name, frozenset({ETCD}))
+    return Replacement()

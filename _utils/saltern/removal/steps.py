@@ -7,7 +7,7 @@ from saltern.removal.situation import Reservation
 
 
 @dataclass(frozen=True)
-class Step:
+class RemovalStep:
     """`voters` and `can_lose` hold after the step; `can_lose` allows for voters already down."""
 
     action: str
@@ -20,11 +20,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RemovalPlan:
     target: str
     replacement: str | None
     roles: frozenset[str]  # what the replacement takes
-    steps: tuple[Step, ...]
+    steps: tuple[RemovalStep, ...]
     warnings: tuple[str, ...]
     headline: str
     deferred: str = ""  # why the replacement cannot join yet

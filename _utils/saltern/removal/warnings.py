@@ -4,23 +4,21 @@ from collections.abc import Iterator
 
 from saltern.model import CONTROL_PLANE, ETCD
 from saltern.removal.draft import Draft
-from saltern.removal.replacement import Succession
+from saltern.removal.replacement import Replacement
 from saltern.removal.situation import Request, Situation, not_answering
 from saltern.wording import counted, listed
 
 
-def about_succession(
-    situation: Situation, request: Request, succession: Succession
-) -> Iterator[str]:
+def about_replacement(situation: Situation, request: Request, choice: Replacement) -> Iterator[str]:
     target = situation.nodes[request.target]
-    replacement = succession.replacement
+    replacement = choice.replacement
     if not target.roles and request.replacement:
         yield f"{target.name} holds no roles, so {request.replacement} has none to take."
     chosen_now = request.replacement is None and situation.reservation is None
     if replacement and chosen_now and situation.nodes[replacement].roles:
         held = listed(situation.nodes[replacement].roles)
         yield f"No spare was free, so etcd moves to {replacement}, which also runs as {held}."
-    lost = target.roles - succession.roles
+    lost = target.roles - choice.roles
     if lost and not request.shrink and target.roles & {ETCD, CONTROL_PLANE}:
         yield f"No node takes over {listed(lost)} from {target.name}."
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from saltern.checks import inventory
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 
 
-def for_update(view: View) -> list[str]:
-    state, pillar = view.state, view.pillar
-    held = (it for node in state.nodes for it in view.record.assigned(node).values())
+def for_update(observed: ObservedState) -> list[str]:
+    state, pillar = observed.state, observed.pillar
+    held = (it for node in state.nodes for it in observed.record.assigned(node).values())
     in_use = {state.settings_id, *(assignment.settings_id for assignment in held)}
     keys = {key for it in in_use for key in _differing(state.all_settings[it], pillar.settings)}
     for name, entry in state.nodes.items():
@@ -20,9 +20,9 @@ def for_update(view: View) -> list[str]:
     return sorted(keys)
 
 
-def for_bootstrap(view: View) -> list[str]:
-    had = {name: entry.node.roles for name, entry in view.state.nodes.items()}
-    wanted = inventory.wanted(view.pillar, view.state)
+def for_bootstrap(observed: ObservedState) -> list[str]:
+    had = {name: entry.node.roles for name, entry in observed.state.nodes.items()}
+    wanted = inventory.wanted(observed.pillar, observed.state)
     return sorted(
         f"nodes.{name}.roles"
         for name, it in wanted.items()

@@ -10,7 +10,7 @@ from saltern.checks import inventory
 from saltern.commands import orchestrate, runner
 from saltern.etcd.survey import Survey
 from saltern.model import ETCD
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.status import pending
 from saltern.status.certificates import Expiry
 from saltern.wording import duration, listed
@@ -37,23 +37,25 @@ class Problem:
     command: str
 
 
-def find(view: View, expiry: Expiry, *, has_snapshot: bool, flow_runs: bool) -> list[Problem]:
+def find(
+    observed: ObservedState, expiry: Expiry, *, has_snapshot: bool, flow_runs: bool
+) -> list[Problem]:
     found = [
-        *_certificates(view, expiry),
-        *_etcd(view, flow_runs),
-        *([] if flow_runs else _unfinished(view)),
-        *_hosts(view),
-        *_kubernetes(view),
-        *_pillar(view),
+        *_certificates(observed, expiry),
+        *_etcd(observed, flow_runs),
+        *([] if flow_runs else _unfinished(observed)),
+        *_hosts(observed),
+        *_kubernetes(observed),
+        *_pillar(observed),
     ]
     if not has_snapshot:
         found.append(Problem(WARNING, "This master has no snapshot.", runner("snapshot")))
     return sorted(found, key=lambda problem: problem.severity != ERROR)
 
 
-def _certificates(view: View, expiry: Expiry) -> Iterator[Problem]:
-    left = expiry.time - view.now
-    if left > timedelta(days=view.pillar.settings["certificates"]["renew_days"]):
+def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
+    left = expiry.time - observed.now
+    if left > timedelta(days=observed.pillar.settings["certificates"]["renew_days"]):
         return
     when = (
         f"expires in {duration(left)}" if left > timedelta() else f"expired {duration(-left)} ago"
@@ -66,8 +68,8 @@ def _certificates(view: View, expiry: Expiry) -> Iterator[Problem]:
         yield Problem(ERROR, f"{what} {advice}", orchestrate("reset"))
 
 
-def _etcd(view: View, flow_runs: bool) -> Iterator[Problem]:
-    seen = view.etcd
+def _etcd(observed: ObservedState, flow_runs: bool) -> Iterator[Problem]:
+    seen = observed.etcd
     if seen is None or seen.leader is None:
         down = [f"{m.label} ({m.problem})" for m in seen.voters if not m.reachable] if seen else []
         cause = f"no answer from {listed(down)}" if down else "no member reaches a majority"
@@ -77,17 +79,19 @@ def _etcd(view: View, flow_runs: bool) -> Iterator[Problem]:
     for alarm in seen.alarms:
         meaning, command = _ALARMS.get(alarm, ("on an etcd node, see", "etcdctl alarm list"))
         yield Problem(ERROR, f"etcd has a {alarm} alarm: {meaning}:", command)
-    for name, member in sorted(view.members.items()):
+    for name, member in sorted(observed.members.items()):
         if not (member.learner or member.healthy):
-            yield Problem(ERROR, f"etcd on {name} is dead: {member.problem}.", _mend(view, name))
+            yield Problem(
+                ERROR, f"etcd on {name} is dead: {member.problem}.", _mend(observed, name)
+            )
     if not flow_runs:
-        yield from _membership(view, seen)
+        yield from _membership(observed, seen)
 
 
-def _membership(view: View, seen: Survey) -> Iterator[Problem]:
-    nodes = {member.id: name for name, member in view.members.items()}
+def _membership(observed: ObservedState, seen: Survey) -> Iterator[Problem]:
+    nodes = {member.id: name for name, member in observed.members.items()}
     finishing = next(
-        (orchestrate(f.flow, **f.arguments) for f in view.state.unfinished.values()), ""
+        (orchestrate(f.flow, **f.arguments) for f in observed.state.unfinished.values()), ""
     )
     for member in seen.members:
         name, removal = nodes.get(member.id), f"etcdctl member remove {member.id}"
@@ -95,41 +99,41 @@ def _membership(view: View, seen: Survey) -> Iterator[Problem]:
             why = member.problem or "it has not been promoted"
             what = f"{name or member.label} ({member.peer_urls[0]}) is stuck as a learner: {why}."
             yield Problem(ERROR, what, finishing if name and finishing else removal)
-        elif not name or not (finishing or ETCD in view.state.nodes[name].node.roles):
+        elif not name or not (finishing or ETCD in observed.state.nodes[name].node.roles):
             what = f"etcd has a voter {member.label} ({member.peer_urls[0]}) that no flow added."
             yield Problem(ERROR, what, removal)
-    for name, entry in sorted(view.state.nodes.items()):
-        if ETCD in entry.node.roles and name not in view.members and not finishing:
+    for name, entry in sorted(observed.state.nodes.items()):
+        if ETCD in entry.node.roles and name not in observed.members and not finishing:
             what = f"The record has {name} as an etcd voter, but etcd does not."
             yield Problem(ERROR, what, orchestrate("removal", target=name))
 
 
-def _unfinished(view: View) -> Iterator[Problem]:
-    for key, flow in sorted(view.state.unfinished.items()):
+def _unfinished(observed: ObservedState) -> Iterator[Problem]:
+    for key, flow in sorted(observed.state.unfinished.items()):
         lacks = "passed its final check" if flow.only_check_left else "finished"
         yield Problem(
             ERROR, f"The {key} has not {lacks}.", orchestrate(flow.flow, **flow.arguments)
         )
 
 
-def _hosts(view: View) -> Iterator[Problem]:
-    for name in sorted(view.state.nodes):
-        if name not in view.hosts:
-            what = f"{name} does not answer: {view.seen.silent[name]}."
-            yield Problem(ERROR, what, _mend(view, name))
-        elif view.is_rebuilt(name):
-            lost = "its etcd data" if view.is_ours(name) else "all that it was given"
-            yield Problem(ERROR, f"{name} has lost {lost}.", _mend(view, name))
+def _hosts(observed: ObservedState) -> Iterator[Problem]:
+    for name in sorted(observed.state.nodes):
+        if name not in observed.hosts:
+            what = f"{name} does not answer: {observed.seen.silent[name]}."
+            yield Problem(ERROR, what, _mend(observed, name))
+        elif observed.is_rebuilt(name):
+            lost = "its etcd data" if observed.is_ours(name) else "all that it was given"
+            yield Problem(ERROR, f"{name} has lost {lost}.", _mend(observed, name))
         else:
-            yield from _components(view, name)
-    for name in sorted(filter(view.is_ours, view.state.removed)):
+            yield from _components(observed, name)
+    for name in sorted(filter(observed.is_ours, observed.state.removed)):
         what = f"{name} was removed, but is back with its credentials and data."
         yield Problem(ERROR, what, orchestrate("removal", target=name))
 
 
-def _components(view: View, node: str) -> Iterator[Problem]:
-    host, stopped, drifted = view.hosts[node], [], []
-    for name, assignment in view.record.assigned(node).items():
+def _components(observed: ObservedState, node: str) -> Iterator[Problem]:
+    host, stopped, drifted = observed.hosts[node], [], []
+    for name, assignment in observed.record.assigned(node).items():
         stamp, unit = host.stamps.get(name), assignment.spec.unit
         if unit and unit not in host.running:
             stopped.append(unit)
@@ -137,34 +141,38 @@ def _components(view: View, node: str) -> Iterator[Problem]:
             drifted.append(components.label(name))
     if stopped:
         yield Problem(
-            ERROR, f"Not running on {node}: {listed(stopped, most=8)}.", _mend(view, node)
+            ERROR, f"Not running on {node}: {listed(stopped, most=8)}.", _mend(observed, node)
         )
     if drifted:
         what = f"Not as recorded on {node}: {listed(drifted, most=8)}."
-        yield Problem(WARNING, what, _mend(view, node))
+        yield Problem(WARNING, what, _mend(observed, node))
 
 
-def _kubernetes(view: View) -> Iterator[Problem]:
-    api = view.api
+def _kubernetes(observed: ObservedState) -> Iterator[Problem]:
+    api = observed.api
     if api is None:
-        if view.is_ours(view.admin) and view.leader:
-            what = f"The API does not answer on {view.admin}."
+        if observed.is_ours(observed.admin) and observed.leader:
+            what = f"The API does not answer on {observed.admin}."
             # API servers take a while to give up on a member that has just died.
-            dead = [name for name, it in sorted(view.members.items()) if not it.healthy]
-            yield Problem(ERROR, what, _mend(view, dead[0]) if dead else orchestrate("update"))
+            dead = [name for name, it in sorted(observed.members.items()) if not it.healthy]
+            yield Problem(ERROR, what, _mend(observed, dead[0]) if dead else orchestrate("update"))
         return
     nodes = {
-        it.node.node_name: name for name, it in view.state.nodes.items() if it.node.runs_kubelet
+        it.node.node_name: name for name, it in observed.state.nodes.items() if it.node.runs_kubelet
     }
     for node_name, name in sorted(nodes.items()):
         seen = api.nodes.get(node_name)
-        if name in view.hosts and not view.is_rebuilt(name) and not (seen and seen["ready"]):
+        if (
+            name in observed.hosts
+            and not observed.is_rebuilt(name)
+            and not (seen and seen["ready"])
+        ):
             what = f"Node {node_name} is {'not Ready' if seen else 'not registered'}."
             yield Problem(
                 ERROR, what, f"salt {shlex.quote(name)} cmd.run 'journalctl -n 30 -u kubelet'"
             )
-    joining = {it.progress.get("replacement") for it in view.state.unfinished.values()}
-    expected = {it.node.node_name for name, it in view.state.nodes.items() if name in joining}
+    joining = {it.progress.get("replacement") for it in observed.state.unfinished.values()}
+    expected = {it.node.node_name for name, it in observed.state.nodes.items() if name in joining}
     for node_name in sorted(api.nodes.keys() - nodes.keys() - expected):
         what = f"Kubernetes has a Node {node_name} that is not in the record."
         yield Problem(WARNING, what, f"kubectl delete node {shlex.quote(node_name)}")
@@ -178,13 +186,13 @@ def _kubernetes(view: View) -> Iterator[Problem]:
         yield Problem(WARNING, what, orchestrate("update"))
 
 
-def _pillar(view: View) -> Iterator[Problem]:
-    for refusal in inventory.contradictions(view.pillar, view.state):
+def _pillar(observed: ObservedState) -> Iterator[Problem]:
+    for refusal in inventory.contradictions(observed.pillar, observed.state):
         what = f"No flow can follow the pillar: {refusal.reason} {refusal.advice}"
         yield Problem(WARNING, what, refusal.command or orchestrate("update"))
     for flow, keys in (
-        ("update", pending.for_update(view)),
-        ("bootstrap", pending.for_bootstrap(view)),
+        ("update", pending.for_update(observed)),
+        ("bootstrap", pending.for_bootstrap(observed)),
     ):
         if keys:
             yield Problem(
@@ -192,9 +200,9 @@ def _pillar(view: View) -> Iterator[Problem]:
             )
 
 
-def _mend(view: View, node: str) -> str:
+def _mend(observed: ObservedState, node: str) -> str:
     """What puts this node right, going by how much of it is left."""
-    for flow in view.state.unfinished.values():
+    for flow in observed.state.unfinished.values():
         involved = (
             flow.arguments.get("target"),
             flow.progress.get("replacement"),
@@ -202,15 +210,15 @@ def _mend(view: View, node: str) -> str:
         )
         if flow.flow in ("restore", "reset") or node in involved:
             return orchestrate(flow.flow, **flow.arguments)
-    is_member = ETCD in view.state.nodes[node].node.roles
-    if node not in view.hosts:
-        if node == view.admin or view.is_healthy_voter(node) or _is_ready(view, node):
+    is_member = ETCD in observed.state.nodes[node].node.roles
+    if node not in observed.hosts:
+        if node == observed.admin or observed.is_healthy_voter(node) or _is_ready(observed, node):
             return "systemctl restart salt-minion"
-    elif not view.is_rebuilt(node):
+    elif not observed.is_rebuilt(node):
         return orchestrate("update")
-    if view.leader is None:
+    if observed.leader is None:
         return orchestrate("restore", snapshot="latest")
-    if node not in view.hosts:
+    if node not in observed.hosts:
         return orchestrate("removal", target=node)
     return (
         orchestrate("removal", target=node, replacement=node)
@@ -219,9 +227,9 @@ def _mend(view: View, node: str) -> str:
     )
 
 
-def _is_ready(view: View, node: str) -> bool:
+def _is_ready(observed: ObservedState, node: str) -> bool:
     """Kubernetes takes a while to notice a dead host. etcd does not."""
-    if node in view.members or not view.api:
+    if node in observed.members or not observed.api:
         return False
-    seen = view.api.nodes.get(view.state.nodes[node].node.node_name)
+    seen = observed.api.nodes.get(observed.state.nodes[node].node.node_name)
     return bool(seen and seen["ready"])

@@ -10,7 +10,7 @@ from saltern.commands import orchestrate
 from saltern.errors import SalternError
 from saltern.model import Cluster
 from saltern.observe.master import Master, require_cluster
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.record import lock
 from saltern.status import certificates, pending, problems
 
@@ -22,21 +22,23 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
     """It takes no lock, and waits for no flow."""
     store, record = master.store_of(pillar), master.record_of(pillar)
     state = record.state
-    view = master.look(pillar, record, {*(state.nodes or pillar.nodes), *state.removed})
-    require_cluster(view)
+    observed = master.look(pillar, record, {*(state.nodes or pillar.nodes), *state.removed})
+    require_cluster(observed)
     running, snapshot = lock.holder(master.lock_of(pillar)), _last_snapshot(store.snapshots)
     expiry = certificates.nearest(record)
-    found = problems.find(view, expiry, has_snapshot=bool(snapshot), flow_runs=running is not None)
+    found = problems.find(
+        observed, expiry, has_snapshot=bool(snapshot), flow_runs=running is not None
+    )
     return {
         "format": FORMAT,
         "cluster": state.name,
-        "time": view.now.isoformat(timespec="seconds"),
+        "time": observed.now.isoformat(timespec="seconds"),
         "healthy": all(problem.severity != problems.ERROR for problem in found),
         "problems": [asdict(problem) for problem in found],
-        "nodes": {name: _node(view, name) for name in sorted(state.nodes)},
-        "etcd": _etcd(view),
+        "nodes": {name: _node(observed, name) for name in sorted(state.nodes)},
+        "etcd": _etcd(observed),
         "certificate": {"holder": expiry.holder, "expires": expiry.time.isoformat()},
-        "pending": [*pending.for_update(view), *pending.for_bootstrap(view)],
+        "pending": [*pending.for_update(observed), *pending.for_bootstrap(observed)],
         "running": running,
         "unfinished": [orchestrate(it.flow, **it.arguments) for it in state.unfinished.values()],
         "history": [
@@ -56,23 +58,23 @@ def failure(error: SalternError) -> dict[str, Any]:
     return {"format": FORMAT, "healthy": False, "problems": [asdict(problem)]}
 
 
-def _node(view: View, name: str) -> dict[str, Any]:
-    node, member = view.state.nodes[name].node, view.members.get(name)
-    seen = view.api.nodes.get(node.node_name) if view.api else None
+def _node(observed: ObservedState, name: str) -> dict[str, Any]:
+    node, member = observed.state.nodes[name].node, observed.members.get(name)
+    seen = observed.api.nodes.get(node.node_name) if observed.api else None
     return {
         "roles": sorted(node.roles),
-        "answers": name in view.hosts,
-        "ready": bool(seen and seen["ready"]) if view.api and node.runs_kubelet else None,
+        "answers": name in observed.hosts,
+        "ready": bool(seen and seen["ready"]) if observed.api and node.runs_kubelet else None,
         "cordoned": seen["unschedulable"] if seen else None,
         "kubelet": seen["version"] if seen else None,
         "etcd": (member.version or None) if member else None,
     }
 
 
-def _etcd(view: View) -> dict[str, Any] | None:
-    if (seen := view.etcd) is None:
+def _etcd(observed: ObservedState) -> dict[str, Any] | None:
+    if (seen := observed.etcd) is None:
         return None
-    nodes = {member.id: name for name, member in view.members.items()}
+    nodes = {member.id: name for name, member in observed.members.items()}
     newest = max(member.raft_index for member in seen.members)
     spare = sum(member.healthy for member in seen.voters) - (len(seen.voters) // 2 + 1)
     members = {

@@ -3,5 +3,5 @@
 
 The nodes have registered, with their labels and taints:
   saltern_kube.registered:
-    - nodes: {{ node.step.marks | tojson }}
+    - nodes: {{ node.step.labels_and_taints | tojson }}
 {{- component.deadline(node) }}

@@ -11,40 +11,40 @@ from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.flows.removal.execution import Expansion
 from saltern.model import CONTROL_PLANE, ETCD, Node
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.plan import steps, teardown
-from saltern.plan.desired import Goal, wire
+from saltern.plan.desired import DesiredState, topology_of
 from saltern.plan.plan import Plan
 from saltern.record.state import Entry, State, Unfinished
 from saltern.wording import listed
 
 
-def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     request = removal.Request(**arguments)
-    state, key = view.state, f"removal of {request.target}"
+    state, key = observed.state, f"removal of {request.target}"
     earlier = state.unfinished.get(key)
     if earlier and earlier.only_check_left:
         if earlier.arguments == arguments:
-            return _again(view, key, arguments)
+            return _again(observed, key, arguments)
         earlier = None
     entry = state.nodes.get(request.target)
     is_new_self = (
-        entry and entry.replaced_itself and not (earlier or view.is_rebuilt(request.target))
+        entry and entry.replaced_itself and not (earlier or observed.is_rebuilt(request.target))
     )
     if request.target in state.removed or (is_new_self and request.replacement == request.target):
-        return _again(view, key, arguments)
+        return _again(observed, key, arguments)
 
-    situation = _situation(view, key, earlier)
+    situation = _situation(observed, key, earlier)
     outline = removal.plan(situation, request)
-    _require_safe_now(view, key, outline, resuming=earlier is not None)
+    _require_safe_now(observed, key, outline, resuming=earlier is not None)
 
-    reserved = _reserving(view, key, arguments, situation.nodes, outline)
+    reserved = _reserving(observed, key, arguments, situation.nodes, outline)
     done = _after(reserved, situation.nodes[request.target], outline)
     serving = _after(
         reserved, situation.nodes[request.target], outline, joined=not outline.deferred
     )
-    goal = Goal(view, serving, wire(serving), predecessor=request.target)
-    expansion = Expansion(goal, outline, situation, reserved)
+    desired = DesiredState(observed, serving, topology_of(serving), predecessor=request.target)
+    expansion = Expansion(desired, outline, situation, reserved)
     planned, check = expansion.steps(), expansion.check()
     handed = f", {outline.replacement} took {listed(outline.roles)}," if outline.roles else ","
     return Plan(
@@ -59,22 +59,22 @@ def plan(view: View, arguments: Mapping[str, Any]) -> Plan:
         warnings=[
             *outline.warnings,
             *expansion.warnings,
-            *(_sentence(it.reason) for it in _contradictions(view, request.target)),
+            *(_sentence(it.reason) for it in _contradictions(observed, request.target)),
         ],
-        notes=inventory.edits(view.pillar, done),
+        notes=inventory.edits(observed.pillar, done),
         deferred=outline.deferred,
     )
 
 
-def _situation(view: View, key: str, earlier: Unfinished | None) -> removal.Situation:
-    state = view.state
+def _situation(observed: ObservedState, key: str, earlier: Unfinished | None) -> removal.Situation:
+    state = observed.state
     # Roles that only the pillar has so far are bootstrap's to start; those nodes are no spares.
-    spares = {n: it for n, it in inventory.wanted(view.pillar, state).items() if not it.roles}
+    spares = {n: it for n, it in inventory.wanted(observed.pillar, state).items() if not it.roles}
     nodes = spares | {name: entry.node for name, entry in state.nodes.items()}
-    owners = {member.id: node for node, member in view.members.items()}
+    owners = {member.id: node for node, member in observed.members.items()}
     members = tuple(
         removal.Member(m.id, owners.get(m.id), m.learner, m.healthy, m.problem)
-        for m in (view.etcd.members if view.etcd else ())
+        for m in (observed.etcd.members if observed.etcd else ())
     )
     others = [state.unfinished[it] for it in unfinished.blocking(state, [key])]
     finishing = {
@@ -86,9 +86,9 @@ def _situation(view: View, key: str, earlier: Unfinished | None) -> removal.Situ
     return removal.Situation(
         nodes=nodes,
         members=members,
-        leader=view.leader,
-        silent=frozenset(nodes.keys() - view.hosts.keys()),
-        rebuilt=frozenset(filter(view.is_rebuilt, nodes)),
+        leader=observed.leader,
+        silent=frozenset(nodes.keys() - observed.hosts.keys()),
+        rebuilt=frozenset(filter(observed.is_rebuilt, nodes)),
         reserved=frozenset(finishing),
         finishing=finishing,
         reservation=None
@@ -99,12 +99,14 @@ def _situation(view: View, key: str, earlier: Unfinished | None) -> removal.Situ
     )
 
 
-def _require_safe_now(view: View, key: str, outline: removal.Plan, resuming: bool) -> None:
-    target, state = outline.target, view.state
+def _require_safe_now(
+    observed: ObservedState, key: str, outline: removal.Plan, resuming: bool
+) -> None:
+    target, state = outline.target, observed.state
     if target not in state.nodes:
         raise Refused(f"{target} is a spare: nothing runs on it.", "Delete it from the pillar.")
-    member = view.members.get(target)
-    answers = view.is_ours(target) and not view.is_rebuilt(target)
+    member = observed.members.get(target)
+    answers = observed.is_ours(target) and not observed.is_rebuilt(target)
     alive = member.healthy if member else answers
     if alive and not resuming:
         # Removing a node that will not start is how its bootstrap gets finished.
@@ -114,7 +116,7 @@ def _require_safe_now(view: View, key: str, outline: removal.Plan, resuming: boo
         unfinished.require_none(state, harmless=[key, *adding])
 
     former = outline.abandoned
-    if former and view.is_ours(former) and "haproxy" in view.record.assigned(former):
+    if former and observed.is_ours(former) and "haproxy" in observed.record.assigned(former):
         roles = state.nodes[target].node.roles & {ETCD, CONTROL_PLANE}
         holders = [it.node for name, it in state.nodes.items() if name != target]
         if any(all(role not in node.roles for node in holders) for role in roles):
@@ -125,23 +127,23 @@ def _require_safe_now(view: View, key: str, outline: removal.Plan, resuming: boo
 
 
 def _reserving(
-    view: View,
+    observed: ObservedState,
     key: str,
     arguments: Mapping[str, Any],
     nodes: Mapping[str, Node],
     outline: removal.Plan,
 ) -> State:
     """The record while the removal runs: nobody's roles have changed yet."""
-    state = replace(view.state, etcd_founded=True)
+    state = replace(observed.state, etcd_founded=True)
     if outline.abandoned:
-        state = teardown.released(view, state, outline.abandoned)
+        state = teardown.released(observed, state, outline.abandoned)
     if name := outline.replacement:
         node = nodes[name]
         host_checks.require_fit(
-            view, [replace(node, roles=node.roles | outline.roles)], state.settings
+            observed, [replace(node, roles=node.roles | outline.roles)], state.settings
         )
         assigned = state.nodes[name].assigned if name in state.nodes else frozenset()
-        entry = Entry(node, host_checks.machine(view, node), assigned)
+        entry = Entry(node, host_checks.machine(observed, node), assigned)
         state = replace(state, nodes={**state.nodes, name: entry})
     held = outline.reservation
     progress = {
@@ -164,27 +166,33 @@ def _after(state: State, target: Node, outline: removal.Plan, joined: bool = Tru
     return replace(state, nodes=nodes, removed={**state.removed, target.name: target})
 
 
-def _again(view: View, key: str, arguments: Mapping[str, Any]) -> Plan:
+def _again(observed: ObservedState, key: str, arguments: Mapping[str, Any]) -> Plan:
     """The membership is settled. A target that was down then may be there to clean now."""
     target = arguments["target"]
-    state = view.state.with_unfinished(key, Unfinished("removal", arguments, only_check_left=True))
-    admin = {view.admin: state.nodes[view.admin].node}
-    inventory.require_answers(view, admin, "removal", arguments)
+    state = observed.state.with_unfinished(
+        key, Unfinished("removal", arguments, only_check_left=True)
+    )
+    admin = {observed.admin: state.nodes[observed.admin].node}
+    inventory.require_answers(observed, admin, "removal", arguments)
     planned, warnings = [], []
     if node := state.removed.get(target):
-        planned += teardown.clean(view, target)
+        planned += teardown.clean(observed, target)
         taken = any(entry.node.node_name == node.node_name for entry in state.nodes.values())
         # Its kubelet registers again when it comes back.
-        if view.api and node.node_name in view.api.nodes and not taken:
-            planned.append(teardown.delete_node(view, node))
+        if observed.api and node.node_name in observed.api.nodes and not taken:
+            planned.append(teardown.delete_node(observed, node))
         if arguments.get("decommission"):
-            planned += teardown.decommission(view, target)
-        if target not in view.hosts:
+            planned += teardown.decommission(observed, target)
+        if target not in observed.hosts:
             warnings.append(f"{target} does not answer, so whatever it still holds stays on it.")
-    goal = Goal(view, state, wire(state))
-    faults = teardown.Faults.of(goal)
+    desired = DesiredState(observed, state, topology_of(state))
+    faults = teardown.Faults.of(desired)
     check = steps.check(
-        goal, view.etcd_operator(), down=faults.down, dead_members=faults.members, dex=faults.dex_ok
+        desired,
+        observed.etcd_node(),
+        down=faults.down,
+        dead_members=faults.members,
+        dex=faults.dex_ok,
     )
     return Plan(
         headline=f"{target} has already been {'removed' if node else 'replaced'}.",
@@ -195,14 +203,14 @@ def _again(view: View, key: str, arguments: Mapping[str, Any]) -> Plan:
         check=check,
         summary=f"{target} has left, and cluster {state.name} works.",
         warnings=[*warnings, *faults.warnings],
-        notes=inventory.edits(view.pillar, state),
+        notes=inventory.edits(observed.pillar, state),
     )
 
 
-def _contradictions(view: View, target: str) -> list[Refused]:
+def _contradictions(observed: ObservedState, target: str) -> list[Refused]:
     """They hold up no removal, least of all that of a node already deleted from the pillar."""
-    others = {name: entry for name, entry in view.state.nodes.items() if name != target}
-    return list(inventory.contradictions(view.pillar, replace(view.state, nodes=others)))
+    others = {name: entry for name, entry in observed.state.nodes.items() if name != target}
+    return list(inventory.contradictions(observed.pillar, replace(observed.state, nodes=others)))
 
 
 def _sentence(reason: str) -> str:

@@ -11,9 +11,9 @@ from saltern.checks import inventory
 from saltern.commands import orchestrate, runner
 from saltern.errors import Refused
 from saltern.model import ETCD
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.plan import steps, teardown
-from saltern.plan.desired import Goal, wire
+from saltern.plan.desired import DesiredState, topology_of
 from saltern.plan.plan import Plan, Step
 from saltern.plan.rollout import Rollout
 from saltern.record.state import Unfinished
@@ -46,50 +46,50 @@ def sources(store: Store, arguments: Mapping[str, Any]) -> tuple[Snapshot, Recor
     return replace(snapshot, record=copy), copy
 
 
-def require_own_hosts(view: View, snapshot: Snapshot) -> None:
+def require_own_hosts(observed: ObservedState, snapshot: Snapshot) -> None:
     """With the record gone, only the hosts can tell two clusters of one name apart."""
-    if strays := host_checks.strays(view):
+    if strays := host_checks.strays(observed):
         raise Refused(
-            f"{snapshot.path} is not a snapshot of the {view.state.name} on {listed(strays)}.",
+            f"{snapshot.path} is not a snapshot of the {observed.state.name} on {listed(strays)}.",
             "Name one of this cluster's.",
         )
 
 
-def plan(view: View, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
+def plan(observed: ObservedState, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
     whole = orchestrate("restore", snapshot=arguments["snapshot"])
-    if not any(map(view.is_ours, view.hosts)):
+    if not any(map(observed.is_ours, observed.hosts)):
         reason = "no host that answers runs this cluster, so the record alone is of no use."
         raise Refused(reason, "Accept their Salt keys. Or, if they were reinstalled:", whole)
 
     # The admin node is often the master's own host, and lost along with it.
-    admin = view.state.nodes[view.admin].node
-    rebuilt = [admin] if admin.name in view.hosts and not view.is_ours(admin.name) else []
-    host_checks.require_fit(view, rebuilt, view.state.settings)
-    state = host_checks.with_machines(view, view.state, rebuilt)
+    admin = observed.state.nodes[observed.admin].node
+    rebuilt = [admin] if admin.name in observed.hosts and not observed.is_ours(admin.name) else []
+    host_checks.require_fit(observed, rebuilt, observed.state.settings)
+    state = host_checks.with_machines(observed, observed.state, rebuilt)
     state = state.with_unfinished(KEY, Unfinished("restore", arguments, only_check_left=True))
-    goal = Goal(view, state, wire(state))
+    desired = DesiredState(observed, state, topology_of(state))
 
-    is_new = view.record is snapshot.record
+    is_new = observed.record is snapshot.record
     planned = [Step("take the record from the snapshot")] if is_new else []
     check, warnings = Step("leave the cluster as it is"), list[str]()
-    if not (deferred := _obstacle(view, whole)):
-        faults, operator = teardown.Faults.of(goal), view.etcd_operator()
-        if view.record.assigned(admin.name).keys() - view.hosts[admin.name].stamps.keys():
-            rollout = Rollout(goal, goal.changes(admin.name))
-            ignored = [goal.node(name).node_name for name in faults.down]
+    if not (deferred := _obstacle(observed, whole)):
+        faults, etcd_node = teardown.Faults.of(desired), observed.etcd_node()
+        if observed.record.assigned(admin.name).keys() - observed.hosts[admin.name].stamps.keys():
+            rollout = Rollout(desired, desired.changes(admin.name))
+            ignored = [desired.node(name).node_name for name in faults.down]
             planned += [
                 *rollout.installs(),
                 *rollout.control_plane(),
-                *rollout.addons(operator, ignored),
+                *rollout.addons(etcd_node, ignored),
             ]
         check = steps.check(
-            goal, operator, down=faults.down, dead_members=faults.members, dex=faults.dex_ok
+            desired, etcd_node, down=faults.down, dead_members=faults.members, dex=faults.dex_ok
         )
         warnings += faults.warnings
     if not is_new:
         replacing = orchestrate("restore", **arguments, confirm=state.name)
         warnings.append(f"This master's record is whole, so it stays. To replace it: {replacing}")
-    age = duration(view.now - snapshot.manifest.time)
+    age = duration(observed.now - snapshot.manifest.time)
     return Plan(
         headline=f"Bring back the record from {snapshot.path.name}, taken {age} ago.",
         key=KEY,
@@ -99,20 +99,24 @@ def plan(view: View, arguments: Mapping[str, Any], snapshot: Snapshot) -> Plan:
         check=check,
         summary=f"This master runs cluster {state.name}, which works. etcd was not touched.",
         warnings=warnings,
-        notes=inventory.edits(view.pillar, state),
+        notes=inventory.edits(observed.pillar, state),
         deferred=deferred and f"the record is in place, but {deferred}",
     )
 
 
-def _obstacle(view: View, whole: str) -> str:
+def _obstacle(observed: ObservedState, whole: str) -> str:
     """Why the cluster cannot be checked. The record is needed to mend any of these."""
-    if view.admin not in view.hosts:
-        return f"the admin node {view.admin} does not answer. Bring it back, and run this again."
-    if not any(view.is_healthy_voter(name) and view.is_ours(name) for name in view.members):
+    if observed.admin not in observed.hosts:
+        return (
+            f"the admin node {observed.admin} does not answer. Bring it back, and run this again."
+        )
+    if not any(
+        observed.is_healthy_voter(name) and observed.is_ours(name) for name in observed.members
+    ):
         return f"etcd has no quorum. Bring its members back, or restore it too:\n  {whole}"
-    recorded = {name for name, entry in view.state.nodes.items() if ETCD in entry.node.roles}
-    if view.etcd and (
-        len(view.etcd.members) != len(view.members) or recorded - view.members.keys()
+    recorded = {name for name, entry in observed.state.nodes.items() if ETCD in entry.node.roles}
+    if observed.etcd and (
+        len(observed.etcd.members) != len(observed.members) or recorded - observed.members.keys()
     ):
         return (
             "etcd's members have changed since the snapshot. Bring back a newer one with "

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from saltern.errors import Refused
-from saltern.observe.state import View
+from saltern.observe.state import ObservedState
 from saltern.plan import steps
-from saltern.plan.desired import Goal, wire
+from saltern.plan.desired import DesiredState, topology_of
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.plan.teardown import Faults
@@ -16,33 +16,39 @@ from saltern.record.state import Unfinished
 KEY = "certificate renewal"
 
 
-def plan(view: View, arguments: Mapping[str, Any], obstacle: Refused) -> Plan | None:
+def plan(observed: ObservedState, arguments: Mapping[str, Any], obstacle: Refused) -> Plan | None:
     """None when no certificate is due. Each component keeps the very spec that it has."""
     # A renewal that stops halfway endangers no other flow.
-    state = view.state.with_unfinished(KEY, Unfinished("update", arguments, only_check_left=True))
-    goal = Goal(view, state, wire(state), renew=arguments.get("renew_certificates", False))
+    state = observed.state.with_unfinished(
+        KEY, Unfinished("update", arguments, only_check_left=True)
+    )
+    desired = DesiredState(
+        observed, state, topology_of(state), renew=arguments.get("renew_certificates", False)
+    )
     changes = [
         replace(change, settings_id=assignment.settings_id)
         for node in sorted(state.nodes)
-        if view.is_ours(node) and not view.is_rebuilt(node)
-        for name, assignment in view.record.assigned(node).items()
-        if (change := goal.compare(node, name, assignment.spec)).renew
+        if observed.is_ours(node) and not observed.is_rebuilt(node)
+        for name, assignment in observed.record.assigned(node).items()
+        if (change := desired.compare(node, name, assignment.spec)).renew
     ]
     members = [
-        n for n in sorted(state.nodes) if "etcd" in view.record.assigned(n) and view.is_ours(n)
+        n
+        for n in sorted(state.nodes)
+        if "etcd" in observed.record.assigned(n) and observed.is_ours(n)
     ]
-    if not changes or not members or view.admin not in view.hosts:
+    if not changes or not members or observed.admin not in observed.hosts:
         return None
-    rollout, faults = Rollout(goal, changes), Faults.of(goal)
+    rollout, faults = Rollout(desired, changes), Faults.of(desired)
     planned = [
         *rollout.etcd_starts(),
         *rollout.etcd_restarts(),
         *rollout.control_plane(),
         *rollout.pod_hosts(),
     ]
-    silent = [node for node in state.nodes if node not in view.hosts]
+    silent = [node for node in state.nodes if node not in observed.hosts]
     dead = [*faults.members, *silent]
-    check = steps.check(goal, members[0], down=faults.down, dead_members=dead, dex=faults.dex_ok)
+    check = steps.check(desired, members[0], down=faults.down, dead_members=dead, dex=faults.dex_ok)
     asked_for_more = arguments.keys() != {"renew_certificates"}
     rest = " ".join(filter(None, (obstacle.reason, obstacle.advice, obstacle.command)))
     return Plan(
