@@ -10,7 +10,7 @@ import saltern_loader
 
 saltern_loader.use_library_beside(__file__)
 
-from saltern import paths, tree
+from saltern import components, paths, tree
 from saltern.host import cluster as host_cluster
 from saltern.host import facts, keys
 
@@ -38,13 +38,13 @@ def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> d
     return {
         # First, so that a job which ends while the rest is gathered is still reported.
         "jobs": jobs(),
-        **facts.gather(),
+        **facts.gather({name: each.unit for name, each in components.ALL.items()}),
         "code": tree.code_digest(Path(__opts__["extension_modules"])),
         "os": __grains__["os"],
         "cpu": __grains__["cpuarch"],
         "addresses": addresses,
         "etcd": host_cluster.etcd(etcd),
-        "api": host_cluster.api(dex),
+        "api": host_cluster.api(components.in_stages(components.Stage.ADDONS), dex),
     }
 
 

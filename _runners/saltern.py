@@ -46,7 +46,7 @@ def status(pillarenv: str | None = None, saltenv: str = "base", **others: object
     """
     try:
         cluster = _cluster(pillarenv, others)
-        silence = min(_STATUS_SILENCE, cluster.settings["timeouts"]["silence"])
+        silence = min(_STATUS_SILENCE, cluster.options["timeouts"]["silence"])
         found = report.gather(saltern_master.master(__opts__, silence, saltenv), cluster)
     except SalternError as error:
         return _result(report.failure(error), str(error), ok=False)
@@ -69,7 +69,7 @@ def snapshot(
     """
     try:
         cluster = _cluster(pillarenv, others)
-        master = saltern_master.master(__opts__, cluster.settings["timeouts"]["silence"], saltenv)
+        master = saltern_master.master(__opts__, cluster.options["timeouts"]["silence"], saltenv)
         taken = snapshots.take(master, cluster, None if member is None else str(member))
     except SalternError as error:
         if __opts__.get("__cli") != "salt-run":  # nobody reads what a scheduled run returns

@@ -49,7 +49,7 @@ def _run(name: str, actions: Mapping[str, str]) -> states.Result:
     cluster = saltern_master.cluster(__opts__, __grains__, __pillar__)
     master = saltern_master.master(
         __opts__,
-        silence=cluster.settings["timeouts"]["silence"],
+        silence=cluster.options["timeouts"]["silence"],
         saltenv=__env__,
         jid=__low__.get("__orchestration_jid__"),
     )

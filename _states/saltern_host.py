@@ -1,6 +1,6 @@
 """The few things that Saltern's node states need and Salt's own states do not do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ saltern_loader.use_library_beside(__file__)
 
 from saltern import components, paths, states
 from saltern.deadline import Deadline
-from saltern.host import facts, pods, stamps
+from saltern.host import facts, guards, pods, stamps
 from saltern.wording import listed
 
 __opts__: dict[str, Any]
@@ -18,6 +18,7 @@ __opts__: dict[str, Any]
 _STAMPS = Path(paths.STAMPS)
 
 
+@states.explained
 def unstamped(name: str, revision: str) -> states.Result:
     """Report a change unless the component ``name`` is known to work at ``revision``.
 
@@ -40,6 +41,7 @@ def unstamped(name: str, revision: str) -> states.Result:
     return states.succeeded(name, "It is brought up to date.", changes)
 
 
+@states.explained
 def stamped(name: str, revision: str, files: Sequence[str]) -> states.Result:
     """Note that the component ``name`` has passed its gate at ``revision``, with these files.
 
@@ -58,6 +60,36 @@ def stamped(name: str, revision: str, files: Sequence[str]) -> states.Result:
         return states.pending(name, "Would be stamped.", {"revision": revision})
     stamps.write(_STAMPS, name, stamp)
     return states.succeeded(name, "Stamped.", {"revision": revision})
+
+
+@states.explained
+def unused(
+    name: str,
+    cluster_id: str,
+    etcd_endpoints: Sequence[str] | None = None,
+    node: Mapping[str, Any] | None = None,
+    timeout: float = 60,
+) -> states.Result:
+    """Fail unless the live cluster can do without what the host ``name`` is about to delete.
+
+    The host must belong to no cluster but ``cluster_id``. With ``etcd_endpoints``, it must not be
+    a member there. With ``node``, the API must have no Node of that name and address.
+
+    .. code-block:: yaml
+
+        m1:
+          saltern_host.unused:
+            - cluster_id: 5f2c
+            - etcd_endpoints: [https://192.0.2.12:2379]
+            - node: {name: m1, address: 192.0.2.11, servers: [https://192.0.2.12:6444]}
+    """
+    deadline = Deadline(timeout)
+    guards.require_owner(cluster_id)
+    if etcd_endpoints is not None:
+        guards.require_no_member(name, etcd_endpoints, timeout)
+    if node is not None:
+        guards.require_no_node(node["name"], node["address"], node["servers"], deadline.remaining)
+    return states.succeeded(name, "The cluster does not use it.")
 
 
 @states.explained
@@ -88,8 +120,8 @@ def vacant(name: str) -> states.Result:
         Nothing of the cluster is left:
           saltern_host.vacant
     """
-    seen = facts.gather()
-    own_units = set(map(components.label, components.OWN_UNITS))
+    seen = facts.gather({name: each.unit for name, each in components.ALL.items()})
+    own_units = set(components.own_units().values())
     left = [
         *map(paths.folder, seen["components"]),
         *(f"{unit}.service" for unit in own_units.intersection(seen["installed"])),

@@ -14,7 +14,7 @@ saltern_loader.use_library_beside(__file__)
 
 from saltern import states
 from saltern.deadline import Deadline
-from saltern.errors import InvalidInput, SalternError
+from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.kube import drain, manifests, network_check, objects, pods, rollout
 from saltern.kube import nodes as kube_nodes
 from saltern.kube.kubectl import Kubectl
@@ -164,8 +164,13 @@ def node_absent(
     timeout: float = _TIMEOUT,
     kubectl: str = Kubectl.binary,
     kubeconfig: str = Kubectl.kubeconfig,
+    address: str | None = None,
+    only_if_dead: bool = False,
 ) -> states.Result:
     """Delete the Node ``name``. Stop its kubelet first, or a restart registers it again.
+
+    With ``address``, a Node of that name at another address is another host's, and stays. With
+    ``only_if_dead: true``, fail if it is Ready.
 
     .. code-block:: bash
 
@@ -175,6 +180,10 @@ def node_absent(
     node = api.get(deadline, "node", name)
     if node is None:
         return states.succeeded(name, f"There is no Node {name}.")
+    if address and not kube_nodes.is_at(holder := kube_nodes.address_of(node), address):
+        return states.succeeded(name, f"Node {name} is the host at {holder} now, and stays.")
+    if only_if_dead and objects.is_ready(node):
+        raise Refused(f"Node {name} was to be deleted only if dead, and it is Ready now.")
     if __opts__["test"]:
         return states.pending(name, f"Would delete Node {name}.", {"deleted": name})
     kube_nodes.delete(api, deadline, node)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from saltern import config, pki
+from saltern.backup.download import SnapshotDownloader
 from tests.support.clusters import lab_pillar
 from tests.support.world import World
 
@@ -48,7 +49,7 @@ def running_cluster(folder: Path, workers: int) -> Facts:
     model_record, model_facts = json.loads(model_file.read_text()), facts[model.node.name]
     kube_nodes = facts["admin"]["api"]["nodes"]
     public_key, now = pki.public_key_of(pki.new_private_key()), datetime.now(timezone.utc)
-    days = world.pillar.settings["certificates"]["days"]
+    days = world.pillar.options["certificates"]["days"]
 
     def copied(data: object, name: str, address: str) -> Any:
         text = json.dumps(data).replace(model.node.name, name)
@@ -64,11 +65,11 @@ def running_cluster(folder: Path, workers: int) -> Facts:
                 assignment["certificates"][key] = authority.issue(identity, public_key, now, days)
         model_file.with_stem(name).write_text(json.dumps(content, indent=1))
         facts[name] = copied(model_facts, name, address)
-        kube_nodes[name] = kube_nodes[model.node.name]
+        kube_nodes[name] = {**kube_nodes[model.node.name], "address": address}
         node = replace(model.node, name=name, node_name=name, address=address)
         nodes[name] = replace(model, node=node)
     world.store.save_state(replace(record.state, nodes=nodes))
-    world.master().downloader(world.pillar).take(world.store.load(), "m1")
+    SnapshotDownloader.on(world.master(), world.pillar).take(world.store.load(), "m1")
     return facts
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_UNCHANGED = "Nothing was changed."
+
 
 class SalternError(Exception):
     """Anything that Saltern can explain."""
@@ -33,7 +35,20 @@ class Refused(SalternError):
         self.command = command
 
     def __str__(self) -> str:
-        lines = [f"Refused: {self.reason}", f"Nothing was changed. {self.advice}".rstrip()]
+        lines = [f"Refused: {self.reason}", f"{_UNCHANGED} {self.advice}".rstrip()]
         if self.command:
             lines.append(f"  {self.command}")
         return "\n".join(lines)
+
+
+class NewerFormat(Refused):
+    """A later release of Saltern wrote this, and guessing at it could lose what it holds."""
+
+    def __init__(self, source: object, found: int, newest: int) -> None:
+        reason = f"{source} has format {found}, and this Saltern reads formats up to {newest}."
+        super().__init__(reason, "Upgrade Saltern on this master.")
+
+
+def after_changes(error: SalternError) -> str:
+    """The error's text for a flow that has begun: without the claim that nothing changed."""
+    return str(error).replace(f"{_UNCHANGED} ", "").replace(f"\n{_UNCHANGED}", "")

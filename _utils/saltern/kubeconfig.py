@@ -8,14 +8,14 @@ from saltern.commands import orchestrate
 from saltern.components import addon_values
 from saltern.errors import SalternError
 from saltern.model import Cluster, dex_enabled, https_url
-from saltern.record.store import Record
+from saltern.record.contents import Record
 
 
 def for_login(record: Record) -> str:
     """From the settings that the cluster runs with, and not from pending edits to the pillar."""
     state = record.state
     nodes = {name: entry.node for name, entry in state.nodes.items()}
-    cluster = Cluster(state.name, nodes, state.settings)
+    cluster = Cluster(state.name, nodes, state.settings, options={})
     if not dex_enabled(cluster.settings):
         raise SalternError(
             f"Cluster {state.name} has no Dex to log in to. Add a connector or a static user under "

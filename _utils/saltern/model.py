@@ -1,6 +1,7 @@
 """A cluster as the rest of the library sees it: validated, with every default filled in."""
 
 import ipaddress
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,9 @@ WORKER = "worker"
 ROLES = (ADMIN, CONTROL_PLANE, ETCD, WORKER)
 KUBELET_ROLES = frozenset({CONTROL_PLANE, WORKER})
 
-# Every key of the `saltern:` pillar but `name` and `nodes`, as plain JSON data.
+ROLE_LABEL = "node-role.kubernetes.io/"
+
+# Sections of the `saltern:` pillar, as plain JSON data.
 Settings = Mapping[str, Any]
 
 
@@ -37,9 +40,9 @@ class Node:
 class Cluster:
     name: str
     nodes: Mapping[str, Node]
-    settings: Settings
-    # For new hosts. It is no part of `settings`, which flows record, compare and roll out.
-    user_data: Settings = field(default_factory=dict)
+    settings: Settings  # what nodes run with: flows record, compare and roll out these
+    options: Settings  # what only steers a flow, and so always comes from the pillar
+    user_data: Settings = field(default_factory=dict)  # for new hosts
 
     def with_role(self, role: str) -> list[Node]:
         return [node for _, node in sorted(self.nodes.items()) if role in node.roles]
@@ -52,6 +55,16 @@ class Cluster:
     def external_name(self) -> str:
         """The name or address at which users reach the API and Dex."""
         return str(self.settings["api"]["external_fqdn"] or self.admin.address)
+
+
+def is_member_name(name: str) -> bool:
+    """Whether a name can stand in etcd's `--initial-cluster`. A member's name is its minion ID."""
+    return not re.search(r"[\s,=&;%]", name)
+
+
+def flannel_uses_etcd(settings: Settings) -> bool:
+    flannel = settings["cni"]["plugin"] == "flannel"
+    return bool(flannel and settings["flannel"]["subnet_manager"] == "etcd")
 
 
 def dex_enabled(settings: Settings) -> bool:

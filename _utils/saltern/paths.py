@@ -2,6 +2,7 @@
 
 CONFIG = "/etc/saltern"
 OWNER = f"{CONFIG}/owner.json"
+OWNER_FORMAT = 1
 STAMPS = "/var/lib/saltern-node/stamps"
 SNAPSHOTS = "/var/lib/saltern-node/snapshots"
 BINARIES = "/opt/saltern"
@@ -12,6 +13,7 @@ KUBELET_DATA = "/var/lib/kubelet"
 CNI_BINARIES = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
 KUBECTL = "/usr/local/bin/kubectl"
+HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
 
 FOR_STATES = {
     "config": CONFIG,
@@ -23,6 +25,10 @@ FOR_STATES = {
     "cni_binaries": CNI_BINARIES,
     "cni_config": CNI_CONFIG,
 }
+
+
+def unit(name: str) -> str:
+    return f"/etc/systemd/system/{name}.service"
 
 
 def etcd_programs(version: str) -> str:
@@ -44,3 +50,7 @@ def key(component: str, name: str) -> str:
 
 def kubeconfig(component: str) -> str:
     return f"{folder(component)}/kubeconfig"
+
+
+def manifest(addon: str) -> str:
+    return f"{folder(addon)}/manifest.yaml"

@@ -1,28 +1,31 @@
-"""A flow from start to end: lock, observe, plan, then show the plan or carry it out."""
+"""A flow from start to end: lock, observe, plan, then show the plan or have the engine run it."""
 
 import os
-import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from saltern.backup import catalog, chunks
 from saltern.backup.archive import Snapshot
-from saltern.checks import hosts as host_checks
+from saltern.backup.download import SnapshotDownloader
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.deadline import Deadline
-from saltern.engine.executor import Executor, StepFailed
-from saltern.errors import Refused, SalternError
+from saltern.engine import progress
+from saltern.engine.executor import Executor
+from saltern.engine.progress import Outcome
+from saltern.errors import Refused, SalternError, after_changes
 from saltern.flows import bootstrap, removal, reset, restore, update
-from saltern.flows.restore import restore_record
+from saltern.flows.restore.source import Source
 from saltern.model import Cluster
-from saltern.observe.master import Master, now, require_cluster
+from saltern.observe.master import Master, now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
-from saltern.plan.plan import Plan, Step
+from saltern.plan.plan import Plan
 from saltern.record import lock
-from saltern.record.store import Record
-from saltern.wording import counted, listed
+from saltern.record.contents import Record
+from saltern.wording import listed
 
 _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "bootstrap": bootstrap.plan,
@@ -31,13 +34,6 @@ _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "reset": reset.plan,
 }
 FLOWS = (*_PLANNERS, "restore")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    ok: bool
-    text: str
-    changed: list[str] = field(default_factory=list)  # the nodes that were worked on
 
 
 class Flow:
@@ -50,50 +46,42 @@ class Flow:
 
     def preview(self) -> Plan:
         lock.refuse_if_held(self._lock)
-        snapshot, record = self._sources()
-        return self._plan(self._look(record), snapshot)
+        snapshot, record = self._load()
+        return self._plan(self._observe(record), record, snapshot)
 
-    def run(self, actions: Mapping[str, str]) -> Outcome:
+    def run(self, sls_table: Mapping[str, str]) -> Outcome:
         master, clock = self._master, Deadline(0)
         holder = (
             f"{self._name}, run by {master.user} since {now():%H:%M:%S} UTC "
             f"(job {master.jid}, process {os.getpid()})"
         )
         with lock.held(self._lock, holder):
-            snapshot, record = self._sources()
-            plan = self._plan(self._look_when_idle(record), snapshot)
-            actions = {**actions, **plan.extra_actions}
-            needed = {it for step in plan.all_steps for work in step.work.values() for it in work}
-            if missing := needed - actions.keys():
-                raise Refused(f"the flow's SLS file names no state for {listed(missing)}.")
+            snapshot, record = self._load()
+            observed = self._observe_when_idle(record)
+            plan = self._plan(observed, record, snapshot)
+            executor = self._executor(observed.record, sls_table)
+            progress.require_states(plan, executor)
             master.say(f"{plan.render()}\n\n")
+            if plan.ends_cluster and self._store.is_empty():
+                return Outcome(True, plan.summary)
+            try:
+                self._save(record, observed, snapshot)
+                return self._carry_out(plan, executor, clock)
+            except SalternError as error:  # from the record, between two steps
+                return Outcome(False, f"Stopped: {after_changes(error)}")
 
-            if snapshot and record is snapshot.record:
-                self._store.reinstate(record, snapshot.history, master.jid)
-            elif self._store.is_empty():
-                if plan.ends_cluster:
-                    return Outcome(True, plan.summary)
-                self._store.create(record)
-            entry = {"flow": self._name, "arguments": self._arguments, "user": master.user}
-            entry |= {"started": now().isoformat(timespec="seconds"), "plan": plan.render()}
-            self._store.save_history(master.jid, {**entry, "result": "unfinished"})
-            outcome = self._carry_out(plan, self._executor(record, actions), clock)
-            result = "complete" if outcome.ok else "stopped"
-            self._store.save_history(master.jid, {**entry, "result": result, "text": outcome.text})
-            if outcome.ok and plan.ends_cluster:
-                kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
-                return replace(outcome, text=f"{outcome.text}\n{kept}")
-            return outcome
-
-    def _sources(self) -> tuple[Snapshot | None, Record]:
-        name = self._pillar.name
-        if (confirmed := self._arguments.get("confirm", name)) != name:
+    def _load(self) -> tuple[Snapshot | None, Record]:
+        name, arguments = self._pillar.name, self._arguments
+        if (confirmed := arguments.get("confirm", name)) != name:
             raise Refused(f"confirm is {values.show(confirmed)}, but this is cluster {name}.")
-        if self._name == "restore":
-            return restore_record.sources(self._store, self._arguments)
-        return None, self._master.record_of(self._pillar)
+        if "snapshot" not in arguments:
+            return None, self._master.record_of(self._pillar)
+        replaces_record = "record_only" in arguments and "confirm" in arguments
+        return catalog.for_restore(
+            self._store, arguments["snapshot"], replaces_record=replaces_record
+        )
 
-    def _look(self, record: Record) -> ObservedState:
+    def _observe(self, record: Record) -> ObservedState:
         state = record.state
         nodes = {*self._pillar.nodes, *state.nodes} - {
             *state.removed,
@@ -104,78 +92,62 @@ class Flow:
         nodes |= {name for name in state.removed if name == target or self._name == "reset"}
         return self._master.look(self._pillar, record, nodes)
 
-    def _look_when_idle(self, record: Record) -> ObservedState:
-        master, observed = self._master, self._look(record)
+    def _observe_when_idle(self, record: Record) -> ObservedState:
+        master, observed = self._master, self._observe(record)
         if jobs := {node: host.jobs for node, host in observed.hosts.items() if host.jobs}:
             master.say(f"Waiting for an earlier flow's jobs on {listed(jobs)}.\n")
             Observer(master.fleet, master.saltenv).wait_for_jobs(jobs, observed.timeout("install"))
-            return self._look(record)
+            return self._observe(record)
         return observed
 
-    def _plan(self, observed: ObservedState, snapshot: Snapshot | None) -> Plan:
+    def _plan(self, observed: ObservedState, loaded: Record, snapshot: Snapshot | None) -> Plan:
         if snapshot:
-            restore_record.require_own_hosts(observed, snapshot)
-            planner = restore_record.plan if self._arguments.get("record_only") else restore.plan
-            return planner(observed, self._arguments, snapshot)
-        if self._name in ("bootstrap", "reset"):
-            host_checks.require_record(observed)
+            about, read = snapshot.manifest, partial(snapshot.pieces, chunks.FOR_PILLAR)
+            source = Source(
+                snapshot.path,
+                about.time,
+                about.sha256,
+                snapshot.record,
+                read,
+                loaded is snapshot.record,
+            )
+            plan = restore.plan(observed, self._arguments, source)
         else:
-            require_cluster(observed)
-        return _PLANNERS[self._name](observed, self._arguments)
-
-    def _executor(self, record: Record, actions: Mapping[str, str]) -> Executor:
-        master, days = self._master, self._pillar.settings["certificates"]["days"]
-        downloader = master.downloader(self._pillar)
-        return Executor(
-            master.fleet, self._store, record, downloader, actions, master.saltenv, days
+            plan = _PLANNERS[self._name](observed, self._arguments)
+        stale = (
+            [f"{observed.staleness} This flow records that first."] if observed.staleness else []
         )
+        return replace(plan, warnings=[*stale, *plan.warnings])
+
+    def _executor(self, record: Record, sls_table: Mapping[str, str]) -> Executor:
+        master, days = self._master, self._pillar.options["certificates"]["days"]
+        download = partial(SnapshotDownloader.on(master, self._pillar).take, record)
+        return Executor(
+            master.fleet, self._store, record.keyring, sls_table, master.saltenv, days, download
+        )
+
+    def _save(self, loaded: Record, observed: ObservedState, snapshot: Snapshot | None) -> None:
+        """Put on disk the record that the plan was made from."""
+        if snapshot and loaded is snapshot.record:
+            self._store.reinstate(observed.record, snapshot.history, self._master.jid)
+        elif self._store.is_empty():
+            self._store.create(loaded)
+        else:
+            self._store.migrate()
+            if observed.corrections:
+                self._store.correct(loaded, observed.record)
 
     def _carry_out(self, plan: Plan, executor: Executor, clock: Deadline) -> Outcome:
-        steps, changed = plan.all_steps, set[str]()
-        self._store.clear_step()
-        self._store.save_state(plan.begin)
-        for number, step in enumerate(steps, start=1):
-            if step is not plan.check:
-                changed.update(step.work)
-            elif not plan.deferred:
-                executor.settle(plan.settled)
-                self._store.save_state(plan.done.awaiting_check(plan.key))
-            try:
-                self._timed(
-                    f"[{number:>{len(str(len(steps)))}}/{len(steps)}] {step.title}", executor, step
-                )
-            except SalternError as error:
-                lines = [f"Stopped at step {number} of {len(steps)}: {step.title}."]
-                lines.append(textwrap.indent(str(error), "  "))
-                if plan.rolls_back and isinstance(error, StepFailed):
-                    lines += _roll_back(executor, step, error)
-                lines.append("Once that is mended, the same command finishes the job:")
-                lines.append(f"  {orchestrate(self._name, **self._arguments)}")
-                return Outcome(False, "\n".join(lines), sorted(changed))
-        if plan.deferred:
-            return Outcome(False, f"Not finished: {plan.deferred}", sorted(changed))
-        self._store.save_state(plan.done.awaiting_check(plan.key).checked())
-        took = f"{counted(len(steps), 'step')} in {clock.elapsed:.0f} s."
-        warnings = [f"Warning: {warning}" for warning in plan.warnings]
-        return Outcome(
-            True, "\n".join([plan.summary, took, *warnings, *plan.notes]), sorted(changed)
+        master = self._master
+        entry = {"flow": self._name, "arguments": self._arguments, "user": master.user}
+        entry |= {"started": now().isoformat(timespec="seconds"), "plan": plan.render()}
+        self._store.save_history(master.jid, {**entry, "result": "unfinished"})
+        outcome = progress.carry_out(
+            plan, executor, master.say, orchestrate(self._name, **self._arguments), clock
         )
-
-    def _timed(self, line: str, executor: Executor, step: Step) -> None:
-        self._master.say(f"{line} ... ")
-        clock, verdict = Deadline(0), "failed"
-        try:
-            executor.run(step)
-            verdict = "done"
-        finally:
-            self._master.say(f"{verdict} in {clock.elapsed:.1f} s\n")
-
-
-def _roll_back(executor: Executor, step: Step, failure: StepFailed) -> list[str]:
-    try:
-        nodes = executor.roll_back(step, failure.answered)
-        if nodes and step.recovery:
-            executor.run(step.recovery)
-    except SalternError as error:
-        return ["Going back failed too:", textwrap.indent(str(error), "  ")]
-    return [f"Rolled back: {listed(nodes)}. No other node was touched."] if nodes else []
+        result = "complete" if outcome.ok else "stopped"
+        self._store.save_history(master.jid, {**entry, "result": result, "text": outcome.text})
+        if outcome.ok and plan.ends_cluster:
+            kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
+            return replace(outcome, text=f"{outcome.text}\n{kept}")
+        return outcome

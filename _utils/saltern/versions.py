@@ -16,14 +16,6 @@ _RECOMMENDED_ETCD: Mapping[Minor, Release] = {(3, 4): (3, 4, 29), (3, 5): (3, 5,
 # What every member must run before any moves to the next minor.
 _ETCD_STEPPING_STONE: Mapping[Minor, Release] = {(3, 5): (3, 5, 32)}
 _NFTABLES_SINCE = (1, 31)
-# How many minors each component may be behind the newest API server.
-_ALLOWED_LAG = {
-    "apiserver": 1,
-    "controller_manager": 1,
-    "scheduler": 1,
-    "kubelet": 3,
-    "kube_proxy": 3,
-}
 
 
 def release(version: str) -> Release:
@@ -128,8 +120,13 @@ def _stops(component: str, start: Release, target: Release) -> Iterator[str]:
             yield f"{_dotted(line)}.x"
 
 
-def skew_problems(running: Mapping[str, Mapping[str, str]]) -> list[str]:
-    """Breaches of Kubernetes' version skew policy, given component -> node -> version."""
+def skew_problems(
+    running: Mapping[str, Mapping[str, str]], allowed_lag: Mapping[str, int]
+) -> list[str]:
+    """Breaches of Kubernetes' version skew policy, given component -> node -> version.
+
+    `allowed_lag` is how many minors each component may be behind the newest API server.
+    """
     servers = sorted(
         (minor(version), node, version) for node, version in running.get("apiserver", {}).items()
     )
@@ -139,7 +136,7 @@ def skew_problems(running: Mapping[str, Mapping[str, str]]) -> list[str]:
     newest, newest_node, newest_version = servers[-1]
     found = []
     for component, versions in sorted(running.items()):
-        lag = _ALLOWED_LAG[component]
+        lag = allowed_lag[component]
         for node, version in sorted(versions.items()):
             subject = f"{component.replace('_', '-')} {version} on {node}"
             if component != "apiserver" and minor(version) > oldest:

@@ -4,3 +4,13 @@ include:
 {%- for name in node.step.components %}
   - saltern.{{ name }}.absent
 {%- endfor %}
+
+The live cluster can do without what is deleted here:
+  saltern_host.unused:
+    - name: {{ node.name | tojson }}
+    - cluster_id: {{ node.step.cluster_id | tojson }}
+    - etcd_endpoints: {{ node.step.etcd_endpoints | tojson }}
+    - node: {{ node.step.kube_node | tojson }}
+    - timeout: {{ node.step.timeout }}
+    - order: 1
+    - failhard: true

@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from saltern import paths, pki
-from saltern.components.access import HAPROXY_CONFIG
+from saltern.paths import HAPROXY_CONFIG
 from saltern.record.store import Store
 from saltern_lab.layout import MASTER
 from saltern_lab.writer import API_URL

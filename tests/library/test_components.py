@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from saltern.components import etcd, render
-from saltern.components.access import HAPROXY_CONFIG
+from saltern.paths import HAPROXY_CONFIG
 from saltern_lab import artifacts
 from tests.support.clusters import lab_pillar
 from tests.support.world import World, bootstrapped

@@ -17,14 +17,13 @@ from dataclasses import dataclass, field
 
 from saltern import components, paths, pki, tree
 from saltern.backup import chunks, encryption
-from saltern.components.access import HAPROXY_CONFIG
 from saltern.errors import SalternError
 from saltern.etcd import safety
 from saltern.etcd.survey import Member, Survey
+from saltern.host import stamps
+from saltern.kube.nodes import is_at
 from saltern.observe.fleet import Reply
 from saltern.record import pillar as node_pillar
-
-_STOPPED = {"kubelet", "kube-scheduler", "kube-controller-manager", "kube-apiserver"}
 
 
 class StateFailed(SalternError):
@@ -53,6 +52,8 @@ class StandInHost:
     etcd_urls: frozenset = frozenset()  # where its etcd listens for clients
     boots: int = 0
     node_name: str = ""
+    registered: bool = False  # a kubelet registers once for each start
+    digests: dict = field(default_factory=dict)  # of each component's stamp
     snapshots: int = 0
     outgoing: bytes = b""
     received: bytes = b""
@@ -68,6 +69,9 @@ class StandInHost:
 
     def everything(self):
         return "\n".join(text for files in self.files.values() for text in files.values())
+
+    def version(self, component):
+        return re.search(r"/opt/saltern/\w+/([\d.]+)/", "".join(self.files[component].values()))[1]
 
     def flag(self, component, name):
         return re.search(rf'"--{name}=(.*?)"', "".join(self.files[component].values()))[1]
@@ -116,7 +120,7 @@ class StandInFleet:
     def power_on(self, *names):
         for name in names:
             host = self.hosts[name]
-            host.on, host.running = True, set(host.enabled)
+            host.on, host.running, host.registered = True, set(host.enabled), False
         self._settle()
 
     def wipe(self, name):
@@ -156,7 +160,7 @@ class StandInFleet:
 
     def _observe(self, host, etcd=(), dex=None):
         owner = json.loads(host.text("host", paths.OWNER) or "null")
-        asks = "etcd" in host.files and any(it.etcd_urls & {*etcd} for it in self._reachable())
+        asks = "etcd" in host.files and self._answers([*host.etcd_urls, *etcd])
         api = None
         if "admin" in host.files and self.api_works(host):
             nodes = {name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()}
@@ -180,7 +184,10 @@ class StandInFleet:
             "etcd_data": host.etcd_data is not None,
             "foreign_haproxy": False,
             "components": sorted({*host.files, *host.keys}),
-            "stamps": {k: {"revision": it, "drifted": []} for k, it in host.stamps.items()},
+            "stamps": {
+                name: {"revision": revision, "drifted": [], "digest": host.digests.get(name)}
+                for name, revision in host.stamps.items()
+            },
             "jobs": list(host.jobs),
             "etcd": self.survey().to_dict() if asks else None,
             "api": api,
@@ -237,7 +244,7 @@ class StandInFleet:
     def _play(self, host, action, node):
         had_quorum, had_api = self._has_quorum(), self._admin_reaches_api()
         self.log.append((host.name, action))
-        if action in components.ORDER:
+        if action in components.ALL:
             self._component(host, node["components"][action], node["step"])
         else:
             _require((host.name, action) not in self.failing, "made to fail")
@@ -264,6 +271,7 @@ class StandInFleet:
         _require(name == "host" or "host" in host.stamps, "its program is not installed")
         if unit and (due or unit not in host.running):
             host.starts[unit] += 1
+            host.registered &= unit != "kubelet"
             host.enabled.add(unit)
             host.running.add(unit)
         is_poisoned = self.poison and self.poison in "".join(host.files[name].values())
@@ -278,10 +286,13 @@ class StandInFleet:
             _require(self.api_works(host), "it reaches no API server")
         elif name == "kubelet":
             host.node_name = host.flag("kubelet", "hostname-override")
-        elif name in components.ADDONS:
+        elif name in components.in_stages(components.Stage.ADDONS):
             self._require_api(host)
             self.addons.add(name)
         host.stamps[name] = it["revision"]
+        host.digests[name] = stamps.digest_of(
+            {path: (file["mode"], file["text"]) for path, file in it["files"].items()}
+        )
 
     # etcd
 
@@ -312,6 +323,9 @@ class StandInFleet:
         ids = {seat.id for seat in self.seats}
         return [it for it in self.hosts.values() if it.runs("etcd") and it.etcd_data in ids]
 
+    def _answers(self, urls):
+        return any(host.etcd_urls & {*urls} for host in self._reachable())
+
     def _live_voters(self):
         ids = {host.etcd_data for host in self._reachable()}
         return [seat.id for seat in self.seats if not seat.learner and seat.id in ids]
@@ -325,8 +339,12 @@ class StandInFleet:
             up = seat.id in hosts
             healthy = up and self._has_quorum()
             urls = (seat.peer_url.replace("2380", "2379"),) if seat.name else ()
+            version = ""
+            if up:
+                urls = (hosts[seat.id].flag("etcd", "advertise-client-urls"),)
+                version = hosts[seat.id].version("etcd")
             problem = "" if healthy else "reaches no quorum" if up else "timed out after 2 s"
-            state = (seat.learner, up, healthy, problem, "3.5.16")
+            state = (seat.learner, up, healthy, problem, version)
             members.append(Member(seat.id, seat.name, (seat.peer_url,), urls, *state))
         return Survey("c1", tuple(members), self.leader)
 
@@ -408,7 +426,7 @@ class StandInFleet:
     def api_works(self, host):
         """Through that host's own haproxy."""
         backends = re.findall(
-            r"(?m)^ +server \S+ \[?(.+?)\]?:\d+$", host.text("haproxy", HAPROXY_CONFIG)
+            r"(?m)^ +server \S+ \[?(.+?)\]?:\d+$", host.text("haproxy", paths.HAPROXY_CONFIG)
         )
         return host.runs("haproxy") and any(
             it.address in backends and self._serves_api(it) for it in self.hosts.values()
@@ -431,10 +449,15 @@ class StandInFleet:
         voters = self._live_voters() if self._has_quorum() else []
         if self.leader not in voters:
             self.leader = next(iter(voters), None)
-        for name, host in self._kubelets().items():
-            if name not in self.nodes and self.api_works(host):
-                self.nodes[name] = {"unschedulable": False, "cordoned_by_saltern": False}
-                self.nodes[name] |= {"version": "", "boot_id": "first", "labels": {}, "taints": []}
+        for host in self.hosts.values():
+            if not (host.runs("kubelet") and self.api_works(host)):
+                continue
+            if not host.registered:
+                host.registered = True
+                new = {"unschedulable": False, "cordoned_by_saltern": False, "boot_id": "first"}
+                self.nodes.setdefault(host.node_name, {**new, "labels": {}, "taints": []})
+            if node := self.nodes.get(host.node_name):
+                node |= {"address": host.address, "version": host.version("kubelet")}
 
     def _mark(self, host, marks):
         self._require_api(host)
@@ -467,21 +490,44 @@ class StandInFleet:
 
     def _do_delete_node(self, host, step):
         self._require_api(host)
-        self.nodes.pop(step["node"], None)
+        name = step["node"]
+        if name in self.nodes and is_at(self.nodes[name]["address"], step["address"]):
+            _require(not (step["only_if_dead"] and self._is_ready(name)), "it is Ready now")
+            del self.nodes[name]
 
     # Hosts
 
     def _do_stop(self, host, step):
-        host.running -= _STOPPED
-        host.enabled -= _STOPPED
+        host.running -= set(step["units"])
+        host.enabled -= set(step["units"])
+
+    def _require_unused(self, host, step):
+        owner = json.loads(host.text("host", paths.OWNER) or "null")
+        _require(not owner or owner["id"] == step["cluster_id"], "it is another cluster's")
+        if host.etcd_data and (endpoints := step.get("etcd_endpoints")) is not None:
+            _require("etcd" in host.files and self._answers(endpoints), "no endpoint answers")
+            safety.require_no_member(self.survey(), host.name)
+        if "kubelet" in host.files and (node := step["kube_node"]):
+            servers = [other for other in self.hosts.values() if self._serves_api(other)]
+            _require(
+                any(other.address in str(node["servers"]) for other in servers),
+                "no API server answers",
+            )
+            found = self.nodes.get(node["name"])
+            _require(not found or not is_at(found["address"], node["address"]), "it has a Node")
+
+    def _do_end_pods(self, host, step):
+        self._require_unused(host, step)
+        self._do_stop(host, {"units": ["kubelet"]})
 
     def _do_clean(self, host, step):
+        self._require_unused(host, step)
         for name in step["components"]:
             assert (tree.root() / "salt" / "saltern" / name / "absent.sls").is_file()
             for held in (host.files, host.keys, host.stamps):
                 held.pop(name, None)
-            host.running.discard(components.label(name))
-            host.enabled.discard(components.label(name))
+            host.running.discard(components.ALL[name].unit)
+            host.enabled.discard(components.ALL[name].unit)
             if name == "etcd":
                 host.etcd_data, host.snapshots = None, 0
             elif name == "host":
@@ -493,6 +539,7 @@ class StandInFleet:
     def _do_reboot(self, host, step):
         if self._boot_id(host) in step["boot_ids"]:
             host.boots += 1
+            host.registered = False
 
     def _do_power_off(self, host, step):
         host.on = False

@@ -1,6 +1,6 @@
 """A snapshot's file. It is a plain zip, so that `unzip` and etcd's own tools can do without us.
 
-manifest.json  the format, the cluster, and when and where it was taken
+manifest.json  the formats, the cluster, and when and where it was taken
 record.json    the record, with its authorities and keys
 nodes/ID.json  the rest of the record: what each node runs
 history.json   the flows that had run
@@ -19,11 +19,11 @@ from urllib.parse import quote
 
 from saltern import atomic
 from saltern.backup import chunks
-from saltern.errors import Refused
 from saltern.etcd.snapshot import Damaged, verify_stream
-from saltern.record.store import Record
+from saltern.record import migrations
+from saltern.record.contents import Record
 
-FORMAT = 1
+FORMAT = 2
 _DATABASE = "etcd.db"
 
 
@@ -61,7 +61,11 @@ class Snapshot:
 def write(snapshot: Snapshot, database: Iterable[bytes]) -> None:
     """The file gets its name only after it has been read back and verified."""
     documents = {
-        "manifest.json": {"format": FORMAT, **asdict(snapshot.manifest)},
+        "manifest.json": {
+            "format": FORMAT,
+            "record_format": migrations.FORMAT,
+            **asdict(snapshot.manifest),
+        },
         "record.json": snapshot.record.to_dict(),
         "history.json": snapshot.history,
     }
@@ -84,17 +88,21 @@ def read(path: Path) -> Snapshot:
 def describe(path: Path) -> Manifest:
     """Quick, because it does not read the database."""
     with _opened(path, path) as archive:
-        return _manifest(archive, path)
+        return _manifest(archive, path)[0]
 
 
 def _read(source: Path | IO[bytes], path: Path) -> Snapshot:
     with _opened(source, path) as archive:
-        manifest = _manifest(archive, path)
+        manifest, record_format = _manifest(archive, path)
         record = Record.from_dict(
             json.loads(archive.read("record.json")),
             lambda node: json.loads(archive.read(_node_file(node))),
+            record_format,
         )
-        history = dict(json.loads(archive.read("history.json")))
+        history = {
+            jid: migrations.migrated("history", entry, record_format)
+            for jid, entry in json.loads(archive.read("history.json")).items()
+        }
         size = archive.getinfo(_DATABASE).file_size
         with archive.open(_DATABASE) as file:
             sha256 = verify_stream(file, size, f"The database in {path}")
@@ -108,15 +116,17 @@ def _node_file(node: str) -> str:
     return f"nodes/{quote(node, safe='')}.json"
 
 
-def _manifest(archive: zipfile.ZipFile, path: Path) -> Manifest:
+def _manifest(archive: zipfile.ZipFile, path: Path) -> tuple[Manifest, int]:
+    """The manifest, and the format of the record beside it."""
     fields = json.loads(archive.read("manifest.json"))
-    if (found := fields.pop("format")) != FORMAT:
-        reason = f"{path} has format {found}, and this Saltern reads {FORMAT}."
-        raise Refused(reason, "Upgrade Saltern on this master.")
+    if migrations.require_known(fields.pop("format"), FORMAT, path) == 1:
+        fields["record_format"] = 1
+    source = f"the record in {path}"
+    record_format = migrations.require_known(fields.pop("record_format"), migrations.FORMAT, source)
     manifest = Manifest(**fields)
     if manifest.time.tzinfo is None:
         raise ValueError("its time has no zone")
-    return manifest
+    return manifest, record_format
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The folder of one cluster's snapshots. Their names sort by time."""
 
 import re
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from saltern.backup import archive
 from saltern.commands import orchestrate, runner
 from saltern.errors import Refused
 from saltern.etcd.snapshot import Damaged
+from saltern.record.contents import Record
+from saltern.record.store import Lost, Store
 
 LATEST = "latest"
 _NAME = re.compile(r".+-(\d{8}T\d{6}\.\d{6})Z\.zip")
@@ -28,6 +31,34 @@ def prune(verified: Path, keep: int) -> None:
     others = [path for path in newest_first(verified.parent) if path != verified]
     for path in others[keep - 1 :]:
         path.unlink()
+
+
+def for_restore(
+    store: Store, wanted: str, *, replaces_record: bool
+) -> tuple[archive.Snapshot, Record]:
+    """A snapshot of this cluster, and the record to restore it under.
+
+    The master's own record knows the nodes as they are now, so it wins unless it is lost.
+    """
+    snapshot = fetch(store.snapshots, wanted)
+    theirs, name = snapshot.manifest, store.folder.name
+    try:
+        own = store.load()
+    except Lost:
+        own = None
+    if theirs.cluster != name or (own and own.state.id != theirs.cluster_id):
+        whose = f"cluster {theirs.cluster}" if theirs.cluster != name else f"another {name}"
+        raise Refused(f"{snapshot.path} is a snapshot of {whose}.", "Name one of this cluster's.")
+    if own and not replaces_record:
+        # Most nodes run what they ran then, and one copy of that is enough.
+        then, now = snapshot.record.assignments, own.assignments
+        held = {node: now[node] if now.get(node) == old else old for node, old in then.items()}
+        return replace(snapshot, record=replace(snapshot.record, assignments=held)), own
+    # A restore that was under way when the snapshot was taken is long over.
+    state = snapshot.record.state
+    others = {key: flow for key, flow in state.unfinished.items() if flow.flow != "restore"}
+    copy = replace(snapshot.record, state=replace(state, unfinished=others))
+    return replace(snapshot, record=copy), copy
 
 
 def fetch(folder: Path, wanted: str) -> archive.Snapshot:

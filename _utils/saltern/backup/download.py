@@ -10,9 +10,12 @@ from typing import Any
 from saltern import atomic
 from saltern.backup import archive, catalog, chunks, encryption
 from saltern.errors import SalternError
+from saltern.model import Cluster
 from saltern.observe.fleet import Call, Fleet
+from saltern.observe.master import Master
 from saltern.record import lock
-from saltern.record.store import Record, Store
+from saltern.record.contents import Record
+from saltern.record.store import Store
 
 _GRACE = 60.0  # for a node to give up by itself and say why
 
@@ -28,6 +31,12 @@ class SnapshotDownloader:
     lock_file: Path  # not the flows' lock: no flow holds up a snapshot
     timeout: float
     keep: int
+
+    @classmethod
+    def on(cls, master: Master, pillar: Cluster) -> "SnapshotDownloader":
+        lock_file = master.locks / "snapshots" / master.lock_of(pillar).name
+        timeout, keep = pillar.options["timeouts"]["step"], pillar.options["snapshots"]["keep"]
+        return cls(master.fleet, master.store_of(pillar), lock_file, timeout, keep)
 
     def take(self, record: Record, member: str) -> archive.Snapshot:
         taken = datetime.now(timezone.utc)

@@ -1,12 +1,13 @@
 """`saltern.snapshot`: choose a member, and bring what it holds to the master."""
 
 from saltern.backup.archive import Snapshot
-from saltern.backup.download import MemberFailed
+from saltern.backup.download import MemberFailed, SnapshotDownloader
+from saltern.checks.record import require_cluster
 from saltern.commands import runner
 from saltern.config import values
 from saltern.errors import Refused, SalternError
 from saltern.model import Cluster
-from saltern.observe.master import Master, require_cluster
+from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
 from saltern.wording import listed
 
@@ -20,7 +21,7 @@ def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot
     failures = []
     for source in _sources(observed, member):
         try:
-            return master.downloader(pillar).take(record, source)
+            return SnapshotDownloader.on(master, pillar).take(observed.record, source)
         except MemberFailed as failure:
             failures.append(str(failure))
     raise SalternError("\n  ".join(["No snapshot was taken.", *failures]))

@@ -1,11 +1,41 @@
-"""Refuse to bootstrap or update a cluster whose etcd needs a removal or a restore instead."""
+"""Refuse a flow when etcd needs something else first: a removal, a restore, or an operator."""
 
 from collections.abc import Collection
 
 from saltern.commands import NO_QUORUM, orchestrate
 from saltern.errors import Refused
+from saltern.etcd.survey import Member
 from saltern.model import ETCD
 from saltern.observe.state import ObservedState
+from saltern.wording import listed
+
+
+def require_one_cluster(observed: ObservedState) -> None:
+    """Refuse when the quorum that the record leads to may not be the live one."""
+    working = {name: seen.cluster_id for name, seen in observed.surveys.items() if seen.leader}
+    if len(set(working.values())) > 1:
+        sides = (
+            listed(name for name in working if working[name] == side)
+            for side in sorted(set(working.values()))
+        )
+        raise Refused(
+            f"there is more than one etcd cluster: on {'; and on '.join(sides)}.",
+            "Power off the members that a restore left behind, then run the same command again.",
+        )
+    unknown = [
+        name
+        for name, host in observed.hosts.items()
+        if host.etcd
+        and host.etcd.leader
+        and observed.is_ours(name)
+        and name not in observed.state.removed
+    ]
+    if unknown and not working:
+        raise Refused(
+            f"etcd has a quorum according to {listed(unknown)}, where the record has no member.",
+            "If the record is an old copy, give etcd's members the etcd role in the pillar. "
+            "If not, power that off.",
+        )
 
 
 def require_healthy(
@@ -17,40 +47,25 @@ def require_healthy(
         for name, entry in sorted(observed.state.nodes.items())
         if ETCD in entry.node.roles and name not in joining
     ]
-    has_quorum = observed.etcd is not None and observed.etcd.leader is not None
     emptied = [name for name in expected if observed.is_rebuilt(name)]
-    if emptied and has_quorum:
+    if not observed.has_quorum:
+        if emptied or not repaired:
+            raise Refused(
+                "etcd has no quorum, and starting its members again would not bring it back.",
+                NO_QUORUM,
+                orchestrate("restore", snapshot="latest"),
+            )
+        return
+    if emptied:
         raise Refused(
             f"{emptied[0]} has lost its etcd data, and cannot start again as the member it was.",
             "It can replace itself:",
             orchestrate("removal", target=emptied[0], replacement=emptied[0]),
         )
-    if has_quorum:
-        _require_agreement(observed, expected, joining, repaired)
-    elif emptied or not repaired:
-        raise Refused(
-            "etcd has no quorum, and starting its members again would not bring it back.",
-            NO_QUORUM,
-            orchestrate("restore", snapshot="latest"),
-        )
-
-
-def _require_agreement(
-    observed: ObservedState,
-    expected: list[str],
-    joining: Collection[str],
-    repaired: Collection[str],
-) -> None:
-    known = {
-        observed.members[name].id for name in (*expected, *joining) if name in observed.members
-    }
+    known = [observed.members[name] for name in (*expected, *joining) if name in observed.members]
     for member in observed.etcd.members if observed.etcd else ():
-        if member.id not in known:
-            raise Refused(
-                f"etcd has a member {member.label} at {member.peer_urls[0]} that no flow added.",
-                "If the record is an old copy, restore a newer one. If not, on an etcd node:",
-                f"etcdctl member remove {member.id}",
-            )
+        if member not in known:
+            raise stranger(observed, member)
     for name in expected:
         found, removal = observed.members.get(name), orchestrate("removal", target=name)
         if found is None or found.learner:
@@ -58,4 +73,18 @@ def _require_agreement(
             raise Refused(reason, "If it was taken out by hand, finish the job:", removal)
         if not found.healthy and name not in repaired:
             reason = f"etcd on {name} is not healthy ({found.problem})."
-            raise Refused(reason, "Mend it, or replace it:", removal)
+            raise Refused(reason, "Fix it, or replace it:", removal)
+
+
+def stranger(observed: ObservedState, member: Member) -> Refused:
+    """What to do about a member that the record cannot account for, without costing quorum."""
+    reason = f"etcd has a member {member.label} at {member.peer_urls[0]} that the record lacks."
+    removal = f"etcdctl member remove {member.id}"
+    if member.learner or not member.healthy:
+        return Refused(reason, "Remove it, on an etcd node:", removal)
+    advice = f"If a flow added it, put {member.label} back in the pillar with that address."
+    if observed.etcd and all(voter.healthy for voter in observed.etcd.voters):
+        return Refused(reason, f"{advice} If not, on an etcd node:", removal)
+    return Refused(
+        reason, f"{advice} Do not remove it while another voter is down.", "etcdctl member list"
+    )

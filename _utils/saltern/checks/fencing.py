@@ -13,7 +13,7 @@ from saltern.wording import listed
 def powered_off(
     observed: ObservedState, needed: Collection[str], flow: str, arguments: Mapping[str, Any]
 ) -> list[str]:
-    """The nodes that the operator vouches for, once no other of `needed` is silent."""
+    """Return the nodes in `powered_off`. Refuse if any other of `needed` does not answer."""
     named = [
         name for name in arguments.get("powered_off", ()) if name not in observed.state.removed
     ]

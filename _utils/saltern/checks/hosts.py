@@ -4,33 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from saltern import components, paths
-from saltern.components import control_plane, pod_host
 from saltern.components.host import platforms
 from saltern.components.spec import Machine
 from saltern.errors import Refused
-from saltern.model import ADMIN, Node, Settings, dex_enabled
+from saltern.model import Node, Settings
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
-from saltern.record.store import Lost
 from saltern.wording import listed
 
 _PROBLEMS_SHOWN = 10
-
-
-def strays(observed: ObservedState) -> list[str]:
-    """The hosts of a cluster by this name, if none of them is the record's."""
-    if any(map(observed.is_ours, observed.hosts)):
-        return []
-    owners = {name: host.owner["cluster"] for name, host in observed.hosts.items() if host.owner}
-    return [name for name, cluster in owners.items() if cluster == observed.state.name]
-
-
-def require_record(observed: ObservedState) -> None:
-    if running := strays(observed):
-        raise Lost(
-            f"a cluster named {observed.state.name} is running on {listed(running)}, "
-            "but this master has no record of it."
-        )
 
 
 def require_fit(observed: ObservedState, nodes: Iterable[Node], settings: Settings) -> None:
@@ -39,14 +21,14 @@ def require_fit(observed: ObservedState, nodes: Iterable[Node], settings: Settin
         problems[_PROBLEMS_SHOWN:] = [f"... and {len(problems) - _PROBLEMS_SHOWN} more."]
     if problems:
         reason = "\n  ".join(["some hosts are not fit for their roles:", *problems])
-        raise Refused(reason, "Mend that, then run the same command again.")
+        raise Refused(reason, "Fix that, then run the same command again.")
 
 
 def machine(observed: ObservedState, node: Node) -> Machine:
     """Of a host that `require_fit` has passed."""
-    host = observed.hosts[node.name]
-    arch = platforms()["architectures"][host.cpu]
-    return Machine(host.os, arch, host.addresses[node.address], host.resolv_conf)
+    found = observed.hosts[node.name].machine(node.address)
+    assert found
+    return found
 
 
 def with_machines(observed: ObservedState, state: State, rebuilt: Iterable[Node]) -> State:
@@ -74,7 +56,7 @@ def _problems(observed: ObservedState, node: Node, settings: Settings) -> Iterat
         yield f"has a {host.cpu} processor. Saltern supports amd64 and arm64."
     if node.address not in host.addresses:
         yield f"does not have the address {node.address}. It has {listed(host.addresses)}."
-    limit = observed.pillar.settings["preflight"]["max_clock_skew"]
+    limit = observed.pillar.options["preflight"]["max_clock_skew"]
     if host.clock_skew > limit:
         yield f"has a clock {host.clock_skew:.0f} s off the master's. The limit is {limit} s."
     for name in components.names_for(node, settings):
@@ -90,25 +72,14 @@ def _obstacles(
         yield "has swap on, and a kubelet does not start then. Turn it off, in /etc/fstab too."
     if component == "kubelet" and not host.nameservers:
         yield f"has no nameserver in {host.resolv_conf}, and CoreDNS does not start without one."
-    if component in components.OWN_UNITS and components.label(component) in host.installed:
-        yield f"has a unit {components.label(component)}.service that Saltern did not install."
+    if (unit := components.own_units().get(component)) in host.installed:
+        yield f"has a unit {unit}.service that Saltern did not install."
     elif component == "etcd" and host.etcd_data:
         yield f"has data in {paths.ETCD_DATA} of an etcd that Saltern did not install."
     elif component == "haproxy" and host.foreign_haproxy:
         yield "has a haproxy that is configured for something else."
     else:
-        for port in sorted(set(_ports(node, component, settings)) & set(host.listening)):
+        for port in sorted(
+            set(components.ALL[component].ports(node, settings)) & set(host.listening)
+        ):
             yield f"has port {port} in use, and {components.label(component)} needs it."
-
-
-def _ports(node: Node, component: str, settings: Settings) -> list[int]:
-    fronts_dex = ADMIN in node.roles and dex_enabled(settings)
-    return {
-        "etcd": [settings["etcd"]["client_port"], settings["etcd"]["peer_port"]],
-        "apiserver": [settings["api"]["backend_port"]],
-        "haproxy": [settings["api"]["port"], *[settings["dex"]["node_port"]] * fronts_dex],
-        "controller_manager": [control_plane.CONTROLLER_MANAGER_PORT],
-        "scheduler": [control_plane.SCHEDULER_PORT],
-        "kubelet": [pod_host.KUBELET_HEALTH_PORT, pod_host.KUBELET_PORT],
-        "kube_proxy": [pod_host.PROXY_METRICS_PORT, pod_host.PROXY_HEALTH_PORT],
-    }.get(component, [])

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.record.state import State
 
@@ -21,5 +20,5 @@ def require_none(state: State, harmless: Collection[str]) -> None:
         raise Refused(
             f"the {key} has not finished, and this flow would be unsafe beside it.",
             "Finish it first:",
-            orchestrate(flow.flow, **flow.arguments),
+            flow.command,
         )

@@ -1,71 +1,53 @@
-"""Which components a node runs, and the spec of each."""
+"""The one list of components. To add a daemon, write its descriptor, its SLS and its template."""
 
-from collections.abc import Callable
-from functools import partial
+from saltern.components import access, addons, control_plane, etcd, host, pod_host
+from saltern.components.descriptor import Component, Stage
+from saltern.model import Node, Settings
 
-from saltern.components import access, addons, control_plane, etcd, pod_host
-from saltern.components.spec import RenderContext, Spec
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node, Settings, dex_enabled
+__all__ = ["ALL", "HOST", "Component", "Stage", "in_stages", "label", "names_for", "own_units"]
 
-HOST = "host"
-ADDONS = tuple(addons.PREFIX + name for name in addons.ADDONS)
+HOST = host.HOST.name
 
-# In the order in which they start. The host comes before all, and is built from the others.
-BUILDERS: dict[str, Callable[[RenderContext], Spec]] = {
-    "etcd": etcd.member,
-    "apiserver": control_plane.apiserver,
-    "haproxy": access.haproxy,
-    "admin": access.admin,
-    "controller_manager": control_plane.controller_manager,
-    "scheduler": control_plane.scheduler,
-    "flannel": addons.flannel_credentials,
-    "containerd": pod_host.containerd,
-    "kubelet": pod_host.kubelet,
-    "kube_proxy": pod_host.kube_proxy,
-    "dex": access.dex,
-    **{addons.PREFIX + name: partial(addons.manifest, name) for name in addons.ADDONS},
-}
-ORDER = (HOST, *BUILDERS)
-# Those whose unit Saltern writes. haproxy's and containerd's come with their packages.
-OWN_UNITS = ("etcd", "apiserver", "controller_manager", "scheduler", "kubelet", "kube_proxy")
-
-
-_LABELS = {
-    "admin": "kubectl",
-    "apiserver": "kube-apiserver",
-    "controller_manager": "kube-controller-manager",
-    "scheduler": "kube-scheduler",
-    "kube_proxy": "kube-proxy",
-    "dex": "Dex",
-    "addon_access": "role bindings",
-    "addon_coredns": "CoreDNS",
-    "addon_dex": "Dex",
-    "addon_flannel": "flannel",
+# By name, in the order in which they start.
+ALL = {
+    component.name: component
+    for component in (
+        host.HOST,
+        etcd.ETCD_MEMBER,
+        control_plane.APISERVER,
+        access.HAPROXY,
+        access.KUBECTL,
+        control_plane.CONTROLLER_MANAGER,
+        control_plane.SCHEDULER,
+        addons.FLANNEL_CREDENTIALS,
+        pod_host.CONTAINERD,
+        pod_host.KUBELET,
+        pod_host.KUBE_PROXY,
+        access.DEX_FILES,
+        addons.ROLE_BINDINGS,
+        addons.FLANNEL,
+        addons.COREDNS,
+        addons.DEX,
+    )
 }
 
 
-def label(component: str) -> str:
-    """What operators call it. For a daemon, that is also the name of its unit."""
-    return _LABELS.get(component, component)
+def label(name: str) -> str:
+    return ALL[name].label
 
 
-def flannel_uses_etcd(settings: Settings) -> bool:
-    flannel = settings["cni"]["plugin"] == "flannel"
-    return bool(flannel and settings["flannel"]["subnet_manager"] == "etcd")
+def in_stages(*stages: Stage) -> list[str]:
+    return [name for name, component in ALL.items() if component.stage in stages]
+
+
+def own_units(*stages: Stage) -> dict[str, str]:
+    """By component, the units that Saltern writes: in these stages, or in all."""
+    return {
+        name: component.unit
+        for name, component in ALL.items()
+        if component.unit and not component.packaged and component.stage in (stages or Stage)
+    }
 
 
 def names_for(node: Node, settings: Settings) -> list[str]:
-    names = {HOST, "haproxy"} if node.roles else set()
-    if ADMIN in node.roles:
-        names |= {"admin", *ADDONS}
-    if ETCD in node.roles:
-        names.add("etcd")
-    if CONTROL_PLANE in node.roles:
-        names |= {"apiserver", "controller_manager", "scheduler"}
-        if dex_enabled(settings):
-            names.add("dex")
-    if node.runs_kubelet:
-        names |= {"containerd", "kubelet", "kube_proxy"}
-        if flannel_uses_etcd(settings):
-            names.add("flannel")
-    return [name for name in ORDER if name in names]
+    return [name for name, component in ALL.items() if component.runs_on(node, settings)]

@@ -1,15 +1,23 @@
 """The ways in: every node's haproxy, root's kubectl on the admin node, and Dex's files."""
 
 from saltern import paths
-from saltern.components import addon_values, downloads, render
+from saltern.components import addon_values, downloads, render, rewiring
+from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.model import ADMIN, dex_enabled, host_port, https_url
+from saltern.model import (
+    ADMIN,
+    CONTROL_PLANE,
+    ROLES,
+    Node,
+    Settings,
+    dex_enabled,
+    host_port,
+    https_url,
+)
 from saltern.pki import Identity
 
-HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
 
-
-def haproxy(context: RenderContext) -> Spec:
+def _haproxy(context: RenderContext) -> Spec:
     api, servers = context.settings["api"], context.topology.api_servers
     is_admin = ADMIN in context.node.roles
     addresses = [context.loopback, context.node.address] if is_admin else [context.loopback]
@@ -29,9 +37,7 @@ def haproxy(context: RenderContext) -> Spec:
     authority = paths.certificate("haproxy", "ca")
     text = render.template("haproxy/files/haproxy.cfg.j2", listeners=listeners, authority=authority)
     return Spec(
-        files={authority: context.authority("kubernetes"), HAPROXY_CONFIG: File(text)},
-        unit="haproxy",
-        inputs={"health_url": f"{https_url(context.loopback, api['port'])}/readyz"},
+        files={authority: context.authority("kubernetes"), paths.HAPROXY_CONFIG: File(text)},
         shown={
             "servers": ", ".join(node.name for node in servers),
             "ports": ", ".join(str(port) for _, port, _, _ in services),
@@ -39,7 +45,7 @@ def haproxy(context: RenderContext) -> Spec:
     )
 
 
-def admin(context: RenderContext) -> Spec:
+def _kubectl(context: RenderContext) -> Spec:
     """Also holds what the final check needs to reach the cluster as its users do."""
     kubectl, port = downloads.kubernetes(context, "kubectl"), context.settings["api"]["port"]
     wrapper = render.template(
@@ -64,7 +70,7 @@ def admin(context: RenderContext) -> Spec:
     )
 
 
-def dex(context: RenderContext) -> Spec:
+def _dex_files(context: RenderContext) -> Spec:
     """Dex's Pod reads these from its host, so its secrets are in no API object."""
     cluster = context.cluster
     hosts = {cluster.external_name, context.node.address, *context.settings["api"]["extra_sans"]}
@@ -80,3 +86,44 @@ def dex(context: RenderContext) -> Spec:
         files={f"{paths.folder('dex')}/config.yaml": configuration},
         identities={"server": Identity("kubernetes", "dex", None, tuple(sorted(hosts)), False)},
     )
+
+
+def _haproxy_ports(node: Node, settings: Settings) -> list[int]:
+    fronts_dex = ADMIN in node.roles and dex_enabled(settings)
+    return [settings["api"]["port"], *[settings["dex"]["node_port"]] * fronts_dex]
+
+
+def _haproxy_health(context: RenderContext) -> str:
+    return f"{https_url(context.loopback, context.settings['api']['port'])}/readyz"
+
+
+HAPROXY = Component(
+    name="haproxy",
+    label="haproxy",
+    roles=ROLES,
+    stage=Stage.ACCESS,
+    sls="saltern.haproxy.running",
+    render=_haproxy,
+    unit="haproxy",
+    packaged=True,
+    ports=_haproxy_ports,
+    health_url=_haproxy_health,
+    rewire=rewiring.copying(r"(?:\n +server .*)+", "servers"),
+)
+KUBECTL = Component(
+    name="admin",
+    label="kubectl",
+    roles=[ADMIN],
+    stage=Stage.ACCESS,
+    sls="saltern.admin.installed",
+    render=_kubectl,
+)
+DEX_FILES = Component(
+    name="dex",
+    label="Dex",
+    roles=[CONTROL_PLANE],
+    stage=Stage.PODS,
+    sls="saltern.dex.configured",
+    render=_dex_files,
+    enabled=dex_enabled,
+)

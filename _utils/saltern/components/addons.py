@@ -1,33 +1,35 @@
 """Add-ons: manifests that the admin node holds and applies, and flannel's way into etcd."""
 
+import re
+from collections.abc import Callable
+from functools import partial
+
 from saltern import paths
-from saltern.components import addon_values, downloads, etcd, render
+from saltern.components import addon_values, downloads, etcd, render, rewiring
+from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
+from saltern.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
 from saltern.pki import Identity
 
-PREFIX = "addon_"
-# The Pod network comes before anything that needs it.
-ADDONS = ("access", "flannel", "coredns", "dex")
+_PREFIX = "addon_"
+_FLANNEL_MTU = r'MTU\\": \d+'
+_FLANNEL_WIRING = rf'--etcd-endpoints=[^"]*|{_FLANNEL_MTU}'
 
 
-def manifest_path(addon: str) -> str:
-    return f"{paths.folder(PREFIX + addon)}/manifest.yaml"
-
-
-def manifest(addon: str, context: RenderContext) -> Spec:
+def _manifest(addon: str, context: RenderContext) -> Spec:
     everything = addon_values.values(
         context.cluster, etcd_endpoints=etcd.endpoints(context), mtu=context.topology.mtu
     )
     values = everything[addon]
     text = render.template(f"addons/files/{addon}.yaml.j2", values=values)
     return Spec(
-        files={manifest_path(addon): File(text)},
-        inputs={"manifest": manifest_path(addon)},
+        files={paths.manifest(_PREFIX + addon): File(text)},
+        inputs={"manifest": paths.manifest(_PREFIX + addon)},
         shown=_described(addon, context),
     )
 
 
-def flannel_credentials(context: RenderContext) -> Spec:
+def _flannel_credentials(context: RenderContext) -> Spec:
     kubectl = downloads.kubernetes(context, "kubectl")
     return Spec(
         downloads=(kubectl,),
@@ -48,3 +50,41 @@ def _described(addon: str, context: RenderContext) -> dict[str, str]:
         if isinstance(value, str | int | float)
     }
     return shown | ({"registry": settings["registry"]} if settings["registry"] else {})
+
+
+def _rewire_flannel(recorded: Spec, rendered: Spec) -> Spec:
+    """A new MTU takes a new digest along, or flannel's Pods would not be replaced."""
+    path = paths.manifest(FLANNEL.name)
+    old, new = (re.findall(_FLANNEL_MTU, spec.files[path].text) for spec in (recorded, rendered))
+    pattern = _FLANNEL_WIRING if old == new else f"{_FLANNEL_WIRING}|config-digest: .*"
+    return rewiring.copying(pattern)(recorded, rendered)
+
+
+def _addon(
+    name: str, label: str, rewire: Callable[[Spec, Spec], Spec] = Component.rewire
+) -> Component:
+    """One that is turned off has an empty manifest, which deletes its objects."""
+    return Component(
+        name=_PREFIX + name,
+        label=label,
+        roles=[ADMIN],
+        stage=Stage.ADDONS,
+        sls=f"saltern.addons.{name}",
+        render=partial(_manifest, name),
+        rewire=rewire,
+    )
+
+
+FLANNEL_CREDENTIALS = Component(
+    name="flannel",
+    label="flannel",
+    roles=KUBELET_ROLES,
+    stage=Stage.PODS,
+    sls="saltern.flannel.configured",
+    render=_flannel_credentials,
+    enabled=flannel_uses_etcd,
+)
+ROLE_BINDINGS = _addon("access", "role bindings")
+FLANNEL = _addon("flannel", "flannel", _rewire_flannel)
+COREDNS = _addon("coredns", "CoreDNS")
+DEX = _addon("dex", "Dex")

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from saltern import paths
-from saltern.components import addon_values, downloads, etcd, render
+from saltern.components import addon_values, downloads, etcd, render, rewiring
+from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.model import dex_enabled, https_url, service_address
+from saltern.config import ports
+from saltern.model import CONTROL_PLANE, dex_enabled, https_url, service_address
 from saltern.pki import Identity
 
-CONTROLLER_MANAGER_PORT = 10257
-SCHEDULER_PORT = 10259
 _AGGREGATOR = "front-proxy-client"
 
 
@@ -19,22 +19,19 @@ def daemon(
     flags: Mapping[str, str],
     files: Mapping[str, File],
     identities: Mapping[str, Identity],
-    health_url: str,
 ) -> Spec:
     """Any of Kubernetes' own programs, run by systemd."""
     download = downloads.kubernetes(context, program)
     return Spec(
         files={**files, **render.unit(program, download.path, flags)},
         identities=identities,
-        unit=program,
         version=context.settings["kubernetes"]["version"],
         downloads=(download,),
-        inputs={"health_url": health_url},
         shown=render.shown_flags(flags),
     )
 
 
-def apiserver(context: RenderContext) -> Spec:
+def _apiserver(context: RenderContext) -> Spec:
     api, kubernetes = context.settings["api"], context.settings["kubernetes"]
     folder, address = paths.folder("apiserver"), context.node.address
     service_name = f"kubernetes.default.svc.{kubernetes['dns_domain']}"
@@ -103,13 +100,10 @@ def apiserver(context: RenderContext) -> Spec:
         "kubelet-client": Identity("kubernetes", "kube-apiserver-kubelet-client"),
         "front-proxy-client": Identity("front-proxy", _AGGREGATOR),
     }
-    health_url = f"{https_url(address, api['backend_port'])}/readyz"
-    return daemon(
-        context, "kube-apiserver", flags | api["extra_args"], files, identities, health_url
-    )
+    return daemon(context, "kube-apiserver", flags | api["extra_args"], files, identities)
 
 
-def controller_manager(context: RenderContext) -> Spec:
+def _controller_manager(context: RenderContext) -> Spec:
     kubernetes, folder = context.settings["kubernetes"], paths.folder("controller_manager")
     flags = {
         "cluster-name": context.cluster.name,
@@ -122,17 +116,16 @@ def controller_manager(context: RenderContext) -> Spec:
         "use-service-account-credentials": "true",
     }
     files = {f"{folder}/service-account.key": secret_file(context.keyring.service_account_key)}
-    return _controller(context, "controller_manager", CONTROLLER_MANAGER_PORT, flags, files)
+    return _controller(context, "controller_manager", flags, files)
 
 
-def scheduler(context: RenderContext) -> Spec:
-    return _controller(context, "scheduler", SCHEDULER_PORT, {}, {})
+def _scheduler(context: RenderContext) -> Spec:
+    return _controller(context, "scheduler", {}, {})
 
 
 def _controller(
     context: RenderContext,
     component: str,
-    port: int,
     flags: Mapping[str, str],
     files: Mapping[str, File],
 ) -> Spec:
@@ -154,8 +147,7 @@ def _controller(
         "server": Identity("kubernetes", program, hosts=(context.loopback,), client=False),
     }
     all_files = {**render.api_client(context, component), **files}
-    health_url = f"{https_url(context.loopback, port)}/healthz"
-    return daemon(context, program, all_flags, all_files, identities, health_url)
+    return daemon(context, program, all_flags, all_files, identities)
 
 
 def _encryption(context: RenderContext) -> str:
@@ -182,3 +174,46 @@ def _oidc_flags(context: RenderContext, authority: str) -> dict[str, str]:
         "oidc-username-prefix": addon_values.OIDC_PREFIX,
         "oidc-groups-prefix": addon_values.OIDC_PREFIX,
     }
+
+
+def _apiserver_health(context: RenderContext) -> str:
+    return f"{https_url(context.node.address, context.settings['api']['backend_port'])}/readyz"
+
+
+APISERVER = Component(
+    name="apiserver",
+    label="kube-apiserver",
+    roles=[CONTROL_PLANE],
+    stage=Stage.API,
+    sls="saltern.apiserver.running",
+    render=_apiserver,
+    unit="kube-apiserver",
+    ports=lambda node, settings: [settings["api"]["backend_port"]],
+    health_url=_apiserver_health,
+    version_lag=1,
+    rewire=rewiring.copying(r'--etcd-servers=[^"]*', "--etcd-servers"),
+)
+CONTROLLER_MANAGER = Component(
+    name="controller_manager",
+    label="kube-controller-manager",
+    roles=[CONTROL_PLANE],
+    stage=Stage.CONTROLLERS,
+    sls="saltern.controller_manager.running",
+    render=_controller_manager,
+    unit="kube-controller-manager",
+    ports=lambda node, settings: [ports.CONTROLLER_MANAGER],
+    health_url=lambda context: f"{https_url(context.loopback, ports.CONTROLLER_MANAGER)}/healthz",
+    version_lag=1,
+)
+SCHEDULER = Component(
+    name="scheduler",
+    label="kube-scheduler",
+    roles=[CONTROL_PLANE],
+    stage=Stage.CONTROLLERS,
+    sls="saltern.scheduler.running",
+    render=_scheduler,
+    unit="kube-scheduler",
+    ports=lambda node, settings: [ports.SCHEDULER],
+    health_url=lambda context: f"{https_url(context.loopback, ports.SCHEDULER)}/healthz",
+    version_lag=1,
+)

@@ -35,7 +35,7 @@ def cni_plugins(context: RenderContext) -> Download:
 
 
 def _source(context: RenderContext, upstream: str, checksum_file: str) -> tuple[str, str]:
-    downloads = context.settings["downloads"]
+    downloads = context.cluster.options["downloads"]
     base = f"{downloads['mirror']}/" if downloads["mirror"] else "https://"
     pinned = downloads["checksums"].get(upstream)
     return base + upstream, f"sha256={pinned}" if pinned else base + checksum_file

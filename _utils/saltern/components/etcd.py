@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from saltern import paths
 from saltern.components import downloads, render
+from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.model import Node, Settings, https_url
+from saltern.model import ETCD, Node, Settings, https_url
 from saltern.pki import Identity
 
 NAME = "etcd"
@@ -34,7 +35,7 @@ def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
     return "".join(f"{name}={render.environment_value(it)}\n" for name, it in variables.items())
 
 
-def member(context: RenderContext) -> Spec:
+def _member(context: RenderContext) -> Spec:
     node, settings = context.node, context.settings["etcd"]
     download = downloads.etcd(context)
     server, etcdctl = download.programs
@@ -78,9 +79,20 @@ def member(context: RenderContext) -> Spec:
             "peer": Identity("etcd", "etcd-peer", hosts=(node.address,)),
             "client": Identity("etcd", "etcd-operator"),
         },
-        unit=NAME,
         version=settings["version"],
         downloads=(download,),
         inputs={"url": url, "first_start": _FIRST_START},
         shown=render.shown_flags(flags),
     )
+
+
+ETCD_MEMBER = Component(
+    name=NAME,
+    label="etcd",
+    roles=[ETCD],
+    stage=Stage.ETCD,
+    sls="saltern.etcd.running",
+    render=_member,
+    unit="etcd",
+    ports=lambda node, settings: [settings["etcd"]["client_port"], settings["etcd"]["peer_port"]],
+)

@@ -1,14 +1,16 @@
 """What a host needs before any daemon starts. Applying it restarts nothing."""
 
 import functools
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from saltern import paths, tree
 from saltern.components import render
+from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
+from saltern.model import ROLES
 
 
 @functools.cache
@@ -16,10 +18,15 @@ def platforms() -> dict[str, Any]:
     return dict(yaml.safe_load((tree.root() / "salt" / "saltern" / "platforms.yaml").read_text()))
 
 
-def host(context: RenderContext, others: Iterable[Spec]) -> Spec:
+def _host(context: RenderContext) -> Spec:
+    """Without its downloads, which are those of the node's other components."""
     platform = platforms()["systems"][context.machine.os]
     packages = list(platform["packages"]["proxy"])
-    owner = {"format": 1, "cluster": context.cluster.name, "id": context.cluster_id}
+    owner = {
+        "format": paths.OWNER_FORMAT,
+        "cluster": context.cluster.name,
+        "id": context.cluster_id,
+    }
     files = {
         paths.OWNER: File(render.document(owner)),
         platform["needrestart"]: File(render.template("host/files/needrestart.conf")),
@@ -31,13 +38,28 @@ def host(context: RenderContext, others: Iterable[Spec]) -> Spec:
         sysctls = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}
         if ":" in context.node.address:
             sysctls |= {"net.bridge.bridge-nf-call-ip6tables": 1, "net.ipv6.conf.all.forwarding": 1}
-    downloads = sorted({item for spec in others for item in spec.downloads}, key=lambda d: d.path)
     return Spec(
         files=files,
-        downloads=tuple(downloads),
         inputs={
             "held_packages": packages,
             "tools": platform["packages"]["tools"] if context.node.runs_kubelet else [],
             "sysctls": sysctls,
         },
     )
+
+
+def _rewire(recorded: Spec, rendered: Spec) -> Spec:
+    """A node that needs other programs has new roles. The mirror is always today's."""
+    had, needs = ([item.path for item in spec.downloads] for spec in (recorded, rendered))
+    return replace(recorded, downloads=rendered.downloads) if had == needs else rendered
+
+
+HOST = Component(
+    name="host",
+    label="host",
+    roles=ROLES,
+    stage=Stage.HOST,
+    sls="saltern.host.installed",
+    render=_host,
+    rewire=_rewire,
+)

@@ -1,22 +1,28 @@
 """What every node that runs Pods has: containerd, the kubelet and kube-proxy."""
 
 from saltern import config, paths
-from saltern.components import downloads, render
+from saltern.components import downloads, render, rewiring
 from saltern.components.control_plane import daemon
+from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.model import CONTROL_PLANE, WORKER, Node, host_port, service_address
+from saltern.config import ports
+from saltern.model import (
+    CONTROL_PLANE,
+    KUBELET_ROLES,
+    ROLE_LABEL,
+    WORKER,
+    Node,
+    host_port,
+    service_address,
+)
 from saltern.pki import Identity
 
-KUBELET_HEALTH_PORT = 10248
-KUBELET_PORT = 10250
-PROXY_METRICS_PORT = 10249
-PROXY_HEALTH_PORT = 10256
-_CONTROL_PLANE_TAINT = f"node-role.kubernetes.io/{CONTROL_PLANE}:NoSchedule"
+_CONTROL_PLANE_TAINT = f"{ROLE_LABEL}{CONTROL_PLANE}:NoSchedule"
 
 
 def labels(node: Node) -> dict[str, str]:
     """Set from the admin node: a kubelet is not allowed to give itself a role."""
-    roles = {f"node-role.kubernetes.io/{role}": "" for role in node.roles}
+    roles = {f"{ROLE_LABEL}{role}": "" for role in node.roles}
     zone = {"topology.kubernetes.io/zone": node.zone} if node.zone else {}
     return {**roles, **zone, **node.labels}
 
@@ -26,7 +32,7 @@ def taints(node: Node) -> list[str]:
     return sorted({*reserved, *node.taints})
 
 
-def containerd(context: RenderContext) -> Spec:
+def _containerd(context: RenderContext) -> Spec:
     plugins = downloads.cni_plugins(context)
     pause = config.image(context.settings, context.settings["kubernetes"]["pause_image"])
     text = render.template(
@@ -37,14 +43,13 @@ def containerd(context: RenderContext) -> Spec:
     )
     return Spec(
         files={"/etc/containerd/config.toml": File(text)},
-        unit="containerd",
         downloads=(plugins,),
         inputs={"plugins": plugins.path},
         shown={"pause image": pause, "CNI plugins": context.settings["cni"]["version"]},
     )
 
 
-def kubelet(context: RenderContext) -> Spec:
+def _kubelet(context: RenderContext) -> Spec:
     node, folder = context.node, paths.folder("kubelet")
     configuration = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -79,24 +84,68 @@ def kubelet(context: RenderContext) -> Spec:
         "client": Identity("kubernetes", f"system:node:{node.node_name}", "system:nodes"),
         "server": Identity("kubernetes", "kubelet", hosts=(node.address,), client=False),
     }
-    health_url = f"http://{host_port(context.loopback, KUBELET_HEALTH_PORT)}/healthz"
     files |= render.api_client(context, "kubelet")
-    return daemon(context, "kubelet", flags, files, identities, health_url)
+    return daemon(context, "kubelet", flags, files, identities)
 
 
-def kube_proxy(context: RenderContext) -> Spec:
+def _kube_proxy(context: RenderContext) -> Spec:
     # Flags and no configuration file, because with a file kube-proxy would ignore `extra_args`.
-    health = host_port(context.node.address, PROXY_HEALTH_PORT)
     flags = {
         "kubeconfig": paths.kubeconfig("kube_proxy"),
         "hostname-override": context.node.node_name,
         "bind-address": context.node.address,
-        "healthz-bind-address": health,
-        "metrics-bind-address": host_port(context.loopback, PROXY_METRICS_PORT),
+        "healthz-bind-address": _proxy_health(context),
+        "metrics-bind-address": host_port(context.loopback, ports.PROXY_METRICS),
         "cluster-cidr": context.settings["kubernetes"]["pod_cidr"],
         "proxy-mode": context.settings["kube_proxy"]["mode"],
         **context.settings["kube_proxy"]["extra_args"],
     }
     identities = {"client": Identity("kubernetes", "system:kube-proxy")}
     files = render.api_client(context, "kube_proxy")
-    return daemon(context, "kube-proxy", flags, files, identities, f"http://{health}/livez")
+    return daemon(context, "kube-proxy", flags, files, identities)
+
+
+def _kubelet_health(context: RenderContext) -> str:
+    return f"http://{host_port(context.loopback, ports.KUBELET_HEALTH)}/healthz"
+
+
+def _proxy_health(context: RenderContext) -> str:
+    return host_port(context.node.address, ports.PROXY_HEALTH)
+
+
+CONTAINERD = Component(
+    name="containerd",
+    label="containerd",
+    roles=KUBELET_ROLES,
+    stage=Stage.PODS,
+    sls="saltern.containerd.running",
+    render=_containerd,
+    unit="containerd",
+    packaged=True,
+)
+KUBELET = Component(
+    name="kubelet",
+    label="kubelet",
+    roles=KUBELET_ROLES,
+    stage=Stage.PODS,
+    sls="saltern.kubelet.running",
+    render=_kubelet,
+    unit="kubelet",
+    ports=lambda node, settings: [ports.KUBELET_HEALTH, ports.KUBELET],
+    health_url=_kubelet_health,
+    version_lag=3,
+    # These follow the node's roles, and its host if that is reinstalled.
+    rewire=rewiring.copying(r'--register-with-taints=|"resolvConf": ".*"'),
+)
+KUBE_PROXY = Component(
+    name="kube_proxy",
+    label="kube-proxy",
+    roles=KUBELET_ROLES,
+    stage=Stage.PODS,
+    sls="saltern.kube_proxy.running",
+    render=_kube_proxy,
+    unit="kube-proxy",
+    ports=lambda node, settings: [ports.PROXY_METRICS, ports.PROXY_HEALTH],
+    health_url=lambda context: f"http://{_proxy_health(context)}/livez",
+    version_lag=3,
+)

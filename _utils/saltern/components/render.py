@@ -54,7 +54,7 @@ def unit(
 ) -> dict[str, File]:
     words = [program, *(f"--{flag}={value}" for flag, value in sorted(flags.items()))]
     text = template(source, name=name, command=[unit_word(word) for word in words], **context)
-    return {f"/etc/systemd/system/{name}.service": File(text)}
+    return {paths.unit(name): File(text)}
 
 
 def shown_flags(flags: Mapping[str, str]) -> dict[str, str]:

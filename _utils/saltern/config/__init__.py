@@ -3,10 +3,10 @@
 from saltern import versions
 from saltern.config import formats, limits, nodes, rules, schema, values
 from saltern.config.advice import fixed_changes, warnings
-from saltern.config.schema import defaults
+from saltern.config.schema import defaults, over_defaults
 from saltern.model import Cluster, Settings
 
-__all__ = ["defaults", "fixed_changes", "image", "load", "warnings"]
+__all__ = ["defaults", "fixed_changes", "image", "load", "over_defaults", "warnings"]
 
 
 def load(raw: object) -> Cluster:
@@ -20,7 +20,8 @@ def load(raw: object) -> Cluster:
     problems += rules.problems(flat, members) + versions.problems(settings)
     problems.raise_any()
     name, for_new_hosts = settings.pop("name"), settings.pop("user_data")
-    return Cluster(name, members, settings, for_new_hosts)
+    options = {section: settings.pop(section) for section in schema.OPTIONS}
+    return Cluster(name, members, settings, options, for_new_hosts)
 
 
 def image(settings: Settings, reference: str) -> str:

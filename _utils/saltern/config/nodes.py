@@ -9,7 +9,7 @@ from saltern.config import formats, values
 from saltern.config.limits import MAX_NODES
 from saltern.config.values import Problems, child, show
 from saltern.errors import InvalidInput
-from saltern.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node
+from saltern.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node, is_member_name
 
 # The name is also the value of the node's hostname label.
 _MAX_NODE_NAME = 63
@@ -23,7 +23,7 @@ _DERIVED_LABELS = {
 }
 
 role = values.choice(*ROLES, aliases={"kube-master": CONTROL_PLANE, "kube-minion": WORKER})
-minion_id = values.matching(
+_plain_id = values.matching(
     r"\w[\w.@+:-]{0,254}", "a plain minion ID, of letters, digits and any of . _ - @ + :"
 )
 _label_word = values.matching(_LABEL_WORD, f"a label's value: {_LABEL_RULE}")
@@ -32,6 +32,15 @@ _taint = values.matching(
     rf"{_LABEL_KEY}(?:={_LABEL_WORD})?:(?:NoSchedule|PreferNoSchedule|NoExecute)",
     "a taint: KEY[=VALUE]:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute",
 )
+
+
+def minion_id(key: str, value: object) -> str:
+    """Any node may come to run etcd, so its ID has to be able to name a member."""
+    if not is_member_name(name := values.text(key, value)):
+        raise InvalidInput(
+            f"{key}: {show(name)} is not a plain minion ID: etcd takes no such name."
+        )
+    return _plain_id(key, name)
 
 
 def _label_key(key: str, value: object) -> str:

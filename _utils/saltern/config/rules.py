@@ -9,21 +9,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern.config import formats, schema
+from saltern.config import formats, ports, schema
 from saltern.config.values import some
 from saltern.model import ETCD, Node
 
 Flat = Mapping[str, Any]
 Nodes = Mapping[str, Node]
 
-FIXED_PORTS = {
-    10248: "the kubelet's health port",
-    10249: "kube-proxy's metrics port",
-    10250: "the kubelet's port",
-    10256: "kube-proxy's health port",
-    10257: "the controller manager's port",
-    10259: "the scheduler's port",
-}
 _PODS, _SERVICES = "kubernetes.pod_cidr", "kubernetes.service_cidr"
 _PREFIX = "kubernetes.node_prefix"
 _NODE_PORT_RANGE = "30000-32767"  # kube-apiserver's own default
@@ -116,7 +108,7 @@ def _service_range(flat: Flat) -> Iterator[str]:
 
 
 def _port_clashes(flat: Flat) -> Iterator[str]:
-    users = dict(FIXED_PORTS)
+    users = dict(ports.FIXED)
     defaults = schema.defaults()
 
     def changed(key: str) -> bool:

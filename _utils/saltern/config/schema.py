@@ -99,6 +99,9 @@ READERS: Mapping[str, values.Reader[Any]] = {
     **{f"{section}.extra_args": extra_args.reader(section) for section in extra_args.RESERVED},
 }
 REQUIRED = ("kubernetes.version", "etcd.version")
+# The sections that only steer a flow. Every other one is recorded, and rolled out by an update.
+OPTIONS = ("certificates", "check", "downloads", "preflight", "snapshots", "timeouts", "update")
+_UNRECORDED = (*OPTIONS, "name", "user_data")
 
 
 def defaults() -> dict[str, Any]:
@@ -114,10 +117,23 @@ def _read_defaults() -> dict[str, Any]:
     return merged
 
 
+def over_defaults(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Recorded settings, with today's default for each key that their release did not have."""
+    known, flat = defaults(), {}
+    for key, reader in READERS.items():
+        section, _, name = key.rpartition(".")
+        if (section or name) not in _UNRECORDED:
+            given, default = (
+                (recorded.get(section, {}), known[section]) if section else (recorded, known)
+            )
+            flat[key] = given[name] if name in given else reader(key, default[name])
+    return nested(flat)
+
+
 def read(given: Mapping[str, object], problems: Problems) -> dict[str, Any]:
     """Dotted key -> value, for each setting that is valid by itself."""
     flat = {}
-    for key, value in _over_defaults(given, problems):
+    for key, value in _given_or_default(given, problems):
         if value is None and key in REQUIRED:
             problems.append(f"{key}: is required. Name a release, as 'MAJOR.MINOR.PATCH'.")
             continue
@@ -128,7 +144,9 @@ def read(given: Mapping[str, object], problems: Problems) -> dict[str, Any]:
     return flat
 
 
-def _over_defaults(given: Mapping[str, object], problems: Problems) -> Iterator[tuple[str, object]]:
+def _given_or_default(
+    given: Mapping[str, object], problems: Problems
+) -> Iterator[tuple[str, object]]:
     known = defaults()
     problems += _unknown("", given, known)
     del known["nodes"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from saltern.errors import InvalidInput
 from saltern.etcd.client import is_url
+from saltern.model import is_member_name
 
 
 def text(argument: str, value: object) -> str:
@@ -23,8 +24,8 @@ def texts(argument: str, value: object) -> list[str]:
 def new_name(value: object) -> str:
     """A name that can stand in `--initial-cluster`."""
     name = text("name", value)
-    if any(c.isspace() or c in ",=&;+%" for c in name):
-        raise InvalidInput(f"name must hold no space and none of , = & ; + %, unlike {name!r}")
+    if not is_member_name(name):
+        raise InvalidInput(f"name must hold no space and none of , = & ; %, unlike {name!r}")
     return name
 
 

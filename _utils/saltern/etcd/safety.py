@@ -158,6 +158,13 @@ def plan_dispensable(seen: Survey, reference: str) -> list[Operation]:
     return [Operation("move_leader", _successor(others), leader)] if member == leader else []
 
 
+def require_no_member(seen: Survey, name: str) -> None:
+    """Refuse if `name` is a member. Only a member list that a quorum confirms can clear it."""
+    require_quorum(seen)
+    if any(member.name == name for member in seen.members):
+        raise Refused(f"{name} is a member of etcd, so its data stays.")
+
+
 def require_health(seen: Survey, members: Collection[str] | None, ignore: Collection[str]) -> None:
     """Raise `NotYet` unless there is a leader and the voters are healthy and as expected."""
     try:

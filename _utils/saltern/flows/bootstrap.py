@@ -4,20 +4,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from saltern import config
+from saltern import components, config
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
-from saltern.checks import inventory, unfinished
+from saltern.checks import inventory, pending, unfinished
+from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
 from saltern.model import ETCD, Node
 from saltern.observe.state import ObservedState
-from saltern.plan import convergence, steps
-from saltern.plan.desired import Change, DesiredState, topology_of
+from saltern.plan import convergence, final_check
+from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
-from saltern.plan.plan import Plan, Step
+from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
+from saltern.plan.steps import Step
+from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
 from saltern.removal.placement import next_etcd_host, pick_etcd_members
 from saltern.wording import counted, listed
@@ -26,6 +29,53 @@ KEY = "bootstrap"
 
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+    state, nodes, skipped = _checked(observed, arguments)
+    desired = _desired(observed, state, nodes, arguments)
+    state, scope = desired.state, sorted(nodes)
+    progress = state.unfinished[KEY].progress
+
+    changes = [change for name in scope for change in desired.changes(name)]
+    rollout = Rollout(desired, changes)
+    members = [node.name for node in desired.topology.etcd_members]
+    etcd_node = min(members, key=lambda name: name in progress["learners"])
+    steps = [
+        *rollout.installs(),
+        *_etcd_steps(desired, changes, progress, etcd_node),
+        *rollout.control_plane(),
+        *rollout.pod_hosts(),
+        *convergence.register(desired, scope),
+        *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
+        *convergence.lift_cordons(desired, scope),
+        *convergence.remove_leftovers(desired, scope),
+    ]
+    check = final_check.step(
+        desired, etcd_node, final_check.Faults(skipped), members, progress["newcomers"]
+    )
+
+    done = replace(state, etcd_founded=True, established=True)
+    return Plan(
+        headline=_headline(state, progress["newcomers"], bool(steps)),
+        key=KEY,
+        begin=state,
+        steps=steps,
+        done=done,
+        check=check,
+        summary=(
+            f"Cluster {state.name} works: {counted(len(state.nodes), 'node')}, "
+            f"etcd on {listed(members, most=7)}. Use kubectl as root on {observed.admin}."
+        ),
+        warnings=[*_warnings(observed, state), *convergence.warnings(desired, skipped)],
+        notes=inventory.edits(observed.pillar, done),
+        settled=desired.moved,
+    )
+
+
+def _checked(
+    observed: ObservedState, arguments: Mapping[str, Any]
+) -> tuple[State, dict[str, Node], frozenset[str]]:
+    """The record to start from, the nodes to work on and those to skip; or a refusal."""
+    record_checks.require_record(observed)
+    etcd_checks.require_one_cluster(observed)
     unfinished.require_none(observed.state, harmless=[KEY])
     state = _readmit(observed, _starting_point(observed), arguments.get("target"))
     inventory.require_consistent(observed.pillar, state)
@@ -35,45 +85,21 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     nodes = _with_etcd_picked(observed, state, nodes)
     inventory.require_answers(observed, nodes, KEY, arguments)
     host_checks.require_fit(observed, nodes.values(), state.settings)
+    return state, nodes, skipped
 
+
+def _desired(
+    observed: ObservedState, state: State, nodes: Mapping[str, Node], arguments: Mapping[str, Any]
+) -> DesiredState:
     progress = _progress(observed, state, nodes)
     entries = {name: _entry(observed, state, node) for name, node in nodes.items()}
     state = replace(state, nodes={**state.nodes, **entries})
     state = state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     # Until it has been whole once, a cluster follows the pillar: a wrong setting can be put right.
-    scope = sorted(nodes)
-    moved = {} if state.established else dict.fromkeys(scope, state.settings_id)
+    moved = {} if state.established else dict.fromkeys(sorted(nodes), state.settings_id)
     desired = DesiredState(observed, state, topology_of(state), moved)
     convergence.require_version_skew(desired, nodes)
-
-    changes = [change for name in scope for change in desired.changes(name)]
-    rollout = Rollout(desired, [change for change in changes if change.component != "etcd"])
-    members = [node.name for node in desired.topology.etcd_members]
-    etcd_node = min(members, key=lambda name: name in progress["learners"])
-    planned = [
-        *rollout.installs(),
-        *_etcd_steps(
-            desired, [it for it in changes if it.component == "etcd"], progress, etcd_node
-        ),
-        *convergence.above_etcd(desired, rollout, scope, skipped, etcd_node),
-    ]
-    newcomers = progress["newcomers"]
-    done = replace(state, etcd_founded=True, established=True)
-    return Plan(
-        headline=_headline(state, newcomers, bool(planned)),
-        key=KEY,
-        begin=state,
-        steps=planned,
-        done=done,
-        check=steps.check(desired, etcd_node, down=skipped, newcomers=newcomers, members=members),
-        summary=(
-            f"Cluster {state.name} works: {counted(len(state.nodes), 'node')}, "
-            f"etcd on {listed(members, most=7)}. Use kubectl as root on {observed.admin}."
-        ),
-        warnings=[*_warnings(observed, state), *convergence.warnings(desired, skipped)],
-        notes=inventory.edits(observed.pillar, done),
-        settled=moved,
-    )
+    return desired
 
 
 def _starting_point(observed: ObservedState) -> State:
@@ -160,26 +186,34 @@ def _etcd_steps(
         for name in progress["learners"]
         if name not in observed.members or observed.members[name].learner
     ]
-    changes = [change for change in changes if change.node not in joining]
+    changes = [
+        change for change in changes if change.component == "etcd" and change.node not in joining
+    ]
     if desired.state.etcd_founded:
         etcd_checks.require_healthy(observed, joining, [change.node for change in changes])
-        if joining and observed.leader is None:
+        if joining and not observed.has_quorum:
             reason = f"{listed(joining)} cannot join while etcd has no quorum."
-            raise Refused(reason, "Repair the members first:", orchestrate("update"))
+            raise Refused(reason, "Start etcd on its members again, then run the same command.")
         rollout = Rollout(desired, changes)
-        planned = [*rollout.etcd_starts(), *rollout.etcd_restarts()]
+        steps = [*rollout.etcd_starts(), *rollout.etcd_restarts()]
     else:
         founded = replace(desired.state, etcd_founded=True)
         start = membership.found(progress["founders"], changes) or [Step("record that etcd runs")]
-        planned = [replace(step, records=founded) for step in start]
-
+        steps = [replace(step, records=lambda: founded) for step in start]
     for name in joining:
-        planned.append(membership.snapshot(etcd_node))
-        planned += (emptied := membership.drop_emptied_learner(name, etcd_node))
-        if emptied or name not in observed.members:
-            planned += membership.add_learner(name, etcd_node)
-        planned += [*membership.start(name), membership.promote(name, etcd_node)]
-    return planned
+        steps += _join(observed, membership, name, etcd_node)
+    return steps
+
+
+def _join(observed: ObservedState, membership: Membership, name: str, etcd_node: str) -> list[Step]:
+    steps, member = [membership.snapshot(etcd_node)], observed.members.get(name)
+    if member and observed.has_lost_data(name):  # the leader believes that it has its log
+        steps.append(membership.remove(member.id, etcd_node, only_if_dead=False))
+        member = None
+    if member is None:
+        steps += [membership.clear(name)] if observed.hosts[name].etcd_data else []
+        steps.append(membership.add_learner(name, etcd_node))
+    return [*steps, *membership.start(name), membership.promote(name, etcd_node)]
 
 
 def _headline(state: State, newcomers: list[str], has_work: bool) -> str:
@@ -197,6 +231,11 @@ def _warnings(observed: ObservedState, state: State) -> list[str]:
         found.append(
             f"The pillar's settings have changed. Bootstrap keeps the recorded ones: "
             f"`{orchestrate('update')}` applies the new."
+        )
+    if state.established and (templates := pending.templates(observed)):
+        found.append(
+            f"This release has new templates for {listed({*map(components.label, templates)})}. "
+            f"Running nodes keep the old ones until `{orchestrate('update')}`."
         )
     found += [
         f"{name} was removed, and stays out until a bootstrap names it as its target."

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-from saltern import components
 from saltern.checks import fencing
+from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.observe.state import ObservedState
-from saltern.plan import steps, teardown
-from saltern.plan.plan import Plan, Step
-from saltern.record.state import Unfinished
+from saltern.plan import actions, teardown
+from saltern.plan.plan import Plan
+from saltern.plan.steps import DownloadSnapshot, Step
+from saltern.record.state import State, Unfinished
 from saltern.wording import counted, listed
 
 KEY = "reset"
@@ -20,6 +20,7 @@ KEY = "reset"
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     state = observed.state
+    record_checks.require_record(observed)
     if "confirm" not in arguments:
         raise Refused(
             f"a reset ends cluster {state.name}, with every Pod and all of etcd's data.",
@@ -30,45 +31,49 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     nodes = sorted(filter(observed.is_ours, observed.hosts))
     done = state.with_unfinished(KEY, Unfinished(KEY, arguments))
 
-    # Until the snapshot is safe, nothing commits the operator to going on.
-    begin, planned, warnings = done, [], []
-    if KEY not in state.unfinished and observed.data_holders:
-        begin, member = state, observed.data_holders[0]
-        planned.append(Step(f"take a last snapshot from {member}", backs_up=member, records=done))
-    elif KEY not in state.unfinished and state.etcd_founded:
+    snapshot = _last_snapshot(observed, done)
+    steps = [
+        *snapshot,
+        *([teardown.stop(observed, *nodes)] if nodes else []),
+        *_clean(observed, nodes),
+    ]
+    vacant = {name: [actions.VerifyVacant()] for name in nodes}
+    check = Step("check that nothing of the cluster is left", vacant, observed.timeout("check"))
+
+    warnings = []
+    if not snapshot and KEY not in state.unfinished and state.etcd_founded:
         warnings.append("No member that answers has any data, so there is no last snapshot.")
-    if nodes:
-        planned += [teardown.stop(observed, *nodes), *_cleaning(observed, nodes)]
     if untouched := {*off, *(state.removed.keys() - observed.hosts.keys())}:
         warnings.append(f"Not cleaned, so reinstall before any further use: {listed(untouched)}.")
     return Plan(
         headline=f"Reset {counted(len(nodes), 'node')}." if state.nodes else "Nothing to reset.",
         key=KEY,
-        begin=begin,
-        steps=planned,
+        # Until the snapshot is safe, nothing commits the operator to going on.
+        begin=state if snapshot else done,
+        steps=steps,
         done=done,
-        check=Step(
-            "check that nothing of the cluster is left",
-            {name: ["verify-vacant"] for name in nodes},
-            observed.timeout("check"),
-        ),
+        check=check,
         summary=f"Cluster {state.name} is gone. `{orchestrate('bootstrap')}` starts a new one.",
         warnings=warnings,
         ends_cluster=True,
     )
 
 
-def _cleaning(observed: ObservedState, nodes: list[str]) -> list[Step]:
+def _last_snapshot(observed: ObservedState, then: State) -> list[Step]:
+    if KEY in observed.state.unfinished or not observed.data_holders:
+        return []
+    member = observed.data_holders[0]
+    return [
+        DownloadSnapshot(f"take a last snapshot from {member}", member=member, records=lambda: then)
+    ]
+
+
+def _clean(observed: ObservedState, nodes: list[str]) -> list[Step]:
     """Nodes that hold the same components are cleaned together."""
     groups = defaultdict(list)
     for name in nodes:
-        held = teardown.held(observed, name)
-        groups[tuple(it for it in held if it not in components.ADDONS)].append(name)
+        groups[tuple(teardown.held(observed, name))].append(name)
     return [
-        replace(
-            steps.clean(observed, names[0], held, f"clean {listed(names)}"),
-            work={name: ["clean"] for name in names},
-            drops=dict.fromkeys(names, components.ORDER),
-        )
+        teardown.clean_in_use(observed, names, held, f"clean {listed(names)}")
         for held, names in groups.items()
     ]

@@ -1,15 +1,16 @@
 """How etcd and Kubernetes look from this host, if it holds credentials for them."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from saltern import paths, waits
-from saltern.components import addons
 from saltern.errors import SalternError
 from saltern.etcd.client import Connection
 from saltern.etcd.survey import survey
+from saltern.host import facts
 from saltern.kube import manifests, nodes
 from saltern.kube.kubectl import Kubectl
 
@@ -24,14 +25,17 @@ def connection(endpoints: Sequence[str]) -> Connection:
 
 
 def etcd(endpoints: Sequence[str]) -> dict[str, Any] | None:
-    """None means that this host cannot tell. The master draws the conclusion from all hosts."""
-    try:
-        return survey(connection(endpoints)).to_dict()
-    except SalternError:
-        return None
+    """etcd as this host's own member shows it, or else as `endpoints` do. None if none can tell.
+
+    Its own comes first, because the master's endpoints may be from an old copy of the record.
+    """
+    for urls in (facts.etcd_urls(), endpoints):
+        with contextlib.suppress(SalternError):
+            return survey(connection(urls)).to_dict()
+    return None
 
 
-def api(dex: Mapping[str, str] | None) -> dict[str, Any] | None:
+def api(addons: Sequence[str], dex: Mapping[str, str] | None) -> dict[str, Any] | None:
     if not Path(paths.kubeconfig("admin")).exists():
         return None
     try:
@@ -40,14 +44,14 @@ def api(dex: Mapping[str, str] | None) -> dict[str, Any] | None:
         return None
     with ThreadPoolExecutor() as pool:
         dex_problem = pool.submit(_dex_problem, dex)
-        drift = zip(addons.ADDONS, pool.map(_has_drifted, addons.ADDONS), strict=True)
-        drifted = [addons.PREFIX + name for name, differs in drift if differs]
+        drift = zip(addons, pool.map(_has_drifted, addons), strict=True)
+        drifted = [name for name, differs in drift if differs]
         return {"nodes": seen, "drifted": drifted, "dex_problem": dex_problem.result()}
 
 
 def _has_drifted(name: str) -> bool:
     try:
-        return manifests.differs(Kubectl(), addons.manifest_path(name), _API_TIMEOUT)
+        return manifests.differs(Kubectl(), paths.manifest(name), _API_TIMEOUT)
     except SalternError:
         return True  # applying it again either mends it or says why not
 

@@ -4,25 +4,28 @@ import json
 import re
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from saltern import components, paths
-from saltern.components.access import HAPROXY_CONFIG
-from saltern.errors import SalternError
+from saltern import paths
+from saltern.errors import NewerFormat, SalternError
 from saltern.host import stamps
 
-UNITS = ("haproxy", "containerd", *map(components.label, components.OWN_UNITS))
 _TCP_LISTEN = "0A"
 _UPSTREAM_RESOLVERS = "/run/systemd/resolve/resolv.conf"
 
 
-def gather() -> dict[str, Any]:
+def gather(components: Mapping[str, str | None]) -> dict[str, Any]:
+    """`components` are those to look for, each with its unit if it has one."""
     systemd = Path("/run/systemd/system").is_dir()
-    units = _units(UNITS) if systemd else {}
-    present = [name for name in components.ORDER if Path(paths.folder(name)).is_dir()]
-    found = {name: stamps.read(Path(paths.STAMPS), name) for name in present}
+    units = _units(list(filter(None, components.values()))) if systemd else {}
+    present = [name for name in components if Path(paths.folder(name)).is_dir()]
+    try:
+        found, too_new = {name: stamps.read(Path(paths.STAMPS), name) for name in present}, ""
+        belongs_to = owner()
+    except NewerFormat as error:
+        found, too_new, belongs_to = {}, error.reason, None
     # Pods cannot use systemd-resolved's stub, which listens on the host's loopback.
     resolv_conf = _UPSTREAM_RESOLVERS if Path(_UPSTREAM_RESOLVERS).exists() else "/etc/resolv.conf"
     return {
@@ -33,15 +36,16 @@ def gather() -> dict[str, Any]:
         "listening": sorted(_listening()),
         "resolv_conf": resolv_conf,
         "nameservers": re.findall(r"(?m)^nameserver\s+(\S+)", "\n".join(_lines(Path(resolv_conf)))),
-        "owner": _owner(),
+        "owner": belongs_to,
+        "too_new": too_new,
         "installed": [name for name, unit in units.items() if unit["LoadState"] == "loaded"],
         "running": [name for name, unit in units.items() if unit["ActiveState"] == "active"],
         "enabled": [name for name, unit in units.items() if unit["UnitFileState"] == "enabled"],
-        "etcd_data": _has_etcd_data(),
+        "etcd_data": has_etcd_data(),
         "foreign_haproxy": _foreign_haproxy(),
         "components": present,
         "stamps": {
-            name: {"revision": stamp.revision, "drifted": stamp.drifted()}
+            name: {"revision": stamp.revision, "drifted": stamp.drifted(), "digest": stamp.digest()}
             for name, stamp in found.items()
             if stamp
         },
@@ -57,7 +61,7 @@ def mtu(interface: str) -> int:
     return int(Path("/sys/class/net", interface.partition(":")[0], "mtu").read_text())
 
 
-def _units(names: Iterable[str]) -> dict[str, dict[str, str]]:
+def _units(names: Sequence[str]) -> dict[str, dict[str, str]]:
     command = ["systemctl", "show", "--property=Id,LoadState,ActiveState,UnitFileState", *names]
     try:
         shown = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
@@ -73,22 +77,30 @@ def _listening() -> set[int]:
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
 
 
-def _has_etcd_data() -> bool:
+def has_etcd_data() -> bool:
     logs = Path(paths.ETCD_DATA).rglob("*.wal")
     return any(not log.is_relative_to(paths.RESTORE) for log in logs)
 
 
-def _owner() -> dict[str, str] | None:
+def etcd_urls() -> list[str]:
+    """Where this host's own etcd takes clients, whatever the master's record says."""
+    return re.findall(r'--advertise-client-urls=([^"]+)', "".join(_lines(Path(paths.unit("etcd")))))
+
+
+def owner() -> dict[str, str] | None:
+    """The name and ID of the cluster that this host belongs to."""
     try:
-        owner = json.loads(Path(paths.OWNER).read_bytes())
-        return {"cluster": str(owner["cluster"]), "id": str(owner["id"])}
+        content = json.loads(Path(paths.OWNER).read_bytes())
+        if content["format"] > paths.OWNER_FORMAT:
+            raise NewerFormat(paths.OWNER, content["format"], paths.OWNER_FORMAT)
+        return {"cluster": str(content["cluster"]), "id": str(content["id"])}
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
 
 def _foreign_haproxy() -> bool:
     """The distribution's own file proxies nothing, and Saltern's names its folder."""
-    lines = _lines(Path(HAPROXY_CONFIG))
+    lines = _lines(Path(paths.HAPROXY_CONFIG))
     proxies = any(line.split()[:1] in (["frontend"], ["listen"]) for line in lines)
     return proxies and not any(paths.folder("haproxy") in line for line in lines)
 

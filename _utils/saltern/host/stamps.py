@@ -6,11 +6,13 @@ between is seen, and restarts the daemon, even though its files by then look rig
 
 import hashlib
 import json
-from collections.abc import Iterable
+import stat
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from saltern import atomic
+from saltern import atomic, paths
+from saltern.errors import NewerFormat
 
 _FORMAT = 1
 _LARGEST_HASHED = 1 << 20  # binaries are told by size and time, to keep observing cheap
@@ -28,11 +30,39 @@ class Stamp:
     def drifted(self) -> list[str]:
         return [path for path, was in self.files.items() if _fingerprint(Path(path)) != was]
 
+    def digest(self) -> str:
+        """Lets the master recognise these files when its record lacks their revision."""
+        known = {path: mark.split(" ", 1) for path, mark in self.files.items() if mark}
+        return _digest({path: (mode, sha256) for path, (mode, sha256) in known.items()})
+
+
+def digest_of(files: Mapping[str, tuple[str, str]]) -> str:
+    """The digest of a stamp for these files, each given as its octal mode and its text."""
+    return _digest(
+        {
+            path: (mode, hashlib.sha256(text.encode()).hexdigest())
+            for path, (mode, text) in files.items()
+        }
+    )
+
+
+def _digest(files: Mapping[str, tuple[str, str]]) -> str:
+    """Leaves out private files, since it travels in clear, and what a spec does not hold."""
+    public = [
+        (path, sha256)
+        for path, (mode, sha256) in sorted(files.items())
+        if int(mode, 8) & stat.S_IROTH
+        and not (path.endswith(".crt") or path.startswith(paths.BINARIES))
+    ]
+    return hashlib.sha256(json.dumps(public).encode()).hexdigest()[:16]
+
 
 def read(folder: Path, component: str) -> Stamp | None:
     try:
         content = json.loads((folder / component).read_bytes())
-        return Stamp(**content["stamp"]) if content["format"] == _FORMAT else None
+        if content["format"] > _FORMAT:
+            raise NewerFormat(folder / component, content["format"], _FORMAT)
+        return Stamp(**content["stamp"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None  # an unreadable stamp proves nothing, like a missing one
 

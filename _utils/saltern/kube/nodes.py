@@ -19,6 +19,7 @@ TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 class Observation(TypedDict):
     ready: bool
+    address: str
     unschedulable: bool
     cordoned_by_saltern: bool
     version: str  # the kubelet's, without the leading v
@@ -34,6 +35,17 @@ def observe(kubectl: Kubectl, timeout: float) -> dict[str, Observation]:
 
 def read(kubectl: Kubectl, deadline: Deadline) -> dict[str, Object]:
     return {name_of(node): node for node in kubectl.objects(deadline, "get", "nodes")}
+
+
+def address_of(node: Object) -> str:
+    """Empty until its kubelet has reported one."""
+    listed = node["status"].get("addresses", [])
+    return next((entry["address"] for entry in listed if entry["type"] == "InternalIP"), "")
+
+
+def is_at(reported: str, address: str) -> bool:
+    """Whether a Node that reports this address may be that of the host at `address`."""
+    return reported in ("", address)
 
 
 def wait_registered(kubectl: Kubectl, deadline: Deadline, names: Iterable[str]) -> None:
@@ -156,6 +168,7 @@ def _observation(node: Object) -> Observation:
     taints = node["spec"].get("taints", [])
     return Observation(
         ready=is_ready(node),
+        address=address_of(node),
         unschedulable=unschedulable,
         cordoned_by_saltern=unschedulable and has_our_cordon(node),
         version=info.get("kubeletVersion", "").removeprefix("v"),

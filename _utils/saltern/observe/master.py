@@ -6,16 +6,14 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern.backup.download import SnapshotDownloader
-from saltern.checks import hosts as host_checks
-from saltern.commands import orchestrate
-from saltern.errors import Refused
 from saltern.model import Cluster
+from saltern.observe import stale_assignments, stale_nodes
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
 from saltern.pki import Keyring
 from saltern.record import store
+from saltern.record.contents import Record
 from saltern.record.state import State
 
 
@@ -35,20 +33,22 @@ class Master:
     def lock_of(self, pillar: Cluster) -> Path:
         return self.locks / f"{pillar.name}.lock"
 
-    def downloader(self, pillar: Cluster) -> SnapshotDownloader:
-        lock_file = self.locks / "snapshots" / self.lock_of(pillar).name
-        timeout, keep = pillar.settings["timeouts"]["step"], pillar.settings["snapshots"]["keep"]
-        return SnapshotDownloader(self.fleet, self.store_of(pillar), lock_file, timeout, keep)
-
-    def record_of(self, pillar: Cluster) -> store.Record:
+    def record_of(self, pillar: Cluster) -> Record:
         """Where there is none, that of a new cluster. It is not saved."""
         if record := self.store_of(pillar).load():
             return record
-        days = pillar.settings["certificates"]["authority_days"]
+        days = pillar.options["certificates"]["authority_days"]
         keyring = Keyring.create(pillar.name, now(), days)
-        return store.Record(State.new(pillar.name, pillar.settings), keyring)
+        return Record(State.new(pillar.name, pillar.settings), keyring)
 
-    def look(self, pillar: Cluster, record: store.Record, nodes: Collection[str]) -> ObservedState:
+    def look(self, pillar: Cluster, record: Record, nodes: Collection[str]) -> ObservedState:
+        """Observe these nodes, and correct the record in memory where the cluster has moved on."""
+        observed = stale_nodes.corrected(self._observe(pillar, record, nodes))
+        if unasked := observed.state.nodes.keys() - record.state.nodes.keys() - set(nodes):
+            observed = stale_nodes.corrected(self._observe(pillar, record, {*nodes, *unasked}))
+        return stale_assignments.corrected(observed)
+
+    def _observe(self, pillar: Cluster, record: Record, nodes: Collection[str]) -> ObservedState:
         seen = Observer(self.fleet, self.saltenv).observe(nodes, _question(record))
         elsewhere = {
             node: other.folder.name
@@ -60,21 +60,11 @@ class Master:
         return ObservedState(pillar, record, seen, now(), elsewhere)
 
 
-def require_cluster(observed: ObservedState) -> None:
-    host_checks.require_record(observed)
-    if not observed.state.nodes:
-        raise Refused(
-            f"this master has no record of a cluster named {observed.state.name}.",
-            "Check the name in the pillar. A new cluster starts with:",
-            orchestrate("bootstrap"),
-        )
-
-
 def now() -> datetime:
     return datetime.now(timezone.utc)
 
 
-def _question(record: store.Record) -> dict[str, Any]:
+def _question(record: Record) -> dict[str, Any]:
     """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
     held = [part for it in record.assignments.values() for part in (it.current, it.previous)]
     urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from saltern import tree
+from saltern.components.host import platforms
+from saltern.components.spec import Assignment, Machine
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, Refused, TimedOut
 from saltern.etcd.survey import Survey
@@ -45,8 +47,22 @@ class Host:
     components: Sequence[str]
     stamps: Mapping[str, Mapping[str, Any]]
     jobs: Sequence[str]
+    too_new: str = ""  # names a file that a later release of Saltern left here
     etcd: Survey | None = None
     api: Api | None = None
+
+    def has_proven(self, component: str, assignment: Assignment) -> bool:
+        """Whether that assignment has passed its health gate here."""
+        return (
+            component in self.stamps and self.stamps[component]["revision"] == assignment.revision
+        )
+
+    def machine(self, address: str) -> Machine | None:
+        """None if it lacks that address, or Saltern has no binaries for it."""
+        arch = platforms()["architectures"].get(self.cpu)
+        if arch and address in self.addresses:
+            return Machine(self.os, arch, self.addresses[address], self.resolv_conf)
+        return None
 
 
 @dataclass(frozen=True)
@@ -106,7 +122,7 @@ class Observer:
 
 
 def combined(surveys: Collection[Survey]) -> Survey | None:
-    """A member is dead only if no other member reaches it, so the kindest view of each counts."""
+    """One survey out of each member's. A member is dead only if no other member reaches it."""
     best = max(surveys, key=lambda survey: survey.leader is not None, default=None)
     if best is None:
         return None

@@ -1,6 +1,6 @@
 """Everything that a plan is made from: the pillar, the record, and what the nodes said."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -8,10 +8,12 @@ from functools import cached_property
 from saltern.components import etcd
 from saltern.errors import Refused
 from saltern.etcd.survey import Member, Survey
-from saltern.model import ADMIN, Cluster
+from saltern.kube.nodes import Observation as KubeNode
+from saltern.kube.nodes import is_at
+from saltern.model import ADMIN, ETCD, ROLE_LABEL, Cluster, Node
 from saltern.observe.observation import Api, Host, Observation, combined
+from saltern.record.contents import Record
 from saltern.record.state import State
-from saltern.record.store import Record
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,13 @@ class ObservedState:
     seen: Observation
     now: datetime
     elsewhere: Mapping[str, str]  # minions that another cluster's record holds
+    corrections: Sequence[str] = ()  # how `record` differs from the older one on disk
+
+    @property
+    def staleness(self) -> str:
+        """A sentence about the corrections, if there are any."""
+        said = "; ".join(self.corrections)
+        return said and f"The record is older than the cluster, where {said}."
 
     @property
     def state(self) -> State:
@@ -31,29 +40,85 @@ class ObservedState:
         return self.seen.hosts
 
     def timeout(self, kind: str) -> float:
-        return float(self.pillar.settings["timeouts"][kind])
+        return float(self.pillar.options["timeouts"][kind])
 
     @cached_property
     def admin(self) -> str:
-        recorded = (name for name, it in self.state.nodes.items() if ADMIN in it.node.roles)
+        recorded = (name for name, entry in self.state.nodes.items() if ADMIN in entry.node.roles)
         return next(recorded, self.pillar.admin.name)
 
     @property
     def api(self) -> Api | None:
         return self.hosts[self.admin].api if self.admin in self.hosts else None
 
+    def kube_node(self, node: Node) -> KubeNode | None:
+        """That host's Node, and not one of the same name at another address."""
+        found = self.api.nodes.get(node.node_name) if self.api else None
+        return found if found and is_at(found["address"], node.address) else None
+
+    def labelled_roles(self, node: Node) -> set[str]:
+        """The roles that a flow has labelled its Node with. No kubelet may set those labels."""
+        labels = found["labels"] if (found := self.kube_node(node)) else {}
+        return {key.removeprefix(ROLE_LABEL) for key in labels if key.startswith(ROLE_LABEL)}
+
+    @cached_property
+    def surveys(self) -> dict[str, Survey]:
+        """etcd as each node sees it that a flow gave etcd to. Any other could make a list up."""
+        return {
+            name: host.etcd
+            for name, host in self.hosts.items()
+            if host.etcd and self.is_ours(name) and self._was_given_etcd(name)
+        }
+
+    def _was_given_etcd(self, name: str) -> bool:
+        written = self.pillar.nodes.get(name)
+        return bool(
+            "etcd" in self.record.assigned(name)
+            or (name in self.state.nodes and ETCD in self.state.nodes[name].node.roles)
+            or (written and ETCD in self.labelled_roles(written))
+            or (written and ETCD in written.roles and name not in self.state.removed)
+        )
+
     @cached_property
     def etcd(self) -> Survey | None:
-        hosts = (host for name, host in self.hosts.items() if self.is_ours(name))
-        return combined([host.etcd for host in hosts if host.etcd])
+        return combined(self.surveys.values())
 
     @cached_property
     def members(self) -> dict[str, Member]:
-        """etcd's members by the node whose peer URL they have. Strangers are left out."""
-        settings = self.state.settings
-        nodes = {etcd.peer_url(it.node, settings): name for name, it in self.state.nodes.items()}
+        """etcd's members by their nodes. Those of no recorded node are left out."""
         listed = self.etcd.members if self.etcd else ()
-        return {nodes[url]: member for member in listed for url in member.peer_urls if url in nodes}
+        return {node: member for member in listed if (node := self._node_of(member))}
+
+    def _node_of(self, member: Member) -> str | None:
+        """A replacement can have its target's address, so a peer URL alone does not tell."""
+        state = self.state
+        names = [member.name] if member.name else state.nodes
+        at_url = [
+            name
+            for name in names
+            if name in state.nodes and self.is_at_url(state.nodes[name].node, member)
+        ]
+        for name, removal in state.reserved.items():
+            if name in at_url and len(at_url) > 1:
+                is_old = member.id == removal.progress["old_member"]
+                return str(removal.arguments["target"]) if is_old else name
+        return next(iter(at_url), None)
+
+    def is_at_url(self, node: Node, member: Member) -> bool:
+        return etcd.peer_url(node, self.state.settings) in member.peer_urls
+
+    @property
+    def strangers(self) -> list[Member]:
+        """The members of no recorded node."""
+        return [
+            member
+            for member in (self.etcd.members if self.etcd else ())
+            if member not in self.members.values()
+        ]
+
+    @property
+    def has_quorum(self) -> bool:
+        return self.etcd is not None and self.etcd.leader is not None
 
     @property
     def leader(self) -> str | None:
@@ -85,16 +150,21 @@ class ObservedState:
         owner = self.hosts[node].owner if node in self.hosts else None
         return owner is not None and owner["id"] == self.state.id
 
+    def has_lost_data(self, node: str) -> bool:
+        """Its member has started before, and its host has no etcd data now."""
+        started = node in self.members and bool(self.members[node].name)
+        return started and node in self.hosts and not self.hosts[node].etcd_data
+
     def is_rebuilt(self, node: str) -> bool:
         """It answers, but has lost what it was given: everything, or its etcd data."""
         assigned = self.record.assigned(node)
         if node not in self.hosts or not assigned:
-            return False
+            return self.has_lost_data(node)
         return not self.is_ours(node) or ("etcd" in assigned and not self.hosts[node].etcd_data)
 
     def etcd_node(self, leaving: Collection[str] = ()) -> str:
         """A node from which to change the membership: one that stays, if any answers."""
-        able = [it for it in sorted(self.members) if self.is_healthy_voter(it) and self.is_ours(it)]
+        able = [name for name in sorted(self.data_holders) if self.is_healthy_voter(name)]
         if not able:
             raise Refused(
                 "no healthy etcd voter has a minion that answers.", "Bring one of them back first."

@@ -1,51 +1,57 @@
-"""Bring every node of a goal to what it should run: the work that bootstrap and update share."""
+"""Bring every node to what it should run: the work that bootstrap and update share."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 from saltern import components, versions
 from saltern.errors import Refused
-from saltern.plan import steps
+from saltern.plan import kubernetes, teardown
 from saltern.plan.desired import DesiredState
-from saltern.plan.plan import Step
-from saltern.plan.rollout import Rollout
+from saltern.plan.final_check import has_pod_network
+from saltern.plan.steps import Step
 from saltern.wording import listed
 
+_ALLOWED_LAG = {
+    name: component.version_lag
+    for name, component in components.ALL.items()
+    if component.version_lag
+}
 
-def above_etcd(
-    desired: DesiredState,
-    rollout: Rollout,
-    scope: Sequence[str],
-    skipped: Collection[str],
-    etcd_node: str,
-) -> list[Step]:
-    observed = desired.observed
+
+def register(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
     nodes = [node for node in map(desired.node, scope) if node.runs_kubelet]
-    live = observed.api.nodes if observed.api else {}
-    left_cordoned = [
+    return kubernetes.register(desired.observed, nodes)
+
+
+def lift_cordons(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
+    """Those that a stopped flow left."""
+    observed = desired.observed
+    cordoned = [
         node
-        for node in nodes
-        if node.node_name in live and live[node.node_name]["cordoned_by_saltern"]
+        for node in map(desired.node, scope)
+        if node.runs_kubelet and (seen := observed.kube_node(node)) and seen["cordoned_by_saltern"]
     ]
+    return [kubernetes.uncordon(observed, cordoned)] if cordoned else []
+
+
+def remove_leftovers(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
+    """Such as Dex's secrets once Dex is off, or the etcd of a replacement that was given up."""
     return [
-        *rollout.control_plane(),
-        *rollout.pod_hosts(),
-        *steps.register(observed, nodes),
-        *rollout.addons(etcd_node, not_awaited(desired, skipped)),
-        *([steps.uncordon(observed, left_cordoned)] if left_cordoned else []),
-        *(step for node in scope for step in _leftovers(desired, node)),
+        step
+        for name in scope
+        for step in teardown.leftovers(desired, desired.node(name), desired.component_names(name))
     ]
 
 
 def not_awaited(desired: DesiredState, down: Collection[str]) -> list[str]:
     """The Nodes on which no add-on's Pod can become ready."""
     everyone = [entry.node for entry in desired.state.nodes.values() if entry.node.runs_kubelet]
-    networked = steps.has_pod_network(desired)
+    networked = has_pod_network(desired)
     return [node.node_name for node in everyone if node.name in down or not networked]
 
 
 def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
     found = [f"{listed(skipped)} skipped: those changes stay pending."] if skipped else []
-    if not steps.has_pod_network(desired):
+    if not has_pod_network(desired):
         found.append(
             "cni.plugin is none and no node is Ready, so Pods and DNS are not checked. "
             "Install your network, then run this again."
@@ -54,34 +60,23 @@ def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
 
 
 def require_version_skew(desired: DesiredState, moved: Collection[str]) -> None:
-    """Judge the versions as they will be, when the nodes in `moved` have reached the goal."""
+    """Judge the versions as they will be, when the nodes in `moved` are as desired."""
     running: dict[str, dict[str, str]] = {}
     for name in desired.state.nodes:
         for component, version in _versions(desired, name, moved).items():
             running.setdefault(component, {})[name] = version
-    if problems := versions.skew_problems(running):
+    if problems := versions.skew_problems(running, _ALLOWED_LAG):
         raise Refused("\n".join(problems))
 
 
 def _versions(desired: DesiredState, node: str, moved: Collection[str]) -> Mapping[str, str]:
-    kubernetes = ("apiserver", "controller_manager", "scheduler", "kubelet", "kube_proxy")
     if node in moved:
         return {
             name: desired.state.all_settings[desired.settings_of(node, name)]["kubernetes"][
                 "version"
             ]
             for name in desired.component_names(node)
-            if name in kubernetes
+            if name in _ALLOWED_LAG
         }
     assigned = desired.observed.record.assigned(node)
-    return {name: str(assigned[name].spec.version) for name in kubernetes if name in assigned}
-
-
-def _leftovers(desired: DesiredState, node: str) -> list[Step]:
-    """Such as Dex's secrets once Dex is off, or the etcd of a replacement that was given up."""
-    held = {*desired.observed.hosts[node].components, *desired.observed.record.assigned(node)}
-    extra = [name for name in components.ORDER if name in held - set(desired.component_names(node))]
-    if not extra:
-        return []
-    title = f"remove {listed(map(components.label, extra))} from {node}"
-    return [steps.clean(desired.observed, node, extra, title)]
+    return {name: str(assigned[name].spec.version) for name in _ALLOWED_LAG if name in assigned}

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cached_property
 from pathlib import PurePath
 
 from saltern import components, pki, versions
 from saltern.components import HOST
-from saltern.components.host import host as host_spec
 from saltern.components.pool import Pool
 from saltern.components.spec import Assignment, RenderContext, Spec, Topology
-from saltern.model import CONTROL_PLANE, ETCD, Cluster, Node
+from saltern.model import Node
+from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
+from saltern.record.rendering import Renderer
 from saltern.record.state import State
 from saltern.wording import listed
 
@@ -39,22 +41,12 @@ class Change:
         return bool(old and new and versions.minor(old) != versions.minor(new))
 
 
-def topology_of(state: State) -> Topology:
-    nodes = [entry.node for _, entry in sorted(state.nodes.items())]
-    mtus = [entry.machine.mtu for entry in state.nodes.values() if entry.node.runs_kubelet]
-    return Topology(
-        etcd_members=tuple(node for node in nodes if ETCD in node.roles),
-        api_servers=tuple(node for node in nodes if CONTROL_PLANE in node.roles),
-        mtu=min(mtus, default=0),
-    )
-
-
 @dataclass
 class DesiredState:
     """The cluster as a flow means to leave it.
 
-    Each component keeps the settings that it has, unless its node is `moved` to others. A new one
-    takes those of the same component on its `predecessor`, or else the cluster's.
+    A component keeps the spec that it has, rewired, unless its node is `moved` to other settings.
+    A new one takes the settings of the same component on its `predecessor`, or else the cluster's.
     """
 
     observed: ObservedState
@@ -63,8 +55,12 @@ class DesiredState:
     moved: Mapping[str, str] = field(default_factory=dict)
     predecessor: str | None = None
     renew: bool = False
-    _clusters: dict[str, Cluster] = field(default_factory=dict, init=False)
     _pool: Pool = field(default_factory=Pool, init=False)
+
+    @cached_property
+    def _renderer(self) -> Renderer:
+        observed = self.observed
+        return Renderer(self.state, observed.record.keyring, self.topology, observed.pillar.options)
 
     def node(self, name: str) -> Node:
         return self.state.nodes[name].node
@@ -82,71 +78,62 @@ class DesiredState:
         return self.state.settings_id
 
     def context(self, node: str, component: str) -> RenderContext:
-        entry, cluster = self.state.nodes[node], self._cluster(self.settings_of(node, component))
-        keyring = self.observed.record.keyring
-        return RenderContext(
-            cluster, self.state.id, entry.node, entry.machine, self.topology, keyring
-        )
+        return self._renderer.context(node, self.settings_of(node, component))
 
     def specs(self, node: str, names: Iterable[str]) -> dict[str, Spec]:
-        names = list(names)
-        built = {n: components.BUILDERS[n](self.context(node, n)) for n in names if n != HOST}
-        # Only the host downloads, so a new mirror or checksum restarts nothing.
-        specs = {name: replace(spec, downloads=()) for name, spec in built.items()}
-        if HOST in names:
-            return {HOST: host_spec(self.context(node, HOST), built.values()), **specs}
-        return specs
+        rendered = self._renderer.specs(
+            node, {name: self.settings_of(node, name) for name in names}
+        )
+        kept = {} if node in self.moved else self.observed.record.assigned(node)
+        return {
+            name: components.ALL[name].rewire(kept[name].spec, spec) if name in kept else spec
+            for name, spec in rendered.items()
+        }
 
     def changes(self, node: str, names: Iterable[str] | None = None) -> list[Change]:
         specs = self.specs(node, self.component_names(node) if names is None else names)
         found = (self.compare(node, name, spec) for name, spec in specs.items())
         return [change for change in found if change.reasons]
 
-    def _cluster(self, settings_id: str) -> Cluster:
-        if settings_id not in self._clusters:
-            nodes = {name: entry.node for name, entry in self.state.nodes.items()}
-            # Where binaries come from is a fact about today: a recorded mirror may be gone.
-            downloads = {"downloads": self.observed.pillar.settings["downloads"]}
-            settings = {**self.state.all_settings[settings_id], **downloads}
-            self._clusters[settings_id] = Cluster(self.state.name, nodes, settings)
-        return self._clusters[settings_id]
-
     def compare(self, node: str, component: str, spec: Spec | None = None) -> Change:
-        """The change that gives the component `spec`, by default the goal's. It may be empty."""
+        """The change that gives the component `spec`, or the desired one. It may be empty."""
         observed, host = self.observed, self.observed.hosts[node]
         spec = spec or self.specs(node, [component])[component]
         recorded = observed.record.assigned(node).get(component)
-        if recorded and recorded.spec == spec:
-            spec = recorded.spec
-        else:
-            spec = self._pool.shared(component, spec)
+        spec = (
+            recorded.spec
+            if recorded and recorded.spec == spec
+            else self._pool.shared(component, spec)
+        )
         change = Change(node, component, spec, self.settings_of(node, component), ("new",))
-        if recorded is None or component not in host.components:
+        if component not in host.components:
             return change
+        if recorded is None:
+            return replace(change, live=spec.unit in host.running)
 
-        stamp = host.stamps.get(component)
-        proven = stamp is not None and stamp["revision"] == recorded.revision
-        reasons = list(_differences(recorded.spec, spec))
-        if stamp is not None and proven:
-            reasons += [f"{path} was changed on the node" for path in stamp["drifted"]]
-        else:
-            reasons.append("its last change did not finish")
+        reasons = [*_differences(recorded.spec, spec), *_drift(host, component, recorded)]
         running = spec.unit is None or spec.unit in host.running
-        if not running:
-            reasons.append("it is not running")
-        elif spec.unit and spec.unit not in host.enabled:
-            reasons.append("it would not start at boot")
-        if host.api and component in host.api.drifted:
-            reasons.append("its objects were changed in the cluster")
-
+        if component == "kubelet" and self.is_unregistered(node):
+            reasons.append("its Node is missing")
+            running = False
         end = min(map(pki.expiry, recorded.certificates.values()), default=None)
-        margin = timedelta(days=observed.pillar.settings["certificates"]["renew_days"])
+        margin = timedelta(days=observed.pillar.options["certificates"]["renew_days"])
         renew = end is not None and (self.renew or self._is_due(recorded, margin))
         if renew:
             reasons.append(f"its certificates, valid until {end:%Y-%m-%d}, are renewed")
         live = running and (end is None or end > observed.now)
+        proven = host.has_proven(component, recorded)
         return replace(
             change, reasons=tuple(reasons), recorded=recorded, proven=proven, live=live, renew=renew
+        )
+
+    def is_unregistered(self, node: str) -> bool:
+        """Its kubelet has no Node, and a kubelet registers only once for each start."""
+        api, host = self.observed.api, self.observed.hosts[node]
+        return (
+            api is not None
+            and "kubelet" in host.stamps
+            and self.node(node).node_name not in api.nodes
         )
 
     def _is_due(self, recorded: Assignment, margin: timedelta) -> bool:
@@ -159,6 +146,22 @@ class DesiredState:
                 if end < pki.expiry(issuer.certificate):
                     return True
         return False
+
+
+def _drift(host: Host, component: str, recorded: Assignment) -> Iterator[str]:
+    """How the node differs from what the record assigned to it."""
+    if host.has_proven(component, recorded):
+        yield from (f"{path} was changed on the node" for path in host.stamps[component]["drifted"])
+    else:
+        yield "its last change did not finish"
+    if (unit := recorded.spec.unit) and unit not in host.running:
+        yield "it is not running"
+    elif unit and unit not in host.enabled:
+        yield "it would not start at boot"
+    if host.api and component in host.api.drifted:
+        yield "its objects were changed in the cluster"
+    if recorded.spec.identities.keys() - recorded.certificates.keys():
+        yield "the record lacks its certificates"
 
 
 def _differences(old: Spec, new: Spec) -> Iterator[str]:

@@ -11,15 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from saltern import components
-from saltern.components import addon_values
-from saltern.model import WORKER
-from saltern.plan import steps
+from saltern.components import Stage, addon_values, etcd
+from saltern.model import WORKER, flannel_uses_etcd
+from saltern.plan import actions, kubernetes, teardown
 from saltern.plan.desired import Change, DesiredState
-from saltern.plan.plan import Step
+from saltern.plan.steps import Converge, Step
 from saltern.wording import listed
-
-_CONTROLLERS = ("controller_manager", "scheduler")
-_POD_HOST = ("flannel", "containerd", "kubelet", "kube_proxy", "dex")
 
 
 class Rollout:
@@ -28,52 +25,62 @@ class Rollout:
         self._observed = desired.observed
         self._changes = list(changes)
 
-    def installs(self) -> list[Step]:
+    def installs(self) -> Sequence[Step]:
         """Everything is downloaded and verified, on every node, before anything restarts."""
         title = "install packages and binaries on {nodes}"
-        return steps.converge(title, self._of(components.HOST), self._observed.timeout("install"))
+        return converge(title, self._of(Stage.HOST), self._observed.timeout("install"))
 
-    def etcd_starts(self) -> list[Step]:
-        return self._start("etcd")
+    def etcd_starts(self) -> Sequence[Step]:
+        return self._start(Stage.ETCD)
 
-    def etcd_restarts(self) -> list[Step]:
+    def etcd_restarts(self) -> Sequence[Step]:
         def turn(change: Change) -> tuple[bool, bool]:
             member = self._observed.members.get(change.node)
             well = change.proven and member is not None and member.healthy
             return well, change.node == self._observed.leader
 
         planned = []
-        for change in sorted(self._of("etcd", live=True), key=turn):
-            gate, arguments = steps.etcd_step_down(self._desired, change.node)
-            [restart] = self._together("restart", [change], **arguments)
-            planned.append(replace(restart, work={change.node: [*gate, "etcd"]}))
+        for change in sorted(self._of(Stage.ETCD, live=True), key=turn):
+            [restart] = self._together("restart", [change])
+            work = [*step_down(self._desired, change.node), *restart.work[change.node]]
+            planned.append(replace(restart, work={change.node: work}))
         return planned
 
-    def control_plane(self) -> list[Step]:
-        serving = self._of("apiserver", live=True)
+    def control_plane(self) -> Sequence[Step]:
+        serving = self._of(Stage.API, live=True)
         return [
-            *self._start("apiserver"),
+            *self._start(Stage.API),
             *self._in_turn([change for change in serving if not change.proven]),
             # Each haproxy learns of the new API servers before the old ones take their turn.
-            *self._start("haproxy", "admin"),
-            *self._together("reload", self._of("haproxy", "admin", live=True)),
+            *self._start(Stage.ACCESS),
+            *self._together("reload", self._of(Stage.ACCESS, live=True)),
             *self._in_turn([change for change in serving if change.proven]),
-            *self._start(*_CONTROLLERS),
-            *self._in_turn(self._of(*_CONTROLLERS, live=True)),
+            *self._start(Stage.CONTROLLERS),
+            *self._in_turn(self._of(Stage.CONTROLLERS, live=True)),
         ]
 
-    def pod_hosts(self) -> list[Step]:
-        planned = self._start(*_POD_HOST)
-        by_node = _by_node(self._of(*_POD_HOST, live=True))
-        for batch in batches(self._desired, list(by_node)):
+    def pod_hosts(self) -> Sequence[Step]:
+        desired, observed = self._desired, self._observed
+        kubelets = [change.node for change in self._changes if change.component == "kubelet"]
+        planned = [
+            teardown.end_pods(desired, desired.node(node))
+            for node in kubelets
+            if desired.is_unregistered(node)
+        ]
+        planned += self._start(Stage.PODS)
+        by_node = _by_node(self._of(Stage.PODS, live=True))
+        for batch in batches(desired, list(by_node)):
             changes = [change for node in batch for change in by_node[node]]
-            upgraded = [it for it in changes if it.component == "kubelet" and it.changes_minor]
-            drained = [self._desired.node(it.node) for it in upgraded]
+            drained = [
+                desired.node(change.node)
+                for change in changes
+                if change.component == "kubelet" and change.changes_minor
+            ]
             [restart] = self._together("restart", changes)
             if drained:
-                back = steps.uncordon(self._observed, drained)
+                back = kubernetes.uncordon(observed, drained)
                 planned += [
-                    steps.drain(self._observed, drained),
+                    kubernetes.drain(observed, drained),
                     replace(restart, recovery=back),
                     back,
                 ]
@@ -81,34 +88,37 @@ class Rollout:
                 planned.append(restart)
         return planned
 
-    def addons(self, etcd_node: str, ignored: Collection[str]) -> list[Step]:
+    def addons(self, etcd_node: str, ignored: Collection[str]) -> Sequence[Step]:
         """`ignored` are the Nodes, by their Kubernetes names, whose Pods are not waited for."""
-        changes = self._of(*components.ADDONS)
-        planned = []
+        changes, planned = self._of(Stage.ADDONS), []
         context = self._desired.context(self._observed.admin, "addon_flannel")
-        if self._of("addon_flannel") and components.flannel_uses_etcd(context.settings):
-            network = {
-                "network": addon_values.flannel_network(context.cluster, context.topology.mtu)
-            }
-            work = {etcd_node: ["flannel-network"]}
-            title = "write flannel's network to etcd"
-            planned.append(Step(title, work, self._observed.timeout("etcd"), network))
-        timeout = self._observed.timeout("addons")
-        title = f"apply {_labels(changes)}" if changes else ""
-        return planned + steps.converge(title, changes, timeout, ignore_nodes=sorted(ignored))
+        if any(change.component == "addon_flannel" for change in changes) and flannel_uses_etcd(
+            context.settings
+        ):
+            network = addon_values.flannel_network(context.cluster, context.topology.mtu)
+            work = {etcd_node: [actions.WriteFlannelNetwork(network)]}
+            planned.append(
+                Step("write flannel's network to etcd", work, self._observed.timeout("etcd"))
+            )
+        title, timeout = f"apply {_labels(changes)}", self._observed.timeout("addons")
+        return [*planned, *converge(title, changes, timeout, ignore_nodes=sorted(ignored))]
 
-    def _of(self, *names: str, live: bool | None = None) -> list[Change]:
-        return [it for it in self._changes if it.component in names and live in (None, it.live)]
+    def _of(self, stage: Stage, live: bool | None = None) -> list[Change]:
+        return [
+            change
+            for change in self._changes
+            if components.ALL[change.component].stage == stage and live in (None, change.live)
+        ]
 
-    def _start(self, *names: str) -> list[Step]:
-        changes = self._of(*names, live=False)
-        return self._together("start", changes)
+    def _start(self, stage: Stage) -> list[Converge]:
+        return self._together("start", self._of(stage, live=False))
 
-    def _together(self, verb: str, changes: Sequence[Change], **arguments: object) -> list[Step]:
-        title = f"{verb} {_labels(changes)} on {{nodes}}" if changes else ""
-        return steps.converge(title, changes, self._observed.timeout("service"), **arguments)
+    def _together(self, verb: str, changes: Sequence[Change]) -> list[Converge]:
+        return converge(
+            f"{verb} {_labels(changes)} on {{nodes}}", changes, self._observed.timeout("service")
+        )
 
-    def _in_turn(self, changes: Sequence[Change]) -> list[Step]:
+    def _in_turn(self, changes: Sequence[Change]) -> list[Converge]:
         return [
             step
             for group in _by_node(changes).values()
@@ -116,9 +126,36 @@ class Rollout:
         ]
 
 
+def converge(
+    title: str,
+    changes: Sequence[Change],
+    timeout: float,
+    join: str | None = None,
+    ignore_nodes: Sequence[str] = (),
+) -> list[Converge]:
+    """One step for all of these changes, or none if there are none. `title` may name `{nodes}`."""
+    work = defaultdict(list)
+    for change in changes:
+        work[change.node].append(actions.Configure(change.component, join, ignore_nodes))
+    title = title.replace("{nodes}", listed(work))
+    return [Converge(title, dict(work), timeout, changes=changes)] if work else []
+
+
+def step_down(desired: DesiredState, node: str) -> list[actions.Action]:
+    """The quorum gate that comes before a member stops. A lone member has none."""
+    members = [member.name for member in desired.topology.etcd_members]
+    if node not in members or len(members) < 2:
+        return []
+    # By then the member may be on the port that it has now, or on the one it is given.
+    member = desired.observed.members.get(node)
+    urls = {etcd.client_url(desired.node(node), desired.context(node, "etcd").settings)}
+    urls.update(member.client_urls if member else ())
+    return [actions.StepDown(node, sorted(urls))]
+
+
 def batches(desired: DesiredState, nodes: Sequence[str]) -> Iterator[Sequence[str]]:
     """Only plain workers go together, and the first of them alone: a bad change costs one node."""
-    limit = desired.observed.pillar.settings["update"]["max_unavailable"]
+    limit = desired.observed.pillar.options["update"]["max_unavailable"]
     if isinstance(limit, str):
         count = sum(entry.node.runs_kubelet for entry in desired.state.nodes.values())
         limit = max(1, math.floor(count * float(limit.rstrip("%")) / 100))

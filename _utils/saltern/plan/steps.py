@@ -1,131 +1,168 @@
-"""The steps that flows share."""
+"""The kinds of step. Each is plain data until the engine hands it an `Executor`."""
 
+import base64
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Protocol
 
-from saltern import config
-from saltern.components import etcd, pod_host
-from saltern.model import WORKER, Node, dex_enabled
-from saltern.observe.state import ObservedState
-from saltern.plan.desired import Change, DesiredState
-from saltern.plan.plan import Step
+from saltern import components
+from saltern.plan import actions
+from saltern.plan.desired import Change
+from saltern.record.state import State
 from saltern.wording import listed
 
-_NEWCOMERS_CHECKED = 3
+Work = Mapping[str, Sequence[actions.Action]]  # all nodes at once, and each its actions in order
 
 
-def converge(
-    title: str, changes: Sequence[Change], timeout: float, **arguments: object
-) -> list[Step]:
-    """No step at all for no changes. `title` may name `{nodes}`."""
-    work = defaultdict(list)
-    for change in changes:
-        work[change.node].append(change.component)
-    if not work:
+class Executor(Protocol):
+    def apply(self, work: Work, timeout: float) -> None: ...
+
+    def assign(self, changes: Sequence[Change]) -> None: ...
+
+    def reassign_previous(self, change: Change) -> bool:
+        """Put back what last passed its gate. False if there is no such thing."""
+
+    def unassign(self, node: str, components: Sequence[str]) -> None: ...
+
+    def record(self, state: State) -> None: ...
+
+    def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None: ...
+
+    def download_snapshot(self, member: str) -> None: ...
+
+    def delete_key(self, minion: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    """By itself, a step that only writes to the record."""
+
+    title: str
+    work: Work = field(default_factory=dict)
+    timeout: float = 0.0  # for each action
+    _: KW_ONLY
+    drops: Mapping[str, Sequence[str]] = field(default_factory=dict)  # unassigned beforehand
+    # The record once it has succeeded. A function, as thousands of steps cannot each hold one.
+    records: Callable[[], State] | None = None
+
+    @property
+    def parts(self) -> Sequence["Step"]:
+        """What runs, and is reported, one after another."""
+        return [self]
+
+    @property
+    def columns(self) -> Mapping[str, object]:
+        return {}
+
+    def details(self) -> Iterator[str]:
+        yield from ()
+
+    def run(self, executor: Executor) -> None:
+        for node, dropped in self.drops.items():
+            executor.unassign(node, dropped)
+        self._act(executor)
+        if self.records:
+            executor.record(self.records())
+
+    def roll_back(self, executor: Executor, nodes: Sequence[str]) -> list[str]:
+        """Undo it on these nodes, where it failed. Return those on which there was a way to."""
         return []
-    return [
-        Step(
-            title.replace("{nodes}", listed(work)), dict(work), timeout, arguments, changes=changes
-        )
-    ]
+
+    def _act(self, executor: Executor) -> None:
+        executor.apply(self.work, self.timeout)
 
 
-def on_admin(
-    observed: ObservedState, title: str, actions: Sequence[str], kind: str, **arguments: object
-) -> Step:
-    return Step(title, {observed.admin: actions}, observed.timeout(kind), arguments)
+@dataclass(frozen=True, kw_only=True)
+class Converge(Step):
+    """Assign new specs in the record, and have the nodes apply them."""
+
+    changes: Sequence[Change]
+    recovery: Step | None = None  # runs after a rollback
+
+    def details(self) -> Iterator[str]:
+        nodes = defaultdict(list)
+        for change in self.changes:
+            if change.recorded:
+                for reason in change.reasons:
+                    nodes[change.component, reason].append(change.node)
+        for (component, reason), names in nodes.items():
+            where = "" if len(names) == len(self.work) else f" on {listed(names)}"
+            yield f"{components.label(component)}{where}: {reason}"
+
+    def roll_back(self, executor: Executor, nodes: Sequence[str]) -> list[str]:
+        work: dict[str, list[actions.Action]] = defaultdict(list)
+        for change in self.changes:
+            if change.node in nodes and executor.reassign_previous(change):
+                work[change.node] += [
+                    action for action in self.work[change.node] if action.name == change.component
+                ]
+        executor.apply(work, self.timeout)
+        if work and self.recovery:
+            self.recovery.run(executor)
+        return sorted(work)
+
+    def _act(self, executor: Executor) -> None:
+        executor.assign(self.changes)
+        executor.apply(self.work, self.timeout)
 
 
-def etcd_step_down(desired: DesiredState, node: str) -> tuple[list[str], dict[str, Any]]:
-    """The action, and its arguments, that must come before a member stops. A lone one has none."""
-    if len(desired.topology.etcd_members) < 2:
-        return [], {}
-    # By then the member may be on the port that it has now, or on the one it is given.
-    member = desired.observed.members.get(node)
-    urls = {etcd.client_url(desired.node(node), desired.context(node, "etcd").settings)}
-    urls.update(member.client_urls if member else ())
-    return ["etcd-step-down"], {"member": node, "endpoints": sorted(urls)}
+@dataclass(frozen=True, kw_only=True)
+class Reboot(Step):
+    boot_ids: Mapping[str, str]  # waits for these to change
+
+    def _act(self, executor: Executor) -> None:
+        executor.apply(self.work, self.timeout)
+        executor.await_reboot(self.boot_ids, self.timeout)
 
 
-def drain(observed: ObservedState, nodes: Sequence[Node]) -> Step:
-    title = f"drain {listed(node.name for node in nodes)}"
-    return on_admin(observed, title, ["drain"], "drain", nodes=_node_names(nodes))
+@dataclass(frozen=True, kw_only=True)
+class DownloadSnapshot(Step):
+    member: str
+
+    def _act(self, executor: Executor) -> None:
+        executor.download_snapshot(self.member)
 
 
-def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = True) -> Step:
-    title = f"return {listed(node.name for node in nodes)} to service"
-    actions = ["ready", "uncordon"] if wait else ["uncordon"]
-    return on_admin(observed, title, actions, "service", nodes=_node_names(nodes))
+@dataclass(frozen=True, kw_only=True)
+class SendSnapshot(Step):
+    chunks: Callable[[], Iterator[tuple[int, bytes]]]  # each with its offset
+
+    def _act(self, executor: Executor) -> None:
+        for offset, chunk in self.chunks():
+            receive = actions.Receive(offset, base64.b64encode(chunk).decode())
+            executor.apply({node: [receive] for node in self.work}, self.timeout)
 
 
-def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:
-    """Wait for the nodes whose Node is missing or has other labels or taints, and set those."""
-    live = observed.api.nodes if observed.api else {}
-    wanted, names = {}, []
-    for node in nodes:
-        labels_and_taints: dict[str, Any] = {
-            "labels": pod_host.labels(node),
-            "taints": pod_host.taints(node),
-        }
-        seen = live.get(node.node_name)
-        if not seen or {"labels": seen["labels"], "taints": seen["taints"]} != labels_and_taints:
-            wanted[node.node_name] = labels_and_taints
-            names.append(node.name)
-    title = f"label and taint {listed(names)}" if names else ""
-    return (
-        [on_admin(observed, title, ["register"], "service", labels_and_taints=wanted)]
-        if names
-        else []
-    )
+@dataclass(frozen=True, kw_only=True)
+class DeleteKey(Step):
+    minion: str
+
+    def _act(self, executor: Executor) -> None:
+        executor.delete_key(self.minion)
 
 
-def clean(observed: ObservedState, node: str, components: Sequence[str], title: str) -> Step:
-    arguments = {"components": list(reversed(components))}
-    return Step(
-        title, {node: ["clean"]}, observed.timeout("step"), arguments, drops={node: components}
-    )
+@dataclass(frozen=True, kw_only=True)
+class Group(Step):
+    """One line of a plan that takes several steps on the nodes, or none if its work is done."""
 
+    steps: Sequence[Step]
+    shown: Mapping[str, object]  # its columns, by heading
 
-def has_pod_network(desired: DesiredState) -> bool:
-    """With `cni.plugin: none`, there is one only once the user has installed it."""
-    api = desired.observed.api
-    any_ready = api is not None and any(node["ready"] for node in api.nodes.values())
-    return desired.state.settings["cni"]["plugin"] != "none" or any_ready
+    @property
+    def parts(self) -> Sequence[Step]:
+        return self.steps or [Step(self.title)]
 
+    @property
+    def columns(self) -> Mapping[str, object]:
+        return self.shown
 
-def check(
-    desired: DesiredState,
-    etcd_node: str,
-    *,
-    down: Collection[str],
-    newcomers: Collection[str] = (),
-    members: Sequence[str] | None = None,
-    dead_members: Sequence[str] = (),
-    dex: bool = True,
-) -> Step:
-    """Use the cluster as its users do. `down` are the nodes that the flow only warned about."""
-    observed = desired.observed
-    settings = desired.context(observed.admin, "admin").settings
-    nodes = [entry.node for name, entry in sorted(desired.state.nodes.items()) if name not in down]
-    nodes = sorted((n for n in nodes if n.runs_kubelet), key=lambda n: WORKER not in n.roles)
-    actions = ["verify-api", *(["verify-dex"] if dex and dex_enabled(settings) else [])]
-    if nodes and has_pod_network(desired):
-        actions += ["ready", "verify-pods"]
-    arguments = {
-        "nodes": _node_names(nodes),
-        "newcomers": _node_names([n for n in nodes if n.name in newcomers][:_NEWCOMERS_CHECKED]),
-        "image": config.image(settings, settings["check"]["image"]),
-        "dns_domain": settings["kubernetes"]["dns_domain"],
-        "members": members,
-        "dead_members": dead_members,
-    }
-    work = {etcd_node: ["verify-etcd"]}
-    work.setdefault(observed.admin, []).extend(actions)
-    return Step(
-        "check the cluster as its users reach it", work, observed.timeout("check"), arguments
-    )
-
-
-def _node_names(nodes: Sequence[Node]) -> list[str]:
-    return [node.node_name for node in nodes]
+    def details(self) -> Iterator[str]:
+        if not self.steps:
+            yield "nothing is left to do"
+        for step in self.steps:
+            if step.title == self.title:
+                yield from step.details()
+            else:
+                yield f"- {step.title}"
+                yield from (f"    {detail}" for detail in step.details())

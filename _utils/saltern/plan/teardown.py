@@ -1,76 +1,82 @@
-"""What happens to a node that leaves, and the faults that a removal works around."""
+"""The steps that take things off a node. Each tells the node what to prove before it deletes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from typing import Any
 
 from saltern import components
+from saltern.components import Stage, etcd
 from saltern.errors import Refused
-from saltern.model import Node
+from saltern.model import Node, https_url
 from saltern.observe.state import ObservedState
-from saltern.plan import steps
+from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
-from saltern.plan.plan import Step
-from saltern.record.state import State
+from saltern.plan.steps import DeleteKey, Step
 from saltern.wording import listed
 
 
-@dataclass(frozen=True)
-class Faults:
-    """What was already wrong. The final check of a removal leaves it out, and the plan says so."""
-
-    down: frozenset[str]
-    members: Sequence[str]
-    dex_ok: bool
-    warnings: Sequence[str]
-
-    @classmethod
-    def of(cls, desired: DesiredState, newcomers: Collection[str] = ()) -> "Faults":
-        observed = desired.observed
-        nodes = [it.node for name, it in desired.state.nodes.items() if name not in newcomers]
-        gone = {
-            n.name for n in nodes if n.name not in observed.hosts or observed.is_rebuilt(n.name)
-        }
-        # Such as the replacement that another, unfinished removal has reserved.
-        gone |= {n.name for n in nodes if not observed.record.assigned(n.name)}
-        unready = set()
-        if api := observed.api:
-            ready = {name for name, node in api.nodes.items() if node["ready"]}
-            unready = {n.name for n in nodes if n.runs_kubelet and n.node_name not in ready} - gone
-        warnings = [f"Not Ready before this flow, so not checked: {listed(unready)}."] * bool(
-            unready
-        )
-
-        dex_problem = observed.api.dex_problem if observed.api else ""
-        if dex_problem:
-            warnings.append(f"Dex failed before this flow, so it is not checked: {dex_problem}")
-        joining = {observed.members[name].id for name in newcomers if name in observed.members}
-        voters = observed.etcd.voters if observed.etcd else ()
-        dead = [m.id for m in voters if not m.healthy and m.id not in joining]
-        return cls(frozenset(gone | unready), dead, not dex_problem, warnings)
-
-
 def stop(observed: ObservedState, *nodes: str) -> Step:
-    work = {node: ["stop"] for node in nodes}
+    """The API server goes last: it takes itself out of the `kubernetes` Service as it stops."""
+    units = ["kubelet", *reversed(components.own_units(Stage.API, Stage.CONTROLLERS).values())]
+    work = {node: [actions.Stop(units)] for node in nodes}
     return Step(f"stop Kubernetes on {listed(nodes)}", work, observed.timeout("step"))
 
 
-def delete_node(observed: ObservedState, node: Node) -> Step:
-    title = f"delete Node {node.node_name}"
-    return steps.on_admin(observed, title, ["delete-node"], "step", node=node.node_name)
+def stop_kubelet(observed: ObservedState, node: str) -> Step:
+    work = {node: [actions.Stop(["kubelet"])]}
+    return Step(f"stop the kubelet on {node}", work, observed.timeout("step"))
+
+
+def end_pods(desired: DesiredState, node: Node) -> Step:
+    """A Node that registers anew gets another Pod subnet, so nothing may stay on the old one."""
+    work = {node.name: [actions.EndPods(desired.state.id, _kube_node(desired, node))]}
+    return Step(
+        f"end the Pods on {node.name}, whose Node is gone", work, desired.observed.timeout("step")
+    )
 
 
 def held(observed: ObservedState, node: str) -> list[str]:
     """The components that the node or the record says it has, in the order in which they start."""
     names = {*observed.hosts[node].components, *observed.record.assigned(node), components.HOST}
-    return [name for name in components.ORDER if name in names]
+    return [name for name in components.ALL if name in names]
 
 
-def clean(observed: ObservedState, node: str, keep: Collection[str] = ()) -> list[Step]:
-    """Only a host that still says it is this cluster's: another may have its name by now."""
-    if not observed.is_ours(node):
-        return []
-    extra = [name for name in held(observed, node) if name not in keep]
-    return [steps.clean(observed, node, extra, f"clean {node}")] if extra else []
+def clean(desired: DesiredState, node: Node, names: Sequence[str], title: str) -> Step:
+    """Delete these components. The node refuses while it is a member, or has a Node."""
+    action = actions.Clean(
+        names[::-1],
+        desired.state.id,
+        _etcd_endpoints(desired, node.name) if "etcd" in names else None,
+        _kube_node(desired, node) if "kubelet" in names else None,
+    )
+    timeout = desired.observed.timeout("step")
+    return Step(title, {node.name: [action]}, timeout, drops={node.name: names})
+
+
+def clean_in_use(
+    observed: ObservedState, nodes: Sequence[str], names: Sequence[str], title: str
+) -> Step:
+    """For a restore or a reset, which end the live cluster and so cannot ask it."""
+    on_disk = [name for name in reversed(names) if components.ALL[name].stage != Stage.ADDONS]
+    work = {node: [actions.Clean(on_disk, observed.state.id)] for node in nodes}
+    return Step(title, work, observed.timeout("step"), drops=dict.fromkeys(nodes, names))
+
+
+def leftovers(desired: DesiredState, node: Node, keep: Collection[str]) -> list[Step]:
+    """Take what its roles do not need off a node that stays, such as a replacement given up."""
+    observed = desired.observed
+    extra = (
+        [name for name in held(observed, node.name) if name not in keep]
+        if observed.is_ours(node.name)
+        else []
+    )
+    planned = [stop(observed, node.name)] if "kubelet" in extra else []
+    had_kubelet = "kubelet" in extra or "kubelet" in observed.record.assigned(node.name)
+    if not node.runs_kubelet and (had_kubelet or observed.kube_node(node)):
+        planned.append(kubernetes.delete_node(observed, node))
+    if extra:
+        title = f"remove {listed(map(components.label, extra))} from {node.name}"
+        planned.append(clean(desired, node, extra, title if keep else f"clean {node.name}"))
+    return planned
 
 
 def decommission(observed: ObservedState, node: str) -> list[Step]:
@@ -81,15 +87,28 @@ def decommission(observed: ObservedState, node: str) -> list[Step]:
     )
     if other := observed.elsewhere.get(node) or (owner and owner["cluster"]):
         raise Refused(f"{node} belongs to cluster {other} now.", "Leave out decommission.")
-    off = Step(f"power off {node}", {node: ["power-off"]}, observed.timeout("step"))
-    return [*[off] * (node in observed.hosts), Step(f"delete {node}'s Salt key", deletes_key=node)]
+    off = Step(f"power off {node}", {node: [actions.PowerOff()]}, observed.timeout("step"))
+    return [*[off] * (node in observed.hosts), DeleteKey(f"delete {node}'s Salt key", minion=node)]
 
 
-def released(observed: ObservedState, state: State, node: str) -> State:
-    """A spare that was given up is a spare again, unless it was not there to be cleaned."""
-    entry = state.nodes.get(node)
-    if entry is None or entry.node.roles:
-        return state
-    nodes = {name: it for name, it in state.nodes.items() if name != node}
-    removed = state.removed if node in observed.hosts else {**state.removed, node: entry.node}
-    return replace(state, nodes=nodes, removed=removed)
+def _etcd_endpoints(desired: DesiredState, leaving: str) -> list[str]:
+    """The other members, as they are now and as the flow leaves them."""
+    seen = desired.observed.etcd
+    urls = {
+        url
+        for member in (seen.voters if seen else ())
+        if member.name != leaving
+        for url in member.client_urls
+    }
+    urls.update(
+        etcd.client_url(member, desired.context(member.name, "etcd").settings)
+        for member in desired.topology.etcd_members
+        if member.name != leaving
+    )
+    return sorted(urls)
+
+
+def _kube_node(desired: DesiredState, node: Node) -> dict[str, Any]:
+    port = desired.state.settings["api"]["backend_port"]
+    servers = [https_url(server.address, port) for server in desired.topology.api_servers]
+    return {"name": node.node_name, "address": node.address, "servers": servers}

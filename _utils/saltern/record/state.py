@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from saltern import config
+from saltern.commands import orchestrate
 from saltern.components.spec import Machine
 from saltern.model import Node, Settings
 
@@ -30,6 +32,11 @@ class Unfinished:
     progress: Mapping[str, Any] = field(default_factory=dict)  # what its next run must know
     only_check_left: bool = False
 
+    @property
+    def command(self) -> str:
+        """The command that finishes it."""
+        return orchestrate(self.flow, **self.arguments)
+
 
 @dataclass(frozen=True)
 class State:
@@ -51,6 +58,27 @@ class State:
     @property
     def settings(self) -> Settings:
         return self.all_settings[self.settings_id]
+
+    def is_unfinished(self, *flows: str) -> bool:
+        return any(
+            flow.flow in flows and not flow.only_check_left for flow in self.unfinished.values()
+        )
+
+    @property
+    def reserved(self) -> dict[str, Unfinished]:
+        """Each replacement that has not yet taken its roles, with the removal that holds it."""
+        return {
+            flow.progress["replacement"]: flow
+            for flow in self.unfinished.values()
+            if flow.progress.get("replacement") and not flow.only_check_left
+        }
+
+    @property
+    def leaving(self) -> set[str]:
+        """The targets of the removals that are under way."""
+        return {
+            flow.arguments["target"] for flow in self.unfinished.values() if flow.flow == "removal"
+        }
 
     def with_settings(self, settings: Settings) -> "State":
         return replace(self, all_settings={**self.all_settings, settings_id(settings): settings})
@@ -75,14 +103,15 @@ class State:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "State":
         typed = {
+            "all_settings": {
+                key: config.over_defaults(recorded)
+                for key, recorded in data["all_settings"].items()
+            },
             "nodes": {name: _entry(entry) for name, entry in data["nodes"].items()},
             "removed": {name: _node(node) for name, node in data["removed"].items()},
             "unfinished": {key: Unfinished(**flow) for key, flow in data["unfinished"].items()},
         }
-        state = cls(**{**data, **typed})
-        if state.settings_id not in state.all_settings:
-            raise ValueError("its settings are missing")
-        return state
+        return cls(**{**data, **typed})
 
 
 def settings_id(settings: Settings) -> str:

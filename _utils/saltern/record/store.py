@@ -7,12 +7,13 @@ step.json        the arguments of the step that is running
 history/JID.json one flow: who ran it, its plan and its result
 snapshots/       what `saltern.snapshot` has brought here
 replaced/JID/    the files that a restore found damaged, or was told to replace
+migrated/        the record as it was before each migration
 """
 
 import contextlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -20,12 +21,12 @@ from urllib.parse import quote
 from saltern import atomic
 from saltern.commands import orchestrate
 from saltern.components.pool import Pool
-from saltern.components.spec import Assignment
 from saltern.errors import Refused
-from saltern.pki import Authority, Keyring
+from saltern.record import invariants, migrations
+from saltern.record.contents import Assignments, Record, keyring_from_dict
+from saltern.record.migrations import FORMAT, Kind
 from saltern.record.state import State
 
-FORMAT = 1
 _ARCHIVE = ".archive"
 
 T = TypeVar("T")
@@ -37,39 +38,6 @@ class Lost(Refused):
     def __init__(self, reason: str) -> None:
         command = orchestrate("restore", snapshot="latest", record_only=True)
         super().__init__(reason, "Bring it back from a snapshot, `latest` or a path:", command)
-
-
-@dataclass(frozen=True)
-class Assignments:
-    current: Mapping[str, Assignment] = field(default_factory=dict)
-    previous: Mapping[str, Assignment] = field(default_factory=dict)  # the last that worked
-
-    def sharing(self, pool: Pool) -> "Assignments":
-        current, previous = (
-            {name: replace(it, spec=pool.shared(name, it.spec)) for name, it in part.items()}
-            for part in (self.current, self.previous)
-        )
-        return Assignments(current, previous)
-
-
-@dataclass(frozen=True)
-class Record:
-    state: State
-    keyring: Keyring
-    assignments: Mapping[str, Assignments] = field(default_factory=dict)
-
-    def assigned(self, node: str) -> Mapping[str, Assignment]:
-        return self.assignments.get(node, Assignments()).current
-
-    def to_dict(self) -> dict[str, Any]:
-        """Without the assignments, which are too many to hold as text all at once."""
-        return {"state": self.state.to_dict(), "keyring": asdict(self.keyring)}
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any], read_node: Callable[[str], Any]) -> "Record":
-        state, pool = State.from_dict(data["state"]), Pool()
-        held = {name: _assignments(read_node(name)).sharing(pool) for name in state.nodes}
-        return cls(state, _keyring(data["keyring"]), held)
 
 
 def root(opts: Mapping[str, Any]) -> Path:
@@ -86,6 +54,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.snapshots = folder / "snapshots"
+        self._state: State | None = None  # as last read or written, to check writes against
 
     def is_empty(self) -> bool:
         return not (self.folder / "cluster.json").exists() and not any(self.folder.glob("nodes/*"))
@@ -94,11 +63,33 @@ class Store:
         """The whole record, or None if there has never been one. Damage is refused."""
         if self.is_empty():
             return None
-        state = self._read(self.folder / "cluster.json", State.from_dict)
-        keyring = self._read(self.folder / "keyring.json", _keyring)
-        pool = Pool()
-        held = {name: self.assignments(name).sharing(pool) for name in state.nodes}
+        state, pool = self._read_state(), Pool()
+        keyring = self._read("keyring", self.folder / "keyring.json", keyring_from_dict)
+        held = {name: self._read_node(name, state).sharing(pool) for name in state.nodes}
+        self._state = state
         return Record(state, keyring, held)
+
+    def migrate(self) -> None:
+        """Rewrite an older record in today's format, once a whole copy of it has been kept.
+
+        Each file says its own format, so the record can be read at every moment. `cluster.json`
+        goes last, so the next flow finishes a migration that was killed.
+        """
+        cluster, keyring = self.folder / "cluster.json", self.folder / "keyring.json"
+        found = json.loads(cluster.read_bytes())["format"]
+        if found == FORMAT:
+            return
+        files: dict[Path, Kind] = {
+            self._node_file(name): "node" for name in self._read_state().nodes
+        }
+        files |= {keyring: "keyring", cluster: "cluster"}
+        kept = self.folder / "migrated" / f"format-{found}"
+        # A copy from an earlier attempt is the better one once that attempt has rewritten a file.
+        if all(json.loads(path.read_bytes())["format"] == found for path in files):
+            for path in files:
+                atomic.write(kept / path.relative_to(self.folder), path.read_bytes())
+        for path, kind in files.items():
+            self._write(path, self._read(kind, path, dict))
 
     def create(self, record: Record) -> None:
         atomic.make_folder(self.folder)
@@ -106,9 +97,17 @@ class Store:
         self._write(self.folder / "keyring.json", asdict(record.keyring))
         self.save_state(replace(record.state, nodes={}))
 
+    def correct(self, loaded: Record, corrected: Record) -> None:
+        """Write what differs. The state goes first, as it has the settings that nodes refer to."""
+        self.save_state(corrected.state)
+        for name, held in corrected.assignments.items():
+            if held != loaded.assignments.get(name):
+                self.save_assignments(name, held)
+
     def reinstate(self, record: Record, history: Mapping[str, Any], jid: str) -> None:
         """`cluster.json` leaves first and comes last, so half a record never looks whole."""
-        aside = self.folder / "replaced" / jid
+        record.check()
+        aside, self._state = self.folder / "replaced" / jid, record.state
         for name in ("cluster.json", "keyring.json", "nodes"):
             if (self.folder / name).exists():
                 atomic.make_folder(aside)
@@ -131,6 +130,11 @@ class Store:
 
     def save_state(self, state: State) -> None:
         """At every moment each listed node has its file, so a missing one means damage."""
+        invariants.check_state(state)
+        if self._state and self._state.all_settings.keys() - state.all_settings.keys():
+            for name in filter(self.has_node, state.nodes):
+                self.assignments(name).check(name, state)
+        self._state = state
         for name in state.nodes:
             if not self.has_node(name):
                 self.save_assignments(name, Assignments())
@@ -143,15 +147,17 @@ class Store:
         return self._node_file(name).exists()
 
     def assignments(self, name: str) -> Assignments:
-        return self._read(self._node_file(name), _assignments)
+        return self._read("node", self._node_file(name), Assignments.from_dict)
 
     def save_assignments(self, name: str, assignments: Assignments) -> None:
+        self._state = self._state or self._read_state()
+        assignments.check(name, self._state)
         self._write(self._node_file(name), asdict(assignments))
 
     def step_of(self, node: str) -> dict[str, Any] | None:
         """The running step's arguments and this node's actions, if it has any."""
         try:
-            step = self._read(self.folder / "step.json", dict)
+            step = self._read("step", self.folder / "step.json", dict)
         except Refused:
             return None  # gone or ruined, it is no step; the next one replaces it
         actions = step["work"].get(node)
@@ -167,8 +173,8 @@ class Store:
         """Flows by job ID, oldest first: the `last` ones, or all. Nothing depends on them."""
         found = {}
         for path in sorted(self.folder.glob("history/*.json"))[-last:]:
-            with contextlib.suppress(Lost):
-                found[path.stem] = self._read(path, dict)
+            with contextlib.suppress(Refused):
+                found[path.stem] = self._read("history", path, dict)
         return found
 
     def save_history(self, jid: str, entry: Mapping[str, Any]) -> None:
@@ -177,34 +183,31 @@ class Store:
     def _node_file(self, name: str) -> Path:
         return self.folder / "nodes" / f"{quote(name, safe='')}.json"
 
+    def _read_state(self) -> State:
+        def parse(data: migrations.Data) -> State:
+            invariants.check_state(state := State.from_dict(data))
+            return state
+
+        return self._read("cluster", self.folder / "cluster.json", parse)
+
+    def _read_node(self, name: str, state: State) -> Assignments:
+        def parse(data: migrations.Data) -> Assignments:
+            (held := Assignments.from_dict(data)).check(name, state)
+            return held
+
+        return self._read("node", self._node_file(name), parse)
+
     def _write(self, path: Path, data: Mapping[str, Any]) -> None:
         atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
 
-    def _read(self, path: Path, parse: Callable[[Any], T]) -> T:
+    def _read(self, kind: Kind, path: Path, parse: Callable[[Any], T]) -> T:
+        """Migrated in memory, since a preview, status and the pillar must write nothing."""
         try:
             content = json.loads(path.read_bytes())
-            if content["format"] != FORMAT:
-                raise Refused(
-                    f"{path} has format {content['format']}, and this Saltern reads {FORMAT}.",
-                    "Upgrade Saltern on this master.",
-                )
-            return parse(content["data"])
+            found = migrations.require_known(content["format"], FORMAT, path)
+            return parse(migrations.migrated(kind, content["data"], found))
         except OSError as error:
             raise Lost(f"the record cannot be read: {path}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = f"{type(error).__name__}: {error}"
             raise Lost(f"the record is damaged: {path} ({cause}).") from None
-
-
-def _keyring(data: Mapping[str, Any]) -> Keyring:
-    authorities = {name: Authority(**pair) for name, pair in data["authorities"].items()}
-    keyring = Keyring(**{**data, "authorities": authorities})
-    keyring.check()
-    return keyring
-
-
-def _assignments(data: Mapping[str, Any]) -> Assignments:
-    def parse(part: str) -> dict[str, Assignment]:
-        return {name: Assignment.from_dict(it) for name, it in data[part].items()}
-
-    return Assignments(parse("current"), parse("previous"))

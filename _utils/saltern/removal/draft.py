@@ -6,7 +6,7 @@ from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.model import ADMIN
 from saltern.removal.situation import Member, Situation, not_answering
-from saltern.removal.steps import RemovalStep
+from saltern.removal.steps import Action, RemovalStep
 from saltern.wording import counted, listed
 
 
@@ -32,10 +32,21 @@ class Draft:
     def member_on(self, node: str) -> Member | None:
         return next((member for member in self.members if member.node == node), None)
 
-    def add(self, action: str, node: str, title: str, why: str, member: str | None = None) -> None:
+    def add(
+        self,
+        action: Action,
+        node: str,
+        title: str,
+        why: str,
+        member: str | None = None,
+        *,
+        only_if_dead: bool = False,
+    ) -> None:
         voters = len(self.voters)
         can_lose = (voters - 1) // 2 - len(self.down)
-        self.steps.append(RemovalStep(action, node, why, title, voters, can_lose, member))
+        self.steps.append(
+            RemovalStep(action, node, why, title, voters, can_lose, member, only_if_dead)
+        )
 
     def remove(self, member: Member, why: str) -> None:
         node = member.name
@@ -53,14 +64,27 @@ class Draft:
                 self.add("etcd-move-leader", new_leader, title, "spares clients an election")
         self._snapshot(f"{node} leaves", self._hosts(without=member))
         self.members.remove(member)
-        self.add("etcd-remove", node, f"remove {node} from etcd", why, member.id)
+        dead = not (member.healthy or member.learner)
+        self.add("etcd-remove", node, f"remove {node} from etcd", why, member.id, only_if_dead=dead)
 
     def join(self, node: str) -> None:
         """Whatever is left of adding, starting and promoting the node's member."""
         if obstacle := self.obstacle_to_joining(node):
             raise obstacle
         member = self.member_on(node)
+        if (
+            member and member.learner and member.lost_data
+        ):  # the leader believes that it has its log
+            self.remove(member, "the learner lost its data")
+            member = None
         if member is None:
+            if node in self.situation.with_etcd_data:
+                self.add(
+                    "etcd-clear",
+                    node,
+                    f"clear {node}'s old etcd data",
+                    "etcd would never join with it",
+                )
             self._snapshot(f"{node} joins", self._hosts())
             member = Member(id="", node=node, learner=True)
             self.members.append(member)

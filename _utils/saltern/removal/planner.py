@@ -4,7 +4,7 @@ from saltern.errors import Refused
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES
 from saltern.removal import warnings
 from saltern.removal.draft import Draft
-from saltern.removal.refusals import require_possible
+from saltern.removal.refusals import require_other_servers, require_possible
 from saltern.removal.replacement import Replacement, choose, reserved_replacement
 from saltern.removal.situation import Member, Request, Reservation, Situation
 from saltern.removal.steps import RemovalPlan
@@ -13,8 +13,31 @@ from saltern.wording import listed
 
 def plan(situation: Situation, request: Request) -> RemovalPlan:
     """The steps that are left of the removal, or `Refused`."""
+    if situation.finished:
+        request = Request(request.target, shrink=True, decommission=request.decommission)
     require_possible(situation, request)
+    if situation.finished and situation.nodes[request.target].roles:
+        return _replaced_itself(situation, request.target)
     return _Removal(situation, request, choose(situation, request)).plan()
+
+
+def _replaced_itself(situation: Situation, target: str) -> RemovalPlan:
+    draft = Draft(situation, leaving=[], newcomer=None)
+    _verify(draft)
+    return RemovalPlan(
+        target=target,
+        replacement=None,
+        roles=frozenset(),
+        steps=tuple(draft.steps),
+        warnings=tuple(warnings.about_faults(draft, None, None)),
+        headline=f"{target} has already been replaced.",
+        reservation=Reservation(None, frozenset(), None),
+    )
+
+
+def _verify(draft: Draft) -> None:
+    for admin in draft.situation.holders(ADMIN):
+        draft.add("verify", admin, "check the cluster", "it must work as its users reach it")
 
 
 class _Removal:
@@ -81,8 +104,7 @@ class _Removal:
             self._retire()
         elif self._another_control_plane_is_up():
             self._repoint()
-        for admin in self.situation.holders(ADMIN):
-            draft.add("verify", admin, "check the cluster", "it must work as its users reach it")
+        _verify(draft)
 
         earlier = self.situation.reservation
         old_id = old.id if old else earlier.old_member if earlier else None
@@ -109,6 +131,7 @@ class _Removal:
             why = "it is no longer the replacement" if self.abandoned else "it lost its data"
             self.draft.remove(stale, why)
         if node := self.abandoned:
+            require_other_servers(self.situation, self.target, node)
             self.draft.add("release", node, f"release {node}", "it gives back the roles it took")
         if early:
             self._remove_idle(early)
@@ -125,6 +148,10 @@ class _Removal:
         if self.joiner:
             self.draft.join(node)
         if services := roles & KUBELET_ROLES:
+            if self._hands_over_node() and self.situation.is_up(target := self.target.name):
+                self._drain()
+                why = f"{node} takes over its Node"
+                self.draft.add("stop-kubelet", target, f"stop the kubelet on {target}", why)
             title = f"start {listed(services)} on {node}"
             self.draft.add("start", node, title, "it serves before clients are sent to it")
 
@@ -138,17 +165,40 @@ class _Removal:
         if self.in_place:
             return
         name, add = self.target.name, self.draft.add
-        if self.target.runs_kubelet:
-            if self.situation.is_up(name):
-                add("drain", name, f"drain {name}", "its Pods move within their budgets")
+        if self.target.runs_kubelet or name in self.situation.with_kubelet:
+            is_up, hands_over = self.situation.is_up(name), self._hands_over_node()
+            if is_up and not hands_over:
+                self._drain()
+            if is_up:
                 add("stop", name, f"stop Kubernetes on {name}", "or it would register again")
-            add("delete-node", name, f"delete Node {self.target.node_name}", "it is not returning")
+            if not hands_over:
+                dead = not is_up and name in self.situation.not_ready
+                title = f"delete Node {self.target.node_name}"
+                add("delete-node", name, title, "it is not returning", only_if_dead=dead)
         if self.old and self.old.healthy_voter:
             self.draft.remove(self.old, "no client uses it any more")
         if name not in self.situation.silent:
             add("clean", name, f"clean {name}", "it keeps no service, credential or data")
         if self.request.decommission:
             add("decommission", name, f"decommission {name}", "it loses power and its Salt key")
+
+    def _drain(self) -> None:
+        """Not once its kubelet has stopped: no Pod there would ever end."""
+        name = self.target.name
+        if self.target.runs_kubelet and name not in self.situation.kubelet_stopped:
+            self.draft.add("drain", name, f"drain {name}", "its Pods move within their budgets")
+
+    def _hands_over_node(self) -> bool:
+        """Whether another host's kubelet has, or is to have, the target's name in Kubernetes."""
+        return any(
+            node.node_name == self.target.node_name
+            for name, node in self.situation.nodes.items()
+            if name != self.target.name
+            and (
+                node.runs_kubelet
+                or (name == self.replacement and self.choice.roles & KUBELET_ROLES)
+            )
+        )
 
     def _another_control_plane_is_up(self) -> bool:
         """Until then, clients have nowhere else to go."""
@@ -164,8 +214,8 @@ class _Removal:
 
     def _warnings(self) -> tuple[str, ...]:
         found = [*warnings.about_replacement(self.situation, self.request, self.choice)]
-        held_a_seat = ETCD in self.target.roles or bool(self.old and not self.old.learner)
-        if held_a_seat:
+        was_voter = ETCD in self.target.roles or bool(self.old and not self.old.learner)
+        if was_voter:
             others = sum(not self.joiner or v.node != self.joiner for v in self.draft.voters)
             after = others + 1 if self.joiner else others
             found += warnings.about_size(self.draft, before=others + 1, after=after)
@@ -174,6 +224,8 @@ class _Removal:
 
     def _headline(self) -> str:
         target = self.target
+        if self.situation.finished:
+            return f"{target.name} has already been removed."
         removal = f"Remove {target.name} ({', '.join(sorted(target.roles)) or 'no roles'})"
         if self.replacement is None:
             return f"{removal} with no replacement."

@@ -1,4 +1,4 @@
-"""Refusals that hold whoever the replacement would be."""
+"""Refusals that do not depend on which node would be the replacement."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections import Counter
 from saltern.commands import NO_QUORUM, orchestrate
 from saltern.config.values import nearest
 from saltern.errors import Refused
-from saltern.model import ADMIN
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node
 from saltern.removal.situation import Request, Situation, not_answering
 from saltern.wording import counted, listed
 
@@ -31,6 +31,18 @@ def require_possible(situation: Situation, request: Request) -> None:
     _check_quorum(situation)
     _check_members_are_distinct(situation)
     _check_target_is_free(situation, request.target)
+
+
+def require_other_servers(situation: Situation, target: Node, former: str) -> None:
+    """Refuse to back out a replacement that is all that clients have left."""
+    roles = target.roles & {ETCD, CONTROL_PLANE}
+    if former in situation.serving and any(
+        situation.holders(role) == [target.name] for role in roles
+    ):
+        raise Refused(
+            f"{former} already serves in {target.name}'s place, and clients have no other.",
+            f"Finish this removal with {former}, and replace {former} afterwards.",
+        )
 
 
 def _check_name(situation: Situation, name: str, part: str) -> None:

@@ -103,6 +103,8 @@ def _objection(situation: Situation, target: Node, named: Node, resuming: bool) 
         return "it would become both worker and control plane"
     if resuming:
         return ""
+    if twin := situation.clashing.get(named.name):
+        return f"it has the address or the node_name of {twin}, which is still a node"
     if named.name in situation.reserved:
         return "another unfinished removal has reserved it"
     if named.name in situation.rebuilt:
@@ -130,7 +132,8 @@ def _find(situation: Situation, target: Node) -> Replacement:
         if situation.is_up(name) and name not in taken and not node.roles & {ADMIN, ETCD}
     ]
     groups = [peers(role) for role in (ETCD, CONTROL_PLANE, WORKER) if role in target.roles]
-    if spare := widest_spread((node for node in free if not node.roles), *groups):
+    spares = (node for node in free if not node.roles and node.name not in situation.clashing)
+    if spare := widest_spread(spares, *groups):
         return Replacement(spare.name, target.roles)
     if ETCD in target.roles and (host := next_etcd_host(free, peers(ETCD))):
         return Replacement(host.name, frozenset({ETCD}))

@@ -16,6 +16,7 @@ class Member:
     learner: bool = False
     healthy: bool = True
     problem: str = ""
+    lost_data: bool = False  # it has started before, and its host has no etcd data now
 
     @property
     def name(self) -> str:
@@ -52,6 +53,16 @@ class Situation:
     reservation: Reservation | None = None
     # For each reserved node, the command that finishes the removal that holds it.
     finishing: Mapping[str, str] = field(default_factory=dict)
+    # For each spare that has the address or node_name of a node other than the target, that node.
+    clashing: Mapping[str, str] = field(default_factory=dict)
+    with_etcd_data: frozenset[str] = frozenset()
+    with_kubelet: frozenset[str] = (
+        frozenset()
+    )  # hosts that have a kubelet or a Node, whatever roles
+    kubelet_stopped: frozenset[str] = frozenset()
+    not_ready: frozenset[str] = frozenset()
+    serving: frozenset[str] = frozenset()  # replacements that clients may have been sent to
+    finished: bool = False  # an earlier run has removed the target, or had it replace itself
 
     def is_up(self, node: str) -> bool:
         return node not in self.silent and node not in self.rebuilt

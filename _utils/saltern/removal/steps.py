@@ -1,22 +1,49 @@
 """What the planner answers, and how an operator or a program reads it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from saltern.removal.situation import Reservation
+from saltern.wording import Row, plan_text
+
+Action = Literal[
+    "release",
+    "install",
+    "snapshot",
+    "etcd-clear",
+    "etcd-add-learner",
+    "etcd-start",
+    "etcd-promote",
+    "start",
+    "repoint",
+    "drain",
+    "stop-kubelet",
+    "stop",
+    "delete-node",
+    "etcd-move-leader",
+    "etcd-remove",
+    "clean",
+    "decommission",
+    "verify",
+]
 
 
 @dataclass(frozen=True)
 class RemovalStep:
     """`voters` and `can_lose` hold after the step; `can_lose` allows for voters already down."""
 
-    action: str
+    action: Action
     node: str
     why: str
     title: str
     voters: int
     can_lose: int
     member: str | None = None  # the ID that an etcd-remove removes
+    only_if_dead: bool = False  # it was planned for something dead, and must not touch it alive
+
+    @property
+    def columns(self) -> dict[str, object]:
+        return {"etcd voters": self.voters, "can lose": self.can_lose, "why": self.why}
 
 
 @dataclass(frozen=True)
@@ -43,15 +70,5 @@ class RemovalPlan:
         }
 
     def render(self) -> str:
-        digits = len(str(len(self.steps)))
-        rows = [("step", "etcd voters", "can lose", "why")]
-        rows += [
-            (f"{number:>{digits}}  {step.title}", str(step.voters), str(step.can_lose), step.why)
-            for number, step in enumerate(self.steps, start=1)
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        notes = [f"Warning: {warning}" for warning in self.warnings]
-        if self.deferred:
-            notes.append(f"Deferred: {self.deferred}")
-        return "\n\n".join("\n".join(part) for part in ([self.headline], table, notes) if part)
+        rows = [Row(step.title, step.columns) for step in self.steps]
+        return plan_text(self.headline, rows, self.warnings, self.deferred)

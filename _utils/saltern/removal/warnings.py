@@ -37,7 +37,7 @@ def about_size(draft: Draft, before: int, after: int) -> Iterator[str]:
         yield f"etcd tolerates fewer failures afterwards: {will_tolerate} instead of {tolerated}."
 
 
-def about_faults(draft: Draft, target: str, abandoned: str | None) -> Iterator[str]:
+def about_faults(draft: Draft, target: str | None, abandoned: str | None) -> Iterator[str]:
     situation = draft.situation
     if down := draft.down:
         yield f"etcd is short of {counted(len(down), 'voter')}: {not_answering(down)}."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from saltern import components, pki
-from saltern.record.store import Record
+from saltern.record.contents import Record
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,17 @@
 """What is wrong with a cluster, the gravest first, each with the command that mends it."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from saltern import components
-from saltern.checks import inventory
+from saltern.checks import etcd as etcd_checks
+from saltern.checks import inventory, pending
 from saltern.commands import orchestrate, runner
 from saltern.etcd.survey import Survey
 from saltern.model import ETCD
 from saltern.observe.state import ObservedState
-from saltern.status import pending
 from saltern.status.certificates import Expiry
 from saltern.wording import duration, listed
 
@@ -38,15 +38,20 @@ class Problem:
 
 
 def find(
-    observed: ObservedState, expiry: Expiry, *, has_snapshot: bool, flow_runs: bool
+    observed: ObservedState,
+    expiry: Expiry,
+    templates: Sequence[str],
+    *,
+    has_snapshot: bool,
+    flow_runs: bool,
 ) -> list[Problem]:
     found = [
         *_certificates(observed, expiry),
         *_etcd(observed, flow_runs),
-        *([] if flow_runs else _unfinished(observed)),
+        *([] if flow_runs else _record(observed)),
         *_hosts(observed),
         *_kubernetes(observed),
-        *_pillar(observed),
+        *_pending(observed, templates),
     ]
     if not has_snapshot:
         found.append(Problem(WARNING, "This master has no snapshot.", runner("snapshot")))
@@ -55,7 +60,7 @@ def find(
 
 def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
     left = expiry.time - observed.now
-    if left > timedelta(days=observed.pillar.settings["certificates"]["renew_days"]):
+    if left > timedelta(days=observed.pillar.options["certificates"]["renew_days"]):
         return
     when = (
         f"expires in {duration(left)}" if left > timedelta() else f"expired {duration(-left)} ago"
@@ -90,30 +95,28 @@ def _etcd(observed: ObservedState, flow_runs: bool) -> Iterator[Problem]:
 
 def _membership(observed: ObservedState, seen: Survey) -> Iterator[Problem]:
     nodes = {member.id: name for name, member in observed.members.items()}
-    finishing = next(
-        (orchestrate(f.flow, **f.arguments) for f in observed.state.unfinished.values()), ""
-    )
+    finishing = next((flow.command for flow in observed.state.unfinished.values()), "")
     for member in seen.members:
-        name, removal = nodes.get(member.id), f"etcdctl member remove {member.id}"
+        name, stranger = nodes.get(member.id), etcd_checks.stranger(observed, member)
         if member.learner:
             why = member.problem or "it has not been promoted"
             what = f"{name or member.label} ({member.peer_urls[0]}) is stuck as a learner: {why}."
-            yield Problem(ERROR, what, finishing if name and finishing else removal)
+            yield Problem(ERROR, what, finishing if name and finishing else stranger.command)
         elif not name or not (finishing or ETCD in observed.state.nodes[name].node.roles):
-            what = f"etcd has a voter {member.label} ({member.peer_urls[0]}) that no flow added."
-            yield Problem(ERROR, what, removal)
+            yield Problem(ERROR, f"{stranger.reason} {stranger.advice}", stranger.command)
     for name, entry in sorted(observed.state.nodes.items()):
         if ETCD in entry.node.roles and name not in observed.members and not finishing:
             what = f"The record has {name} as an etcd voter, but etcd does not."
             yield Problem(ERROR, what, orchestrate("removal", target=name))
 
 
-def _unfinished(observed: ObservedState) -> Iterator[Problem]:
+def _record(observed: ObservedState) -> Iterator[Problem]:
+    if observed.staleness:
+        what = f"{observed.staleness} The next flow brings it up to date."
+        yield Problem(WARNING, what, orchestrate("bootstrap"))
     for key, flow in sorted(observed.state.unfinished.items()):
         lacks = "passed its final check" if flow.only_check_left else "finished"
-        yield Problem(
-            ERROR, f"The {key} has not {lacks}.", orchestrate(flow.flow, **flow.arguments)
-        )
+        yield Problem(ERROR, f"The {key} has not {lacks}.", flow.command)
 
 
 def _hosts(observed: ObservedState) -> Iterator[Problem]:
@@ -168,9 +171,8 @@ def _kubernetes(observed: ObservedState) -> Iterator[Problem]:
             and not (seen and seen["ready"])
         ):
             what = f"Node {node_name} is {'not Ready' if seen else 'not registered'}."
-            yield Problem(
-                ERROR, what, f"salt {shlex.quote(name)} cmd.run 'journalctl -n 30 -u kubelet'"
-            )
+            journal = f"salt {shlex.quote(name)} cmd.run 'journalctl -n 30 -u kubelet'"
+            yield Problem(ERROR, what, journal if seen else _mend(observed, name))
     joining = {it.progress.get("replacement") for it in observed.state.unfinished.values()}
     expected = {it.node.node_name for name, it in observed.state.nodes.items() if name in joining}
     for node_name in sorted(api.nodes.keys() - nodes.keys() - expected):
@@ -186,18 +188,20 @@ def _kubernetes(observed: ObservedState) -> Iterator[Problem]:
         yield Problem(WARNING, what, orchestrate("update"))
 
 
-def _pillar(observed: ObservedState) -> Iterator[Problem]:
+def _pending(observed: ObservedState, templates: Sequence[str]) -> Iterator[Problem]:
     for refusal in inventory.contradictions(observed.pillar, observed.state):
         what = f"No flow can follow the pillar: {refusal.reason} {refusal.advice}"
         yield Problem(WARNING, what, refusal.command or orchestrate("update"))
-    for flow, keys in (
-        ("update", pending.for_update(observed)),
-        ("bootstrap", pending.for_bootstrap(observed)),
-    ):
+    roles = [f"nodes.{name}.roles" for name in pending.new_roles(observed)]
+    for flow, keys in (("update", pending.settings(observed)), ("bootstrap", roles)):
         if keys:
-            yield Problem(
-                WARNING, f"Pending in the pillar: {listed(keys, most=6)}.", orchestrate(flow)
-            )
+            what = f"Pending in the pillar: {listed(keys, most=6)}."
+            yield Problem(WARNING, what, orchestrate(flow))
+    if templates:
+        labels = listed({*map(components.label, templates)}, most=6)
+        yield Problem(
+            WARNING, f"This release has new templates for {labels}.", orchestrate("update")
+        )
 
 
 def _mend(observed: ObservedState, node: str) -> str:
@@ -209,7 +213,7 @@ def _mend(observed: ObservedState, node: str) -> str:
             *flow.progress.get("newcomers", ()),
         )
         if flow.flow in ("restore", "reset") or node in involved:
-            return orchestrate(flow.flow, **flow.arguments)
+            return flow.command
     is_member = ETCD in observed.state.nodes[node].node.roles
     if node not in observed.hosts:
         if node == observed.admin or observed.is_healthy_voter(node) or _is_ready(observed, node):

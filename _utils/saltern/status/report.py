@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from saltern.backup import archive, catalog
-from saltern.commands import orchestrate
+from saltern.checks import pending
+from saltern.checks.record import require_cluster
 from saltern.errors import SalternError
 from saltern.model import Cluster
-from saltern.observe.master import Master, require_cluster
+from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
 from saltern.record import lock
-from saltern.status import certificates, pending, problems
+from saltern.status import certificates, problems
 
 FORMAT = 1
 _FLOWS_SHOWN = 3
@@ -21,13 +22,14 @@ _FLOWS_SHOWN = 3
 def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
     """It takes no lock, and waits for no flow."""
     store, record = master.store_of(pillar), master.record_of(pillar)
-    state = record.state
-    observed = master.look(pillar, record, {*(state.nodes or pillar.nodes), *state.removed})
+    asked = {*(record.state.nodes or pillar.nodes), *record.state.removed}
+    observed = master.look(pillar, record, asked)
     require_cluster(observed)
+    state, templates = observed.state, pending.templates(observed)
     running, snapshot = lock.holder(master.lock_of(pillar)), _last_snapshot(store.snapshots)
-    expiry = certificates.nearest(record)
+    expiry = certificates.nearest(observed.record)
     found = problems.find(
-        observed, expiry, has_snapshot=bool(snapshot), flow_runs=running is not None
+        observed, expiry, templates, has_snapshot=bool(snapshot), flow_runs=running is not None
     )
     return {
         "format": FORMAT,
@@ -38,9 +40,13 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
         "nodes": {name: _node(observed, name) for name in sorted(state.nodes)},
         "etcd": _etcd(observed),
         "certificate": {"holder": expiry.holder, "expires": expiry.time.isoformat()},
-        "pending": [*pending.for_update(observed), *pending.for_bootstrap(observed)],
+        "pending": [
+            *pending.settings(observed),
+            *(f"nodes.{name}.roles" for name in pending.new_roles(observed)),
+        ],
+        "pending_templates": templates,
         "running": running,
-        "unfinished": [orchestrate(it.flow, **it.arguments) for it in state.unfinished.values()],
+        "unfinished": [flow.command for flow in state.unfinished.values()],
         "history": [
             {
                 "jid": jid,

@@ -79,7 +79,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "etcd", "no quorum"
     yield "next expiry", f"{certificate['expires'][:10]}, {certificate['holder']}"
     yield "snapshot", f"{ago(snapshot['taken'])}, {snapshot['path']}" if snapshot else "none"
-    yield "pending", listed(report["pending"]) or "nothing"
+    templates = ["new templates"] if report["pending_templates"] else []
+    yield "pending", listed([*report["pending"], *templates]) or "nothing"
     if report["running"]:
         yield "running", report["running"]
     for flow in reversed(report["history"]):

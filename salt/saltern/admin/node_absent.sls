@@ -4,4 +4,6 @@
 The Node is deleted:
   saltern_kube.node_absent:
     - name: {{ node.step.node | tojson }}
+    - address: {{ node.step.address | tojson }}
+    - only_if_dead: {{ node.step.only_if_dead }}
 {{- component.deadline(node) }}

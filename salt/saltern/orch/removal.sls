@@ -10,7 +10,5 @@ Remove a node:
         etcd-promote: saltern.etcd.voter
         etcd-move-leader: saltern.etcd.leader
         etcd-remove: saltern.etcd.removed
-        stop: saltern.stopped
-        delete-node: saltern.admin.node_absent
         power-off: saltern.host.off
         <<: {{ common | tojson }}

@@ -9,5 +9,4 @@ Restore the cluster:
         restore-unpack: saltern.etcd.unpacked
         restore-halt: saltern.halted
         restore-swap: saltern.etcd.swapped
-        delete-node: saltern.admin.node_absent
         <<: {{ common | tojson }}

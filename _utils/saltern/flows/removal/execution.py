@@ -1,172 +1,187 @@
-"""Turn the removal planner's steps into work for the nodes, leaving out what is already done."""
+"""The work on nodes that carries out each of the planner's steps. It adds none and drops none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from saltern import components, removal
-from saltern.model import ETCD, KUBELET_ROLES, Node
-from saltern.plan import steps, teardown
+from saltern.components import Stage
+from saltern.components.spec import Topology
+from saltern.flows.removal.records import Records
+from saltern.flows.removal.situation import key_of
+from saltern.model import ETCD, KUBELET_ROLES
+from saltern.observe.state import ObservedState
+from saltern.plan import final_check, kubernetes, teardown
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
-from saltern.plan.plan import Step
 from saltern.plan.rollout import Rollout
+from saltern.plan.steps import Group, Step
+from saltern.record.rendering import topology_of
 from saltern.record.state import State
+from saltern.removal.steps import Action
 
-# The components that name other nodes.
-_CLIENTS = ("apiserver", "haproxy", "addon_flannel")
+# The components that have to follow a change of etcd members or API servers.
+_CLIENTS = [
+    name
+    for name in components.in_stages(Stage.API, Stage.ACCESS, Stage.ADDONS)
+    if components.ALL[name].names_nodes
+]
 
 
-class Expansion:
+class Execution:
     def __init__(
         self,
-        desired: DesiredState,
-        outline: removal.Plan,
+        observed: ObservedState,
         situation: removal.Situation,
-        reserved: State,
+        decided: removal.Plan,
+        records: Records,
     ) -> None:
-        observed = self._observed = desired.observed
-        self._outline, self._situation, self._reserved = outline, situation, reserved
-        self._target = situation.nodes[outline.target]
+        self._observed, self._situation, self._decided, self._records = (
+            observed,
+            situation,
+            decided,
+            records,
+        )
+        self._target = situation.nodes[decided.target]
         self._newcomers = (
-            [outline.replacement] if outline.replacement and not outline.deferred else []
+            [decided.replacement] if decided.replacement and not decided.deferred else []
         )
-        self._leaving = {s.member for s in outline.steps if s.action == "etcd-remove"}
-        topology = replace(
-            desired.topology,
-            etcd_members=self._voters(desired),
-            api_servers=self._api_servers(desired),
+        self._leaving = {step.member for step in decided.steps if step.action == "etcd-remove"}
+        self._desired = DesiredState(
+            observed, records.serving, self._topology(records.serving), predecessor=decided.target
         )
-        self._desired = replace(desired, topology=topology)
         self._membership = Membership(self._desired)
-        self._etcd_node = observed.etcd_node(leaving=[outline.target, outline.abandoned or ""])
-        self._faults = teardown.Faults.of(self._desired, self._newcomers)
+        self._etcd_node = observed.etcd_node(leaving=[decided.target, decided.abandoned or ""])
+        self._faults = final_check.Faults.of(self._desired, self._checked_newcomers())
+        self._joining = [
+            change for node in self._newcomers for change in self._desired.changes(node)
+        ]
         self.warnings = list(self._faults.warnings)
-        self._joining = [it for node in self._newcomers for it in self._desired.changes(node)]
-        self._started = False
 
     def steps(self) -> list[Step]:
-        actions: dict[str, Callable[[removal.Step], list[Step]]] = {
-            "install": lambda _: Rollout(self._desired, self._joining).installs(),
-            "snapshot": self._snapshot,
-            "etcd-add-learner": lambda s: self._membership.add_learner(s.node, self._etcd_node),
-            "etcd-start": self._start_etcd,
-            "etcd-promote": self._promote,
-            "etcd-move-leader": lambda s: [self._membership.move_leader(s.node, self._etcd_node)],
-            "etcd-remove": self._remove,
-            "start": self._start,
-            "repoint": lambda _: self._hand_over(),
+        """One for each of the planner's, under its title. The last is the final check."""
+        observed, membership, target = self._observed, self._membership, self._target
+        work: Mapping[Action, Callable[[removal.Step], Sequence[Step]]] = {
             "release": self._release,
-            "drain": lambda _: (
-                [steps.drain(self._observed, [self._target])] if self._can_drain() else []
-            ),
-            "stop": lambda s: [teardown.stop(self._observed, s.node)],
-            "delete-node": lambda _: [teardown.delete_node(self._observed, self._target)],
-            "clean": lambda s: teardown.clean(self._observed, s.node),
-            "decommission": lambda s: teardown.decommission(self._observed, s.node),
-            "verify": lambda _: [],
+            "install": lambda _: Rollout(self._desired, self._joining).installs(),
+            "snapshot": lambda step: [membership.snapshot(step.node)],
+            "etcd-clear": lambda step: [membership.clear(step.node)],
+            "etcd-add-learner": lambda step: [membership.add_learner(step.node, self._etcd_node)],
+            "etcd-start": lambda step: membership.start(step.node),
+            "etcd-promote": self._promote,
+            "start": self._start,
+            "repoint": self._repoint,
+            "drain": lambda _: [kubernetes.drain(observed, [target])],
+            "stop-kubelet": lambda step: [teardown.stop_kubelet(observed, step.node)],
+            "stop": lambda step: [teardown.stop(observed, step.node)],
+            "delete-node": lambda step: [
+                kubernetes.delete_node(observed, target, only_if_dead=step.only_if_dead)
+            ],
+            "etcd-move-leader": lambda step: [membership.move_leader(step.node, self._etcd_node)],
+            "etcd-remove": lambda step: [
+                membership.remove(str(step.member), self._etcd_node, only_if_dead=step.only_if_dead)
+            ],
+            "clean": self._clean,
+            "decommission": lambda step: teardown.decommission(observed, step.node),
+            "verify": self._verify,
         }
-        return [
-            replace(step, quorum=(outlined.voters, outlined.can_lose))
-            for outlined in self._outline.steps
-            for step in actions[outlined.action](outlined)
-        ]
+        groups: list[Step] = []
+        for step in self._decided.steps:
+            parts = work[step.action](step)
+            if len(parts) == 1 and step.action not in ("start", "repoint"):
+                parts = [replace(parts[0], title=step.title)]
+            groups.append(Group(step.title, steps=parts, shown=step.columns))
+        return groups
 
-    def check(self) -> Step:
-        observed, last = self._observed, self._outline.steps[-1]
-        staying = [
-            m for m in (observed.etcd.voters if observed.etcd else ()) if m.id not in self._leaving
-        ]
-        promoted = [s.node for s in self._outline.steps if s.action == "etcd-promote"]
-        step = steps.check(
-            self._desired,
-            self._etcd_node,
-            down=self._faults.down,
-            newcomers=self._newcomers,
-            members=[*(member.label for member in staying), *promoted],
-            dead_members=[it for it in self._faults.members if it not in self._leaving],
-            dex=self._faults.dex_ok,
-        )
-        return replace(step, quorum=(last.voters, last.can_lose))
+    def _has(self, action: Action) -> bool:
+        return any(step.action == action for step in self._decided.steps)
 
-    def _voters(self, desired: DesiredState) -> tuple[Node, ...]:
-        """From etcd and not from roles, which another unfinished flow may be ahead of or behind."""
-        staying = {
+    def _topology(self, state: State) -> Topology:
+        """From etcd and the record together: another unfinished flow may be ahead of the roles."""
+        observed, by_roles = self._observed, topology_of(state)
+        voters = {
             node
-            for node, member in self._observed.members.items()
+            for node, member in observed.members.items()
             if not member.learner and member.id not in self._leaving
         }
-        if ETCD in self._outline.roles:
-            staying.update(self._newcomers)
-        return tuple(desired.node(name) for name in sorted(staying) if name in desired.state.nodes)
+        if ETCD in self._decided.roles:
+            voters.update(self._newcomers)
+        servers = {node.name for node in by_roles.api_servers}
+        servers.update(
+            name
+            for name in self._situation.reserved
+            if "apiserver" in observed.record.assigned(name)
+        )
+        etcd_members, api_servers = (
+            tuple(state.nodes[name].node for name in sorted(names & state.nodes.keys()))
+            for names in (voters, servers)
+        )
+        return replace(by_roles, etcd_members=etcd_members, api_servers=api_servers)
 
-    def _api_servers(self, desired: DesiredState) -> tuple[Node, ...]:
-        """Another removal's replacement may be serving already, and its target no longer."""
-        names = {node.name for node in desired.topology.api_servers}
-        others = self._situation.reserved & desired.state.nodes.keys()
-        names.update(name for name in others if "apiserver" in self._observed.record.assigned(name))
-        return tuple(map(desired.node, sorted(names)))
+    def _checked_newcomers(self) -> list[str]:
+        """A run that has only the check left still has to see the first run's replacement work."""
+        name = self._records.done.unfinished[key_of(self._target.name)].progress.get("replacement")
+        return (
+            [str(name)]
+            if name in self._records.serving.nodes and not self._decided.deferred
+            else []
+        )
 
-    def _snapshot(self, step: removal.Step) -> list[Step]:
-        usable = step.node in self._newcomers or self._observed.is_ours(step.node)
-        return [self._membership.snapshot(step.node if usable else self._etcd_node)]
-
-    def _start_etcd(self, step: removal.Step) -> list[Step]:
-        member, again = self._observed.members.get(step.node), []
-        if member and member.id not in self._leaving:
-            again = self._membership.drop_emptied_learner(step.node, self._etcd_node)
-        if again:
-            again += self._membership.add_learner(step.node, self._etcd_node)
-        return [*again, *self._membership.start(step.node)]
+    def _release(self, step: removal.Step) -> list[Step]:
+        node = self._situation.nodes[step.node]
+        keep = components.names_for(node, self._observed.state.settings)
+        drops = {
+            node.name: [
+                name for name in self._observed.record.assigned(node.name) if name not in keep
+            ]
+        }
+        record = Step(step.title, drops=drops, records=lambda: self._records.reserved)
+        return [*teardown.leftovers(self._desired, node, keep), record]
 
     def _promote(self, step: removal.Step) -> list[Step]:
         promotion = self._membership.promote(step.node, self._etcd_node)
-        if self._etcd_node in (self._target.name, self._outline.abandoned):
+        if self._etcd_node in (self._target.name, self._decided.abandoned):
             self._etcd_node = step.node
         return [promotion]
 
-    def _remove(self, step: removal.Step) -> list[Step]:
-        [member] = [member for member in self._situation.members if member.id == step.member]
-        dead = not (member.healthy or member.learner)
-        return [self._membership.remove(member.id, step.title, self._etcd_node, dead=dead)]
-
     def _start(self, _: removal.Step) -> list[Step]:
-        repoints = any(step.action == "repoint" for step in self._outline.steps)
-        return self._serve() if repoints else self._hand_over()
+        return [*self._start_missing(), *([] if self._has("repoint") else self._hand_over())]
 
-    def _serve(self) -> list[Step]:
+    def _repoint(self, _: removal.Step) -> list[Step]:
+        return [*([] if self._has("start") else self._start_missing()), *self._hand_over()]
+
+    def _start_missing(self) -> list[Step]:
         """Start what the replacement lacks. What it already runs changes with the other clients."""
-        if self._started:
-            return []
-        self._started = True
-        starting = [it for it in self._joining if not (it.live and it.proven)]
-        promoted = any(step.action == "etcd-promote" for step in self._outline.steps)
-        rollout = Rollout(self._desired, starting)
-        repairs = [] if promoted else [*rollout.etcd_starts(), *rollout.etcd_restarts()]
+        rollout = Rollout(
+            self._desired,
+            [change for change in self._joining if not (change.live and change.proven)],
+        )
+        repairs = (
+            [] if self._has("etcd-promote") else [*rollout.etcd_starts(), *rollout.etcd_restarts()]
+        )
         return [*repairs, *rollout.control_plane(), *rollout.pod_hosts()]
 
     def _hand_over(self) -> list[Step]:
         observed, desired = self._observed, self._desired
-        started = self._serve()
-        rollout = Rollout(desired, self._repointed())
+        rollout = Rollout(desired, self._rewired())
         nodes = [node for node in map(desired.node, self._newcomers) if node.runs_kubelet]
         ignored = {desired.node(name).node_name for name in self._faults.down}
         ignored |= {self._target.node_name} - {node.node_name for node in nodes}
-        planned = [
-            *started,
+        steps = [
             *rollout.control_plane(),
-            *steps.register(observed, nodes),
+            *kubernetes.register(observed, nodes),
             *rollout.addons(self._etcd_node, ignored),
         ]
         # The target's Pods need somewhere to go.
-        if self._outline.roles & KUBELET_ROLES and nodes and steps.has_pod_network(desired):
-            planned.append(
+        if self._decided.roles & KUBELET_ROLES and nodes and final_check.has_pod_network(desired):
+            steps.append(
                 replace(
-                    steps.uncordon(observed, nodes), title=f"wait for {nodes[0].name} to be Ready"
+                    kubernetes.uncordon(observed, nodes),
+                    title=f"wait for {nodes[0].name} to be Ready",
                 )
             )
-        return planned
+        return steps
 
-    def _repointed(self) -> Iterator[Change]:
+    def _rewired(self) -> Iterator[Change]:
         observed = self._observed
         for node in sorted(self._desired.state.nodes):
             if not observed.is_ours(node) or (
@@ -183,18 +198,27 @@ class Expansion:
                 elif change.alters_spec or not change.proven:
                     yield change
 
-    def _release(self, step: removal.Step) -> list[Step]:
-        observed, node = self._observed, self._situation.nodes[step.node]
-        keep = components.names_for(node, observed.state.settings)
-        planned = teardown.clean(observed, node.name, keep)
-        if "kubelet" in observed.record.assigned(node.name) or self._registered(node.node_name):
-            planned += [] if node.runs_kubelet else [teardown.delete_node(observed, node)]
-        drops = [name for name in observed.record.assigned(node.name) if name not in keep]
-        return [*planned, Step(step.title, drops={node.name: drops}, records=self._reserved)]
+    def _clean(self, step: removal.Step) -> list[Step]:
+        """Only a host that still says it is this cluster's: another may have its name by now."""
+        if not self._observed.is_ours(step.node):
+            return []
+        held = teardown.held(self._observed, step.node)
+        return [teardown.clean(self._desired, self._target, held, step.title)]
 
-    def _registered(self, node_name: str) -> bool:
-        return self._observed.api is not None and node_name in self._observed.api.nodes
-
-    def _can_drain(self) -> bool:
-        """Not once an earlier run has stopped its kubelet: no Pod there would ever end."""
-        return "kubelet" in self._observed.hosts[self._target.name].running
+    def _verify(self, _: removal.Step) -> list[Step]:
+        seen = self._observed.etcd
+        voters = [
+            member.label
+            for member in (seen.voters if seen else ())
+            if member.id not in self._leaving
+        ]
+        voters += [step.node for step in self._decided.steps if step.action == "etcd-promote"]
+        faults = replace(
+            self._faults,
+            members=[member for member in self._faults.members if member not in self._leaving],
+        )
+        return [
+            final_check.step(
+                self._desired, self._etcd_node, faults, voters, self._checked_newcomers()
+            )
+        ]

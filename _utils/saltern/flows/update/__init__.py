@@ -7,20 +7,22 @@ from typing import Any
 from saltern import config, versions
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
-from saltern.checks import inventory, unfinished
+from saltern.checks import inventory, pending, unfinished
+from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.config import nodes as node_config
 from saltern.config import values
 from saltern.errors import InvalidInput, Refused
-from saltern.flows.update import renewal
+from saltern.flows.update import etcd_port, renewal
 from saltern.flows.update.patching import Patching
 from saltern.model import Node
 from saltern.observe.state import ObservedState
-from saltern.plan import convergence, steps
-from saltern.plan.desired import Change, DesiredState, topology_of
+from saltern.plan import convergence, final_check
+from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
-from saltern.plan.plan import Plan, Step
+from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
+from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
 from saltern.wording import counted, listed
 
@@ -28,61 +30,59 @@ KEY = "update"
 
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+    record_checks.require_cluster(observed)
+    etcd_checks.require_one_cluster(observed)
     try:
-        nodes, skipped = _admit(observed, arguments)
+        nodes, skipped = _checked(observed, arguments)
     except Refused as obstacle:
-        # Whatever stands in the update's way may itself need working certificates to be mended.
+        # Whatever stands in the update's way may itself need working certificates to be fixed.
         if only_renewal := renewal.plan(observed, arguments, obstacle):
             return only_renewal
         raise
     scope = sorted(_selected(nodes, arguments.get("only")))
     is_whole = len(scope) == len(nodes)
-    settings, new_id = observed.pillar.settings, settings_id(observed.pillar.settings)
     _require_reachable_settings(observed, is_whole)
-    host_checks.require_fit(observed, (nodes[name] for name in scope), settings)
-
     patching = Patching(observed, arguments, observed.state.unfinished.get(KEY))
-    entries = {name: _entry(observed, nodes[name]) for name in scope}
-    state = replace(
-        observed.state.with_settings(settings), nodes={**observed.state.nodes, **entries}
+    desired = _desired(
+        observed, [nodes[name] for name in scope], Unfinished(KEY, arguments, patching.progress)
     )
-    state = state.with_unfinished(KEY, Unfinished(KEY, arguments, patching.progress))
-    moved = dict.fromkeys(scope, new_id)
-    topology = replace(topology_of(state), old_etcd_ports=_etcd_ports_in_use(observed))
-    desired = DesiredState(
-        observed, state, topology, moved, renew=arguments.get("renew_certificates", False)
-    )
-    convergence.require_version_skew(desired, moved)
 
     changes = [change for name in scope for change in desired.changes(name)]
     restarted = [change.node for change in changes if change.component == "etcd"]
     etcd_checks.require_healthy(observed, joining=(), repaired=restarted)
-    members = [node.name for node in topology.etcd_members]
+    members = [node.name for node in desired.topology.etcd_members]
     rollout, etcd_node = Rollout(desired, changes), members[0]
-    patches, state_after = patching.steps(desired, scope, KEY)
-    risks_data = patches or any(it.live and it.component in ("etcd", "apiserver") for it in changes)
-    planned = [
+    patches, done = patching.steps(desired, scope, KEY)
+    risks_data = patches or any(
+        change.live and change.component in ("etcd", "apiserver") for change in changes
+    )
+    steps = [
         *rollout.installs(),
         *rollout.etcd_starts(),
         *([Membership(desired).snapshot(etcd_node)] if risks_data else []),
         *rollout.etcd_restarts(),
-        *convergence.above_etcd(desired, rollout, scope, skipped, etcd_node),
-        *_close_old_etcd_ports(desired, scope),
+        *rollout.control_plane(),
+        *rollout.pod_hosts(),
+        *convergence.register(desired, scope),
+        *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
+        *convergence.lift_cordons(desired, scope),
+        *convergence.remove_leftovers(desired, scope),
+        *etcd_port.close_old(desired, scope),
         *patches,
     ]
-    done = _forgetting_old_settings(
-        observed, state_after.with_default_settings(settings) if is_whole else state_after
-    )
+    check = final_check.step(desired, etcd_node, final_check.Faults(skipped), members)
+
+    if is_whole:
+        done = done.with_default_settings(observed.pillar.settings)
+    headline = f"Update {'every node' if is_whole else listed(scope)}."
     return Plan(
-        headline=f"Update {listed(scope) if not is_whole else 'every node'}."
-        if planned
-        else "Nothing to change.",
+        headline=headline if steps else "Nothing to change.",
         key=KEY,
-        begin=state,
-        steps=planned,
-        done=done,
-        check=steps.check(desired, etcd_node, down=skipped, members=members),
-        summary=f"Cluster {state.name} works, with {counted(len(scope), 'node')} up to date.",
+        begin=desired.state,
+        steps=steps,
+        done=_without_unused_settings(observed, done),
+        check=check,
+        summary=f"Cluster {done.name} works, with {counted(len(scope), 'node')} up to date.",
         warnings=[
             *config.warnings(observed.pillar),
             *convergence.warnings(desired, skipped),
@@ -90,14 +90,14 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         ],
         notes=inventory.edits(observed.pillar, done),
         rolls_back=True,
-        settled=moved,
-        extra_actions=patching.actions,
+        settled=desired.moved,
     )
 
 
-def _admit(
+def _checked(
     observed: ObservedState, arguments: Mapping[str, Any]
 ) -> tuple[dict[str, Node], frozenset[str]]:
+    """The nodes that an update can reach and those to skip, or a refusal."""
     unfinished.require_none(observed.state, harmless=[KEY])
     inventory.require_consistent(observed.pillar, observed.state)
     nodes = {name: entry.node for name, entry in observed.state.nodes.items() if entry.node.roles}
@@ -105,6 +105,24 @@ def _admit(
     nodes = {name: node for name, node in nodes.items() if name not in skipped}
     inventory.require_answers(observed, nodes, KEY, arguments)
     return nodes, skipped
+
+
+def _desired(observed: ObservedState, nodes: list[Node], flow: Unfinished) -> DesiredState:
+    settings = observed.pillar.settings
+    host_checks.require_fit(observed, nodes, settings)
+    entries = {node.name: _entry(observed, node) for node in nodes}
+    state = replace(
+        observed.state.with_settings(settings), nodes={**observed.state.nodes, **entries}
+    )
+    desired = DesiredState(
+        observed,
+        state.with_unfinished(KEY, flow),
+        replace(topology_of(state), old_etcd_ports=etcd_port.old_in_use(observed)),
+        moved=dict.fromkeys(entries, settings_id(settings)),
+        renew=flow.arguments.get("renew_certificates", False),
+    )
+    convergence.require_version_skew(desired, entries)
+    return desired
 
 
 def _selected(nodes: Mapping[str, Node], only: Collection[str] | None) -> set[str]:
@@ -142,7 +160,7 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
         ),
         *versions.upgrade_problems("etcd", recorded["etcd"], new["etcd"]["version"]),
     ]
-    if not is_whole and _etcd_ports_in_use(observed):
+    if not is_whole and etcd_port.old_in_use(observed):
         problems.append(
             "etcd.client_port changes, and all its clients must follow. Leave out only."
         )
@@ -157,38 +175,7 @@ def _entry(observed: ObservedState, node: Node) -> Entry:
     return Entry(replace(written, roles=node.roles), host_checks.machine(observed, node), assigned)
 
 
-def _etcd_ports_in_use(observed: ObservedState) -> frozenset[int]:
-    """The client ports, other than the pillar's, on which some client may still depend."""
-    ports = set()
-    for node, held in observed.record.assignments.items():
-        stamps = observed.hosts[node].stamps if node in observed.hosts else {}
-        for name in ("apiserver", "addon_flannel"):
-            current, previous = held.current.get(name), held.previous.get(name)
-            proven = current and stamps.get(name, {}).get("revision") == current.revision
-            for assignment in filter(None, [current] if proven else [current, previous]):
-                ports.add(
-                    observed.state.all_settings[assignment.settings_id]["etcd"]["client_port"]
-                )
-    return frozenset(ports - {observed.pillar.settings["etcd"]["client_port"]})
-
-
-def _close_old_etcd_ports(desired: DesiredState, scope: Collection[str]) -> list[Step]:
-    """Members listen on both ports until every client has moved, and then take a second turn."""
-    old_ports = desired.topology.old_etcd_ports
-    if not old_ports:
-        return []
-    final = replace(desired, topology=replace(desired.topology, old_etcd_ports=frozenset()))
-    reasons = (f"it stops listening on port {listed(map(str, old_ports))}",)
-    changes = [
-        replace(change, reasons=reasons, proven=True, live=True, renew=False)
-        for node in desired.topology.etcd_members
-        if node.name in scope
-        for change in [final.compare(node.name, "etcd")]
-    ]
-    return Rollout(final, changes).etcd_restarts()
-
-
-def _forgetting_old_settings(observed: ObservedState, state: State) -> State:
+def _without_unused_settings(observed: ObservedState, state: State) -> State:
     held = observed.record.assignments.values()
     used = {
         it.settings_id for each in held for it in (*each.current.values(), *each.previous.values())
@@ -214,8 +201,6 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
         found.append(
             "The other nodes keep their settings, and so do new nodes, until a whole update."
         )
-    wanted = inventory.wanted(observed.pillar, observed.state)
-    had = {name: entry.node.roles for name, entry in observed.state.nodes.items()}
-    if new := [name for name, node in wanted.items() if node.roles - had.get(name, frozenset())]:
+    if new := pending.new_roles(observed):
         found.append(f"The new roles of {listed(new)} wait for `{orchestrate('bootstrap')}`.")
     return found

@@ -7,16 +7,13 @@ from itertools import islice
 from typing import Any
 
 from saltern import components
-from saltern.model import ETCD
 from saltern.observe.state import ObservedState
-from saltern.plan import steps
+from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
-from saltern.plan.plan import Step
-from saltern.plan.rollout import batches
+from saltern.plan.rollout import batches, step_down
+from saltern.plan.steps import Reboot, Step
 from saltern.record.state import State, Unfinished
 from saltern.wording import listed
-
-_GATED = (*components.OWN_UNITS, "haproxy", "containerd")
 
 
 class Patching:
@@ -27,7 +24,7 @@ class Patching:
     ) -> None:
         self._observed = observed
         self._reboot = bool(arguments.get("reboot"))
-        self.actions = {f"apply {sls}": sls for sls in arguments.get("apply", ())}
+        self._states = [actions.ApplyUserState(sls) for sls in arguments.get("apply", ())]
         job = {"apply": list(arguments.get("apply", ())), "reboot": self._reboot}
         resumed = earlier is not None and earlier.progress.get("job") == job
         self.progress = {
@@ -58,7 +55,7 @@ class Patching:
     def _is_due(self, node: str, patched: Mapping[str, str]) -> bool:
         if node in patched:
             return self._reboot and patched[node] == self._observed.hosts[node].boot_id
-        return self._reboot or bool(self.actions)
+        return self._reboot or bool(self._states)
 
     def _batch(
         self,
@@ -69,25 +66,36 @@ class Patching:
     ) -> list[Step]:
         observed = self._observed
         drained = [node for node in map(desired.node, batch) if node.runs_kubelet]
-        is_member = ETCD in desired.node(batch[0]).roles  # such a node is a batch of its own
-        gate, arguments = steps.etcd_step_down(desired, batch[0]) if is_member else ([], {})
-        planned = [steps.drain(observed, drained)] if drained else []
-        if fresh:
-            work = {node: [*gate, *self.actions] for node in fresh} if self.actions else {}
-            title = f"{'patch' if self.actions else 'note the boot ID of'} {listed(fresh)}"
-            planned.append(Step(title, work, observed.timeout("install"), arguments, records=state))
+        gate = step_down(desired, batch[0])  # a member is a batch of its own
+        planned = [kubernetes.drain(observed, drained)] if drained else []
+        if fresh and self._states:
+            # A step of its own, because `order` could put a user's state before it in one run.
+            if gate:
+                title = f"wait until etcd can do without {batch[0]}"
+                planned.append(Step(title, {batch[0]: gate}, observed.timeout("install")))
+            work = dict.fromkeys(fresh, self._states)
+            planned.append(
+                Step(f"patch {listed(fresh)}", work, observed.timeout("install"), records=state)
+            )
+        elif fresh:
+            planned.append(Step(f"note the boot ID of {listed(fresh)}", records=state))
         if self._reboot:
             boot_ids = {node: observed.hosts[node].boot_id for node in batch}
-            work = {node: [*gate, "reboot"] for node in batch}
-            arguments = {**arguments, "boot_ids": sorted(boot_ids.values())}
-            title = f"reboot {listed(batch)}"
+            reboot = dict.fromkeys(batch, (*gate, actions.Reboot(sorted(boot_ids.values()))))
             planned.append(
-                Step(title, work, observed.timeout("reboot"), arguments, reboots=boot_ids)
+                Reboot(
+                    f"reboot {listed(batch)}", reboot, observed.timeout("reboot"), boot_ids=boot_ids
+                )
             )
-        gates = {
-            node: [it for it in desired.component_names(node) if it in _GATED] for node in batch
+        daemons = {
+            node: [
+                actions.Configure(name)
+                for name in desired.component_names(node)
+                if components.ALL[name].unit
+            ]
+            for node in batch
         }
         planned.append(
-            Step(f"wait for the daemons on {listed(batch)}", gates, observed.timeout("service"))
+            Step(f"wait for the daemons on {listed(batch)}", daemons, observed.timeout("service"))
         )
-        return planned + ([steps.uncordon(observed, drained)] if drained else [])
+        return planned + ([kubernetes.uncordon(observed, drained)] if drained else [])

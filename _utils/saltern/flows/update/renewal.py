@@ -6,11 +6,11 @@ from typing import Any
 
 from saltern.errors import Refused
 from saltern.observe.state import ObservedState
-from saltern.plan import steps
-from saltern.plan.desired import DesiredState, topology_of
+from saltern.plan import final_check
+from saltern.plan.desired import DesiredState
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
-from saltern.plan.teardown import Faults
+from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
 
 KEY = "certificate renewal"
@@ -39,7 +39,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], obstacle: Refuse
     ]
     if not changes or not members or observed.admin not in observed.hosts:
         return None
-    rollout, faults = Rollout(desired, changes), Faults.of(desired)
+    rollout, faults = Rollout(desired, changes), final_check.Faults.of(desired)
     planned = [
         *rollout.etcd_starts(),
         *rollout.etcd_restarts(),
@@ -47,8 +47,9 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], obstacle: Refuse
         *rollout.pod_hosts(),
     ]
     silent = [node for node in state.nodes if node not in observed.hosts]
-    dead = [*faults.members, *silent]
-    check = steps.check(desired, members[0], down=faults.down, dead_members=dead, dex=faults.dex_ok)
+    check = final_check.step(
+        desired, members[0], replace(faults, members=[*faults.members, *silent])
+    )
     asked_for_more = arguments.keys() != {"renew_certificates"}
     rest = " ".join(filter(None, (obstacle.reason, obstacle.advice, obstacle.command)))
     return Plan(

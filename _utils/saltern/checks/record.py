@@ -1,0 +1,55 @@
+"""Refuse when this master's record is not that of the cluster on the hosts."""
+
+from saltern.commands import orchestrate
+from saltern.errors import Refused
+from saltern.observe.state import ObservedState
+from saltern.record.store import Lost
+from saltern.wording import listed
+
+
+def strays(observed: ObservedState) -> list[str]:
+    """The hosts of a cluster by this name, if none of them is the record's."""
+    if any(map(observed.is_ours, observed.hosts)):
+        return []
+    owners = {name: host.owner["cluster"] for name, host in observed.hosts.items() if host.owner}
+    return [name for name, cluster in owners.items() if cluster == observed.state.name]
+
+
+def require_known_formats(observed: ObservedState) -> None:
+    for name, host in sorted(observed.hosts.items()):
+        if host.too_new:
+            raise Refused(f"on {name}, {host.too_new}", "Upgrade Saltern on this master.")
+
+
+def require_record(observed: ObservedState) -> None:
+    """Passes for a cluster that no host runs yet."""
+    require_known_formats(observed)
+    state = observed.state
+    if running := strays(observed):
+        raise Lost(
+            f"a cluster named {state.name} is running on {listed(running)}, "
+            "but this master has no record of it."
+        )
+    holders = [
+        name for name, host in observed.hosts.items() if host.etcd_data and observed.is_ours(name)
+    ]
+    if (
+        holders
+        and not state.etcd_founded
+        and not any("etcd" in observed.record.assigned(name) for name in state.nodes)
+    ):
+        raise Refused(
+            f"{listed(holders)} hold etcd data, but the record is a copy from before etcd started.",
+            "Replace it from a snapshot, `latest` or a path:",
+            orchestrate("restore", snapshot="latest", record_only=True, confirm=state.name),
+        )
+
+
+def require_cluster(observed: ObservedState) -> None:
+    require_record(observed)
+    if not observed.state.nodes:
+        raise Refused(
+            f"this master has no record of a cluster named {observed.state.name}.",
+            "Check the name in the pillar. A new cluster starts with:",
+            orchestrate("bootstrap"),
+        )

@@ -1,0 +1,51 @@
+"""Everything that flows, checks and status need to know about one component."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from saltern.components.spec import RenderContext, Spec
+from saltern.model import Node, Settings
+
+
+class Stage(Enum):
+    """When a component starts or restarts. A rollout takes the stages in this order."""
+
+    HOST = auto()
+    ETCD = auto()
+    API = auto()
+    ACCESS = auto()
+    CONTROLLERS = auto()
+    PODS = auto()
+    ADDONS = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    name: str  # in the record, in stamps, and of its directory on a node
+    label: str  # what operators call it
+    roles: Collection[str]  # a node with any of these runs it
+    stage: Stage
+    sls: str  # puts its files in place, starts it and holds its health gate
+    render: Callable[[RenderContext], Spec]
+    enabled: Callable[[Settings], bool] = lambda settings: True
+    unit: str | None = None
+    packaged: bool = False  # its unit comes with a package, and is not Saltern's to write
+    ports: Callable[[Node, Settings], Sequence[int]] = lambda node, settings: ()
+    health_url: Callable[[RenderContext], str] | None = None
+    version_lag: int | None = None  # how many minors it may be behind the newest API server
+    # Of (recorded, rendered): the recorded spec, with only what it says of the cluster's nodes
+    # brought up to date. Only an update gives a running component the whole rendered spec.
+    rewire: Callable[[Spec, Spec], Spec] = lambda recorded, rendered: recorded
+
+    @property
+    def names_nodes(self) -> bool:
+        return self.rewire is not Component.rewire
+
+    def runs_on(self, node: Node, settings: Settings) -> bool:
+        return not node.roles.isdisjoint(self.roles) and self.enabled(settings)
+
+    def spec(self, context: RenderContext) -> Spec:
+        spec = self.render(context)
+        gate = {"health_url": self.health_url(context)} if self.health_url else {}
+        return replace(spec, unit=self.unit, inputs={**spec.inputs, **gate})

@@ -1,0 +1,31 @@
+"""Change which nodes a recorded spec names, and leave the rest of its text as it is.
+
+The templates that a spec came from may have gone with an earlier release of Saltern, so the parts
+that name nodes are copied into it from a spec that was rendered today.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from saltern.components.spec import Spec
+
+
+def copying(pattern: str, *shown: str) -> Callable[[Spec, Spec], Spec]:
+    """A `rewire` that copies each match of `pattern`, and these keys of `shown`."""
+    compiled = re.compile(f"({pattern})")
+
+    def rewire(recorded: Spec, rendered: Spec) -> Spec:
+        if recorded == rendered:
+            return recorded
+        files = dict(recorded.files)
+        for path in files.keys() & rendered.files.keys():
+            old, new = (compiled.split(spec.files[path].text) for spec in (recorded, rendered))
+            if len(old) != len(new):
+                return rendered  # there is no one place for each match
+            old[1::2] = new[1::2]
+            files[path] = replace(files[path], text="".join(old))
+        copied = {key: rendered.shown[key] for key in shown}
+        return replace(recorded, files=files, shown={**recorded.shown, **copied})
+
+    return rewire

@@ -1,0 +1,71 @@
+"""Turn what nodes answered into a step's success, or into the causes of its failure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from saltern import pki
+from saltern.errors import SalternError
+from saltern.observe.fleet import Reply
+from saltern.wording import listed
+
+_CAUSES_SHOWN = 3
+
+
+class StepFailed(SalternError):
+    def __init__(self, causes: Mapping[str, str], silent: Sequence[str] = ()) -> None:
+        nodes = defaultdict(list)
+        for node, cause in sorted(causes.items()):
+            nodes[cause].append(node)
+        lines = [f"{listed(names, most=10)}: {cause}" for cause, names in nodes.items()]
+        if len(lines) > _CAUSES_SHOWN:
+            rest = [node for names in list(nodes.values())[_CAUSES_SHOWN:] for node in names]
+            lines[_CAUSES_SHOWN:] = [f"{listed(rest, most=10)} failed too."]
+        super().__init__("\n".join(lines))
+        self.answered = [node for node in causes if node not in silent]
+
+
+def require_states(replies: Mapping[str, Reply]) -> None:
+    _raise_for({node: "\n".join(_failures(reply)) for node, reply in replies.items()}, replies)
+
+
+def require_keys(
+    replies: Mapping[str, Reply], wanted: Mapping[str, Mapping[str, Sequence[str]]]
+) -> None:
+    _raise_for(
+        {node: _key_problem(reply, wanted[node]) for node, reply in replies.items()}, replies
+    )
+
+
+def _key_problem(reply: Reply, wanted: Mapping[str, Sequence[str]]) -> str:
+    if not reply.ok:
+        return reply.silence or str(reply.value)
+    try:
+        for component, names in wanted.items():
+            for name in names:
+                pki.load_public(reply.value[component][name])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return "it sent something other than the public keys that it was asked for"
+    return ""
+
+
+def _raise_for(causes: Mapping[str, str], replies: Mapping[str, Reply]) -> None:
+    if failed := {node: cause for node, cause in causes.items() if cause}:
+        raise StepFailed(failed, [node for node in failed if replies[node].silence])
+
+
+def _failures(reply: Reply) -> Iterator[str]:
+    """Success is a run in which there were states, and every one of them says True."""
+    if reply.silence:
+        yield reply.silence
+    elif isinstance(reply.value, list):
+        # Salt follows a rendering error with the lines of the template around it.
+        errors = (str(error).partition("\n\n---")[0] for error in reply.value)
+        yield "\n".join(errors) or "no state ran"
+    elif not isinstance(reply.value, dict) or not reply.value:
+        yield str(reply.value or "no state ran")
+    else:
+        failed = [it for it in reply.value.values() if it["result"] is not True]
+        causes = [it for it in failed if "requisite failed" not in str(it["comment"])]
+        for state in sorted(causes or failed, key=lambda it: it["__run_num__"]):
+            said = filter(None, (str(state["comment"]), state["changes"].get("stderr")))
+            yield f"{state.get('__id__', state.get('name'))}: " + "\n".join(said)

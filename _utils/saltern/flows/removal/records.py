@@ -1,0 +1,91 @@
+"""What the record says before, during and after a removal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from saltern import removal
+from saltern.checks import hosts as host_checks
+from saltern.flows.removal.situation import key_of
+from saltern.observe.state import ObservedState
+from saltern.record.state import Entry, State, Unfinished
+
+
+@dataclass(frozen=True)
+class Records:
+    begin: State
+    reserved: State  # while it runs: the replacement is held, and nobody's roles have changed
+    serving: State  # the nodes that clients are sent to
+    done: State
+
+    @classmethod
+    def of(
+        cls,
+        observed: ObservedState,
+        arguments: Mapping[str, Any],
+        situation: removal.Situation,
+        decided: removal.Plan,
+    ) -> "Records":
+        state, key = observed.state, key_of(decided.target)
+        if situation.finished:
+            progress = state.unfinished[key].progress if key in state.unfinished else {}
+            state = state.with_unfinished(
+                key, Unfinished("removal", arguments, progress, only_check_left=True)
+            )
+            return cls(state, state, state, state)
+        reserved = _reserving(observed, situation, decided)
+        held = decided.reservation
+        progress = {
+            "replacement": held.replacement,
+            "roles": sorted(held.roles),
+            "old_member": held.old_member,
+        }
+        reserved = reserved.with_unfinished(key, Unfinished("removal", arguments, progress))
+        return cls(
+            # A replacement that is given up stays reserved until it has been released.
+            begin=state if decided.abandoned else reserved,
+            reserved=reserved,
+            serving=_after(reserved, decided, joined=not decided.deferred),
+            done=_after(reserved, decided, joined=True),
+        )
+
+
+def _reserving(
+    observed: ObservedState, situation: removal.Situation, decided: removal.Plan
+) -> State:
+    state = replace(observed.state, etcd_founded=True)
+    if decided.abandoned:
+        state = _released(observed, state, decided.abandoned)
+    if name := decided.replacement:
+        node = situation.nodes[name]
+        host_checks.require_fit(
+            observed, [replace(node, roles=node.roles | decided.roles)], state.settings
+        )
+        assigned = state.nodes[name].assigned if name in state.nodes else frozenset()
+        entry = Entry(node, host_checks.machine(observed, node), assigned)
+        state = replace(state, nodes={**state.nodes, name: entry})
+    return state
+
+
+def _released(observed: ObservedState, state: State, node: str) -> State:
+    """A spare that was given up is a spare again, unless it was not there to be cleaned."""
+    entry = state.nodes.get(node)
+    if entry is None or entry.node.roles:
+        return state
+    nodes = {name: other for name, other in state.nodes.items() if name != node}
+    removed = state.removed if node in observed.hosts else {**state.removed, node: entry.node}
+    return replace(state, nodes=nodes, removed=removed)
+
+
+def _after(state: State, decided: removal.Plan, *, joined: bool) -> State:
+    target = state.nodes[decided.target]
+    if decided.replacement == decided.target and joined:
+        return replace(
+            state, nodes={**state.nodes, decided.target: replace(target, replaced_itself=True)}
+        )
+    nodes = {name: entry for name, entry in state.nodes.items() if name != decided.target}
+    if decided.replacement and joined:
+        entry = nodes[decided.replacement]
+        node = replace(entry.node, roles=entry.node.roles | decided.roles)
+        nodes[node.name] = replace(entry, node=node, assigned=entry.assigned | decided.roles)
+    return replace(state, nodes=nodes, removed={**state.removed, decided.target: target.node})

@@ -1,0 +1,100 @@
+"""Tell the removal planner what was observed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from saltern import removal
+from saltern.checks import inventory
+from saltern.model import ETCD, Node
+from saltern.observe.state import ObservedState
+
+
+def key_of(target: str) -> str:
+    """A removal's name among the record's unfinished flows."""
+    return f"removal of {target}"
+
+
+def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> removal.Situation:
+    state, hosts, target = observed.state, observed.hosts, arguments["target"]
+    # Roles that only the pillar has so far are bootstrap's to start; those nodes are no spares.
+    nodes = {
+        name: node
+        for name, node in inventory.wanted(observed.pillar, state).items()
+        if not node.roles
+    }
+    nodes |= {name: entry.node for name, entry in state.nodes.items()}
+    if target in state.removed:
+        nodes[target] = replace(state.removed[target], roles=frozenset())
+
+    earlier = state.unfinished.get(key_of(target))
+    progress = earlier.progress if earlier and not earlier.only_check_left else None
+    finishing = {name: flow.command for name, flow in state.reserved.items() if flow is not earlier}
+    ours = list(filter(observed.is_ours, nodes))
+    registered = {
+        name: found for name, node in nodes.items() if (found := observed.kube_node(node))
+    }
+    return removal.Situation(
+        nodes=nodes,
+        members=_members(observed),
+        leader=observed.leader,
+        silent=frozenset(nodes.keys() - hosts.keys()),
+        rebuilt=frozenset(filter(observed.is_rebuilt, nodes)),
+        reserved=frozenset(finishing),
+        finishing=finishing,
+        reservation=removal.Reservation(
+            progress["replacement"], frozenset(progress["roles"]), progress["old_member"]
+        )
+        if progress
+        else None,
+        clashing=_clashing(nodes, target),
+        with_etcd_data=frozenset(name for name in ours if hosts[name].etcd_data),
+        with_kubelet=frozenset(registered).union(
+            name for name in ours if "kubelet" in hosts[name].components
+        ),
+        kubelet_stopped=frozenset(name for name in hosts if "kubelet" not in hosts[name].running),
+        not_ready=frozenset(name for name, found in registered.items() if not found["ready"]),
+        serving=frozenset(name for name in ours if "haproxy" in observed.record.assigned(name)),
+        finished=target in state.removed or _has_replaced_itself(observed, arguments),
+    )
+
+
+def _clashing(nodes: Mapping[str, Node], target: str) -> dict[str, str]:
+    """The pillar cannot see these, once a dead node has been deleted from it."""
+    holders = {
+        key: name
+        for name, node in nodes.items()
+        if node.roles and name != target
+        for key in (node.address, node.node_name)
+    }
+    return {
+        name: holders[key]
+        for name, node in nodes.items()
+        if not node.roles and name != target
+        for key in (node.address, node.node_name)
+        if key in holders
+    }
+
+
+def _members(observed: ObservedState) -> tuple[removal.Member, ...]:
+    owners = {member.id: node for node, member in observed.members.items()}
+    lost = {member.id for node, member in observed.members.items() if observed.has_lost_data(node)}
+    return tuple(
+        removal.Member(m.id, owners.get(m.id), m.learner, m.healthy, m.problem, m.id in lost)
+        for m in (observed.etcd.members if observed.etcd else ())
+    )
+
+
+def _has_replaced_itself(observed: ObservedState, arguments: Mapping[str, Any]) -> bool:
+    """The record says so, and the cluster shows it: the host may have been lost again since."""
+    target = arguments["target"]
+    entry, earlier = observed.state.nodes.get(target), observed.state.unfinished.get(key_of(target))
+    if not (entry and entry.replaced_itself) or (earlier and not earlier.only_check_left):
+        return False
+    is_asked = arguments.get("replacement") == target or bool(
+        earlier and earlier.arguments == arguments
+    )
+    works = (
+        observed.is_healthy_voter(target) if ETCD in entry.node.roles else observed.is_ours(target)
+    )
+    return is_asked and works and not observed.is_rebuilt(target)

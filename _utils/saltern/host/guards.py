@@ -1,0 +1,82 @@
+"""What a node proves, from the live cluster, just before it deletes something of its own.
+
+The master plans from a record that may be old, and from answers that are minutes old by then.
+"""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+from pathlib import Path
+
+import requests
+
+from saltern import paths
+from saltern.deadline import Deadline, until, within
+from saltern.errors import NotYet, Refused, TimedOut
+from saltern.etcd import safety
+from saltern.etcd.watch import Watch
+from saltern.host import cluster, facts
+from saltern.kube import nodes
+from saltern.kube.kubectl import Object
+
+_REQUEST_TIMEOUT = 5.0
+_BY_HAND = "If this host can no longer reach the cluster, reinstall it."
+
+
+def require_owner(cluster_id: str) -> None:
+    """A host with no owner has been cleaned already, or almost."""
+    if (owner := facts.owner()) and owner["id"] != cluster_id:
+        raise Refused(f"this host belongs to another cluster, named {owner['cluster']}.")
+
+
+def require_no_member(name: str, endpoints: Sequence[str], timeout: float) -> None:
+    """Pass if this host has no etcd data, or once a quorum confirms that `name` is no member."""
+    if not facts.has_etcd_data():
+        return
+    watch = Watch(cluster.connection(endpoints), timeout)
+    try:
+        watch.until(
+            f"etcd to confirm that {name} has left",
+            lambda seen: safety.require_no_member(seen, name),
+        )
+    except TimedOut as error:
+        raise TimedOut(f"{error}\n{_BY_HAND}") from error
+
+
+def require_no_node(name: str, address: str, servers: Sequence[str], timeout: float) -> None:
+    """Pass if this host has no kubelet, or once the API has no Node `name` at `address`."""
+    if not Path(paths.certificate("kubelet", "client")).exists():
+        return
+
+    def attempt() -> None:
+        causes = []
+        for server in servers:
+            try:
+                status, node = _get_node(server, name)
+            except (requests.RequestException, TimedOut) as error:
+                causes.append(f"{server}: {error}")
+                continue
+            if status == HTTPStatus.OK and nodes.is_at(nodes.address_of(node), address):
+                raise NotYet(f"it is registered at {address}.")
+            if status in (HTTPStatus.OK, HTTPStatus.NOT_FOUND):
+                return
+            causes.append(f"{server}: HTTP {status}")
+        raise NotYet("\n".join([*causes, _BY_HAND]))
+
+    until(Deadline(timeout), f"the API to confirm that Node {name} has left", attempt, interval=1)
+
+
+def _get_node(server: str, name: str) -> tuple[int, Object]:
+    """As the kubelet, and not through this host's haproxy, whose servers may all have left."""
+
+    def get() -> tuple[int, Object]:
+        with requests.Session() as session:
+            session.trust_env = False
+            response = session.get(
+                f"{server}/api/v1/nodes/{name}",
+                verify=paths.certificate("kubelet", "ca"),
+                cert=(paths.certificate("kubelet", "client"), paths.key("kubelet", "client")),
+                timeout=_REQUEST_TIMEOUT,
+            )
+            return response.status_code, response.json()
+
+    return within(_REQUEST_TIMEOUT, get)

@@ -1,0 +1,243 @@
+"""What a step can ask of a node.
+
+An action's `name` is its key in the flow's SLS file, which says which SLS carries it out. Its
+fields are what that SLS reads as `node.step`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from saltern import components, paths
+
+
+@dataclass(frozen=True)
+class Action:
+    key: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        return self.key
+
+    @property
+    def sls(self) -> str | None:
+        """The SLS for an action that the flow's SLS file does not name."""
+        return None
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return vars(self)
+
+
+@dataclass(frozen=True)
+class Configure(Action):
+    """Give a component what the record assigns to it, and wait for its health gate."""
+
+    component: str
+    join: str | None = None  # etcd's environment for its first start
+    ignore_nodes: Sequence[str] = ()  # where an add-on's Pods are not waited for
+
+    @property
+    def name(self) -> str:
+        return self.component
+
+    @property
+    def sls(self) -> str:
+        return components.ALL[self.component].sls
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return {"join": self.join, "ignore_nodes": self.ignore_nodes}
+
+
+@dataclass(frozen=True)
+class ApplyUserState(Action):
+    state: str
+
+    @property
+    def name(self) -> str:
+        return f"apply {self.state}"
+
+    @property
+    def sls(self) -> str:
+        return self.state
+
+
+@dataclass(frozen=True)
+class SaveSnapshot(Action):
+    key = "snapshot"
+    keep: int
+
+
+@dataclass(frozen=True)
+class AddLearner(Action):
+    key = "etcd-add-learner"
+    member: str
+    peer_url: str
+
+
+@dataclass(frozen=True)
+class Promote(Action):
+    key = "etcd-promote"
+    member: str
+    peer_url: str
+
+
+@dataclass(frozen=True)
+class MoveLeader(Action):
+    key = "etcd-move-leader"
+    member: str
+
+
+@dataclass(frozen=True)
+class RemoveMember(Action):
+    key = "etcd-remove"
+    member: str  # its ID
+    only_if_dead: bool
+
+
+@dataclass(frozen=True)
+class StepDown(Action):
+    """Wait until etcd can do without this member for a moment, and take leadership from it."""
+
+    key = "etcd-step-down"
+    member: str
+    endpoints: Sequence[str]
+
+
+@dataclass(frozen=True)
+class WriteFlannelNetwork(Action):
+    key = "flannel-network"
+    network: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Register(Action):
+    key = "register"
+    labels_and_taints: Mapping[str, Mapping[str, Any]]  # by Node
+
+
+@dataclass(frozen=True)
+class AwaitReady(Action):
+    key = "ready"
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Drain(Action):
+    key = "drain"
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Uncordon(Action):
+    key = "uncordon"
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class DeleteNode(Action):
+    key = "delete-node"
+    node: str
+    address: str
+    only_if_dead: bool
+
+
+@dataclass(frozen=True)
+class Stop(Action):
+    key = "stop"
+    units: Sequence[str]
+
+
+@dataclass(frozen=True)
+class EndPods(Action):
+    """Stop the kubelet and end its Pods, once the API confirms that its Node is gone."""
+
+    key = "end-pods"
+    cluster_id: str
+    kube_node: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Clean(Action):
+    """Delete components, once etcd and the API confirm that this host has left them."""
+
+    key = "clean"
+    components: Sequence[str]  # in the order in which they go
+    cluster_id: str
+    etcd_endpoints: Sequence[str] | None = None
+    kube_node: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Reboot(Action):
+    key = "reboot"
+    boot_ids: Sequence[str]  # a host with another has rebooted already
+
+
+@dataclass(frozen=True)
+class PowerOff(Action):
+    key = "power-off"
+
+
+@dataclass(frozen=True)
+class Receive(Action):
+    key = "restore-receive"
+    offset: int = 0
+    piece: str = ""  # a chunk of the snapshot, in base64
+    folder: str = paths.RESTORE
+
+
+@dataclass(frozen=True)
+class Unpack(Action):
+    key = "restore-unpack"
+    sha256: str
+    peers: Mapping[str, str]
+    programs: Mapping[str, str]
+    cluster_token: str
+    least_revision: int | None
+    folder: str = paths.RESTORE
+
+
+@dataclass(frozen=True)
+class Halt(Action):
+    key = "restore-halt"
+    units: Sequence[str]
+    stamps: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Swap(Action):
+    key = "restore-swap"
+    folder: str = paths.RESTORE
+
+
+@dataclass(frozen=True)
+class VerifyEtcd(Action):
+    key = "verify-etcd"
+    members: Sequence[str] | None
+    dead_members: Sequence[str]
+
+
+@dataclass(frozen=True)
+class VerifyApi(Action):
+    key = "verify-api"
+
+
+@dataclass(frozen=True)
+class VerifyDex(Action):
+    key = "verify-dex"
+
+
+@dataclass(frozen=True)
+class VerifyPods(Action):
+    key = "verify-pods"
+    nodes: Sequence[str]
+    newcomers: Sequence[str]
+    image: str
+    dns_domain: str
+
+
+@dataclass(frozen=True)
+class VerifyVacant(Action):
+    key = "verify-vacant"

@@ -1,0 +1,91 @@
+"""The last step of a flow: use the cluster as its users do."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from saltern import config
+from saltern.model import WORKER, dex_enabled
+from saltern.plan import actions
+from saltern.plan.desired import DesiredState
+from saltern.plan.kubernetes import node_names
+from saltern.plan.steps import Step
+from saltern.wording import listed
+
+_NEWCOMERS_CHECKED = 3
+
+
+@dataclass(frozen=True)
+class Faults:
+    """What was wrong before the flow. The check leaves it out, and the plan says so."""
+
+    down: Collection[str] = ()
+    members: Sequence[str] = ()  # the IDs of dead voters
+    dex_ok: bool = True
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, desired: DesiredState, newcomers: Collection[str] = ()) -> "Faults":
+        observed, warnings = desired.observed, []
+        nodes = [entry.node for name, entry in desired.state.nodes.items() if name not in newcomers]
+        gone = {
+            node.name
+            for node in nodes
+            if node.name not in observed.hosts or observed.is_rebuilt(node.name)
+        }
+        # Such as the replacement that another, unfinished removal has reserved.
+        gone |= {node.name for node in nodes if not observed.record.assigned(node.name)}
+        unready = set()
+        if api := observed.api:
+            ready = {name for name, node in api.nodes.items() if node["ready"]}
+            unready = {
+                node.name for node in nodes if node.runs_kubelet and node.node_name not in ready
+            } - gone
+        if unready:
+            warnings.append(f"Not Ready before this flow, so not checked: {listed(unready)}.")
+        if dex_problem := api.dex_problem if api else "":
+            warnings.append(f"Dex failed before this flow, so it is not checked: {dex_problem}")
+        joining = {observed.members[name].id for name in newcomers if name in observed.members}
+        voters = observed.etcd.voters if observed.etcd else ()
+        dead = [voter.id for voter in voters if not voter.healthy and voter.id not in joining]
+        return cls(gone | unready, dead, not dex_problem, warnings)
+
+
+def has_pod_network(desired: DesiredState) -> bool:
+    """With `cni.plugin: none`, there is one only once the user has installed it."""
+    api = desired.observed.api
+    any_ready = api is not None and any(node["ready"] for node in api.nodes.values())
+    return desired.state.settings["cni"]["plugin"] != "none" or any_ready
+
+
+def step(
+    desired: DesiredState,
+    etcd_node: str,
+    faults: Faults,
+    voters: Sequence[str] | None = None,
+    newcomers: Collection[str] = (),
+) -> Step:
+    observed = desired.observed
+    settings = desired.context(observed.admin, "admin").settings
+    nodes = [
+        entry.node
+        for name, entry in sorted(desired.state.nodes.items())
+        if entry.node.runs_kubelet and name not in faults.down
+    ]
+    nodes.sort(key=lambda node: WORKER not in node.roles)
+
+    work: dict[str, list[actions.Action]] = {
+        etcd_node: [actions.VerifyEtcd(voters, faults.members)]
+    }
+    on_admin = work.setdefault(observed.admin, [])
+    on_admin.append(actions.VerifyApi())
+    if faults.dex_ok and dex_enabled(settings):
+        on_admin.append(actions.VerifyDex())
+    if nodes and has_pod_network(desired):
+        new = [node for node in nodes if node.name in newcomers][:_NEWCOMERS_CHECKED]
+        image = config.image(settings, observed.pillar.options["check"]["image"])
+        names, domain = node_names(nodes), settings["kubernetes"]["dns_domain"]
+        on_admin += [
+            actions.AwaitReady(names),
+            actions.VerifyPods(names, node_names(new), image, domain),
+        ]
+    return Step("check the cluster as its users reach it", work, observed.timeout("check"))

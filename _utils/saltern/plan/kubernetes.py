@@ -1,0 +1,47 @@
+"""The steps that the admin node takes on Node objects."""
+
+from collections.abc import Sequence
+
+from saltern.components import pod_host
+from saltern.model import Node
+from saltern.observe.state import ObservedState
+from saltern.plan import actions
+from saltern.plan.steps import Step
+from saltern.wording import listed
+
+
+def drain(observed: ObservedState, nodes: Sequence[Node]) -> Step:
+    title = f"drain {listed(node.name for node in nodes)}"
+    return _on_admin(observed, title, "drain", actions.Drain(node_names(nodes)))
+
+
+def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = True) -> Step:
+    title, names = f"return {listed(node.name for node in nodes)} to service", node_names(nodes)
+    ready = [actions.AwaitReady(names)] if wait else []
+    return _on_admin(observed, title, "service", *ready, actions.Uncordon(names))
+
+
+def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:
+    """Wait for the nodes whose Node is missing or has other labels or taints, and set those."""
+    wanted, names = {}, []
+    for node in nodes:
+        labels, taints = pod_host.labels(node), pod_host.taints(node)
+        seen = observed.kube_node(node)
+        if not seen or (seen["labels"], seen["taints"]) != (labels, taints):
+            wanted[node.node_name] = {"labels": labels, "taints": taints}
+            names.append(node.name)
+    title = f"label and taint {listed(names)}"
+    return [_on_admin(observed, title, "service", actions.Register(wanted))] if names else []
+
+
+def delete_node(observed: ObservedState, node: Node, *, only_if_dead: bool = False) -> Step:
+    delete = actions.DeleteNode(node.node_name, node.address, only_if_dead)
+    return _on_admin(observed, f"delete Node {node.node_name}", "step", delete)
+
+
+def node_names(nodes: Sequence[Node]) -> list[str]:
+    return [node.node_name for node in nodes]
+
+
+def _on_admin(observed: ObservedState, title: str, timeout: str, *work: actions.Action) -> Step:
+    return Step(title, {observed.admin: work}, observed.timeout(timeout))

@@ -1,0 +1,80 @@
+"""A whole record in memory: the state, the keyring and what each node was assigned."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from saltern.components.pool import Pool
+from saltern.components.spec import Assignment
+from saltern.pki import Authority, Keyring
+from saltern.record import invariants
+from saltern.record.migrations import Data, migrated
+from saltern.record.state import State
+
+
+@dataclass(frozen=True)
+class Assignments:
+    current: Mapping[str, Assignment] = field(default_factory=dict)
+    previous: Mapping[str, Assignment] = field(default_factory=dict)  # the last that worked
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Assignments":
+        current, previous = (
+            {name: Assignment.from_dict(fields) for name, fields in data[part].items()}
+            for part in ("current", "previous")
+        )
+        return cls(current, previous)
+
+    def sharing(self, pool: Pool) -> "Assignments":
+        current, previous = (
+            {name: replace(held, spec=pool.shared(name, held.spec)) for name, held in part.items()}
+            for part in (self.current, self.previous)
+        )
+        return Assignments(current, previous)
+
+    def with_settings_id(self, settings_id: str) -> "Assignments":
+        current = {
+            name: replace(held, settings_id=settings_id) for name, held in self.current.items()
+        }
+        return replace(self, current=current)
+
+    def check(self, node: str, state: State) -> None:
+        invariants.check_assignments(node, (self.current, self.previous), state.all_settings)
+
+
+@dataclass(frozen=True)
+class Record:
+    state: State
+    keyring: Keyring
+    assignments: Mapping[str, Assignments] = field(default_factory=dict)
+
+    def assigned(self, node: str) -> Mapping[str, Assignment]:
+        return self.assignments.get(node, Assignments()).current
+
+    def check(self) -> None:
+        invariants.check_state(self.state)
+        for node, held in self.assignments.items():
+            held.check(node, self.state)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without the assignments, which are too many to hold as text all at once."""
+        return {"state": self.state.to_dict(), "keyring": asdict(self.keyring)}
+
+    @classmethod
+    def from_dict(cls, data: Data, read_node: Callable[[str], Data], found: int) -> "Record":
+        """From what `to_dict` gave in the release whose format was `found`."""
+        state, pool = State.from_dict(migrated("cluster", data["state"], found)), Pool()
+        held = {
+            name: Assignments.from_dict(migrated("node", read_node(name), found)).sharing(pool)
+            for name in state.nodes
+        }
+        record = cls(state, keyring_from_dict(migrated("keyring", data["keyring"], found)), held)
+        record.check()
+        return record
+
+
+def keyring_from_dict(data: Mapping[str, Any]) -> Keyring:
+    authorities = {name: Authority(**pair) for name, pair in data["authorities"].items()}
+    keyring = Keyring(**{**data, "authorities": authorities})
+    keyring.check()
+    return keyring

@@ -1,0 +1,45 @@
+"""Bring what an earlier release stored to today's format.
+
+To change what is stored, add a migration here: that raises FORMAT. A migration works on plain JSON
+and names its own keys, so that it still means the same when the code around it has moved on.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from saltern.errors import NewerFormat
+
+Kind = Literal["cluster", "keyring", "node", "step", "history"]
+Data = dict[str, Any]
+
+
+def _without_flow_options(cluster: Data) -> Data:
+    """Format 1 recorded the whole pillar, even the sections that only steer a flow."""
+    options = ("certificates", "check", "downloads", "preflight", "snapshots", "timeouts", "update")
+    all_settings = {
+        key: {section: value for section, value in settings.items() if section not in options}
+        for key, settings in cluster["all_settings"].items()
+    }
+    return {**cluster, "all_settings": all_settings}
+
+
+# The first takes format 1 to 2, and so on. A kind of file that is not named stays as it is.
+_MIGRATIONS: list[Mapping[Kind, Callable[[Data], Data]]] = [
+    {"cluster": _without_flow_options},
+]
+FORMAT = len(_MIGRATIONS) + 1
+
+
+def require_known(found: object, newest: int, source: object) -> int:
+    if not isinstance(found, int) or found < 1:
+        raise ValueError(f"{found!r} is no format")
+    if found > newest:
+        raise NewerFormat(source, found, newest)
+    return found
+
+
+def migrated(kind: Kind, data: Data, found: int) -> Data:
+    for migration in _MIGRATIONS[found - 1 :]:
+        if kind in migration:
+            data = migration[kind](data)
+    return data
