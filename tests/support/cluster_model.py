@@ -1,0 +1,146 @@
+"""What flows may do to a cluster, and what their success means. It imports nothing from Saltern.
+
+It judges from what the stand-in hosts really hold and run, and counts etcd's votes itself.
+`roles` is always the record's claim, by node, which is set against that.
+"""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+_POD_HOST = {"containerd", "kubelet", "kube-proxy", "haproxy"}
+_DAEMONS = {
+    "admin": {"haproxy"},
+    "etcd": {"etcd"},
+    "worker": _POD_HOST,
+    "control-plane": {*_POD_HOST, "kube-apiserver", "kube-controller-manager", "kube-scheduler"},
+}
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    host: str
+    votes: bool
+    has_data: bool
+    runs: bool
+
+
+@dataclass(frozen=True)
+class Etcd:
+    """etcd at one moment."""
+
+    members: tuple[Member, ...]
+    data: dict
+
+    @classmethod
+    def of(cls, fleet):
+        by_address = {host.address: host for host in fleet.hosts.values()}
+        members = []
+        for seat in fleet.seats:
+            host = by_address[urlsplit(seat.peer_url).hostname]
+            has_data = host.etcd_data == seat.id
+            runs = has_data and host.on and "etcd" in host.running
+            members.append(Member(seat.id, host.name, not seat.learner, has_data, runs))
+        return cls(tuple(members), dict(fleet.data))
+
+    @property
+    def ids(self):
+        return {member.id for member in self.members}
+
+    @property
+    def voters(self):
+        return sorted(member.host for member in self.members if member.votes)
+
+    @property
+    def dead_voters(self):
+        return sorted(member.host for member in self.members if member.votes and not member.runs)
+
+    @property
+    def has_quorum(self):
+        return 2 * len(self.dead_voters) < len(self.voters)
+
+    def is_healthy_voter(self, host):
+        return self.has_quorum and host in self.voters and host not in self.dead_voters
+
+
+def harm(before, after):
+    """What one action destroyed. Only a restore or a reset may do any of this."""
+    held = {member.id for member in before.members if member.has_data}
+    for member in after.members:
+        if member.id in held and not member.has_data:
+            yield f"deleted the data of etcd member {member.host}"
+    if before.has_quorum and not after.has_quorum:
+        yield "cost etcd its quorum"
+    if held and not before.data.items() <= after.data.items():
+        yield "lost an acknowledged write"
+
+
+def outage(fleet):
+    if not Etcd.of(fleet).has_quorum:
+        yield "etcd has no quorum"
+    elif not fleet.api_works(fleet.hosts["admin"]):
+        yield "the API does not work"
+
+
+def mismatches(fleet, roles, skipped=()):
+    """After a bootstrap or an update."""
+    yield from outage(fleet)
+    etcd, recorded = Etcd.of(fleet), sorted(name for name in roles if "etcd" in roles[name])
+    if etcd.voters != recorded:
+        yield f"etcd's voters are {etcd.voters}, and the record has {recorded}"
+    for member in etcd.members:
+        if not member.votes:
+            yield f"{member.host} is a learner"
+        elif not member.runs:
+            yield f"{member.host} is a dead voter"
+    for name in sorted(roles.keys() - set(skipped)):
+        yield from _missing_on(fleet, name, roles[name])
+
+
+def removal_mismatches(fleet, roles, before, target, may_stay, report):
+    """`may_stay` if the target was ever asked to replace itself."""
+    yield from outage(fleet)
+    etcd = Etcd.of(fleet)
+    if may_stay and target in roles:
+        if "etcd" in roles[target] and not etcd.is_healthy_voter(target):
+            yield f"{target} replaced itself, and is no healthy voter"
+        if "kubelet" in _daemons(roles[target]) and target not in fleet.nodes:
+            yield f"{target} replaced itself, and has no Node"
+    else:
+        if any(member.host == target for member in etcd.members):
+            yield f"the target {target} still has an etcd member"
+        if target in fleet.nodes:
+            yield f"the target {target} still has a Node"
+    for member in etcd.members:
+        if member.id not in before.ids and not etcd.is_healthy_voter(member.host):
+            yield f"the replacement {member.host} is no healthy voter"
+    warnings = " ".join(re.findall(r"(?m)^Warning:.*(?:\n +\S.*)*", report))
+    for name in etcd.dead_voters:
+        if not re.search(rf"\b{name}\b", warnings):
+            yield f"no warning names the dead voter {name}"
+
+
+def leftovers(fleet, names):
+    """After a reset of these nodes."""
+    for name in sorted(names):
+        host = fleet.hosts[name]
+        if answers(fleet, name) and (host.files or host.running or host.etcd_data):
+            yield f"something is left on {name}"
+
+
+def answers(fleet, name):
+    host = fleet.hosts[name]
+    return host.on and host.minion_up and name not in fleet.deleted_keys
+
+
+def _daemons(roles):
+    return set().union(*(_DAEMONS[role] for role in roles))
+
+
+def _missing_on(fleet, name, roles):
+    host, daemons = fleet.hosts[name], _daemons(roles)
+    if stopped := daemons - (host.running if host.on else set()):
+        yield f"{name} does not run {', '.join(sorted(stopped))}"
+    if "kubelet" in daemons and name not in fleet.nodes:
+        yield f"{name} has no Node"
