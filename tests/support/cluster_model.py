@@ -116,9 +116,11 @@ def removal_mismatches(fleet, roles, before, target, may_stay, report):
         if member.id not in before.ids and not etcd.is_healthy_voter(member.host):
             yield f"the replacement {member.host} is no healthy voter"
     warnings = " ".join(re.findall(r"(?m)^Warning:.*(?:\n +\S.*)*", report))
-    for name in etcd.dead_voters:
-        if not re.search(rf"\b{name}\b", warnings):
-            yield f"no warning names the dead voter {name}"
+    for member in etcd.members:
+        # One that an old record lacks is known only by its ID.
+        is_named = re.search(rf"\b({member.host}|{member.id})\b", warnings)
+        if member.votes and not member.runs and not is_named:
+            yield f"no warning names the dead voter {member.host}"
 
 
 def leftovers(fleet, names):
