@@ -41,6 +41,7 @@ test: $(ENV)
 lint: $(ENV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy _utils cli lab
 	$(BIN)/mypy --follow-imports=silent --untyped-calls-exclude=tests.support benchmarks
 	for folder in $(ADAPTERS); do $(BIN)/mypy $$folder || exit; done

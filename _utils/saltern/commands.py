@@ -2,12 +2,14 @@
 
 import json
 import shlex
+from collections.abc import Collection
 from contextvars import ContextVar
+
+from saltern.errors import Refused
+from saltern.wording import listed
 
 # Of the running flow. Without it, a command could reach another cluster than the one at hand.
 PILLARENV: ContextVar[str | None] = ContextVar("pillarenv", default=None)
-
-NO_QUORUM = "Bring enough members back, or restore etcd from a snapshot:"
 
 
 def orchestrate(flow: str, **arguments: object) -> str:
@@ -17,6 +19,19 @@ def orchestrate(flow: str, **arguments: object) -> str:
 
 def runner(name: str, **arguments: str) -> str:
     return _salt_run([f"saltern.{name}"], arguments)
+
+
+def no_quorum(reason: str, silent: Collection[str]) -> Refused:
+    """The refusal that leads to a restore. `silent` are the members and API servers to fence."""
+    if not silent:
+        advice = "Bring enough members back, or restore etcd from a snapshot:"
+        return Refused(reason, advice, orchestrate("restore", snapshot="latest"))
+    return Refused(
+        reason,
+        f"Bring enough members back. Or make sure that the power is off on {listed(silent)}, "
+        "and restore etcd from a snapshot:",
+        orchestrate("restore", snapshot="latest", powered_off=sorted(silent)),
+    )
 
 
 def _salt_run(call: list[str], arguments: dict[str, str]) -> str:

@@ -66,6 +66,14 @@ class RunningFlow:
                 raise SalternError(f"The flow ended with no step like {pattern!r}:\n{self.output}")
         return found[0]
 
+    def wait_for_nth_step(self, number: int, timeout: float = FLOW_TIMEOUT) -> str:
+        """Return the line of `steps[number - 1]`, once that step has started."""
+        deadline = Deadline(timeout)
+        while len(self.steps) < number:
+            if not self._read(deadline):
+                raise SalternError(f"The flow ended before step {number}:\n{self.output}")
+        return self.steps[number - 1]
+
     def wait(self, timeout: float = FLOW_TIMEOUT) -> FlowResult:
         deadline = Deadline(timeout)
         while self._read(deadline):

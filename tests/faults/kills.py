@@ -19,8 +19,8 @@ BOOTSTRAP = {
     "check": "^check the cluster",
 }
 REPLACEMENT = {
-    "install": "^install packages",
-    "first-snapshot": "^save a snapshot",
+    "install": "^install ",
+    "first-snapshot": "^take a snapshot",
     "add-learner": "as a learner$",
     "start-etcd": "^start etcd",
     "promote": "^promote ",
@@ -37,7 +37,7 @@ REPLACEMENT = {
     "stop": "^stop Kubernetes",
     "delete-node": "^delete Node",
     "move-leader": "^move leadership",
-    "second-snapshot": "^save a snapshot",
+    "second-snapshot": "^take a snapshot",
     "remove": "from etcd$",
     "clean": "^clean ",
     "check": "^check the cluster",

@@ -16,7 +16,8 @@ SHORT_TIMEOUTS = {"etcd": 15, "service": 45, "step": 30, "drain": 45, "check": 6
 PATIENCE = 600
 JOURNAL = ("journalctl", "--no-pager", "--output=short-iso-precise", "--lines=20000")
 
-_PLAN_ROW = re.compile(r"^ {2,3}\d+  (\S.*?)(?: {3,}.*)?$", re.MULTILINE)
+_PLAN_ROW = re.compile(r"^ {2,3}\d+  (\S.*?)(?: {3,}.*)?$((?:\n {7,}.*)*)", re.MULTILINE)
+_PART = re.compile(r"^ +- (.*)", re.MULTILINE)
 
 
 class Failed(SalternError):
@@ -29,7 +30,7 @@ def expect(condition, complaint):
 
 
 class Run:
-    """A running flow, whose steps are known by their numbers in the plan that it printed."""
+    """A running flow, whose steps are numbered as they run: each part of a plan's row counts."""
 
     def __init__(self, flow):
         self.flow = flow
@@ -37,12 +38,13 @@ class Run:
     def find(self, pattern):
         """The numbers of the planned steps whose titles match."""
         self.reach(1)
-        titles = _PLAN_ROW.findall(self.flow.output)
+        rows = _PLAN_ROW.findall(self.flow.output)
+        titles = [title for row, details in rows for title in _PART.findall(details) or [row]]
         return [number for number, it in enumerate(titles, start=1) if re.search(pattern, it)]
 
     def reach(self, number, timeout=PATIENCE):
         """Wait for the step to start, and return its title."""
-        return _title(self.flow.wait_for_step(rf"^\[ *{number}/", timeout))
+        return _title(self.flow.wait_for_nth_step(number, timeout))
 
     def reach_first(self, pattern):
         numbers = self.find(pattern)
@@ -161,4 +163,4 @@ class Rig:
 
 
 def _title(line):
-    return line.partition("] ")[2]
+    return line.partition("] ")[2].rpartition(": ")[2]

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 from saltern.backup import archive, catalog, chunks, encryption
+from saltern.backup.download import SnapshotDownloader
 from saltern.errors import Refused, SalternError
 from saltern.etcd.snapshot import Damaged
-from saltern.record import lock
+from saltern.record import lock, migrations
 from tests.support.fleet import StandInFleet
 from tests.support.world import World, bootstrapped
 
@@ -158,7 +159,10 @@ def test_no_flow_holds_up_a_snapshot_but_another_snapshot_does(lab):
     master = lab.master()
     with lock.held(master.lock_of(lab.pillar), "update"):
         assert lab.snapshot().path.exists()
-    with lock.held(master.downloader(lab.pillar).lock_file, "snapshot"), pytest.raises(Refused):
+    with (
+        lock.held(SnapshotDownloader.on(master, lab.pillar).lock_file, "snapshot"),
+        pytest.raises(Refused),
+    ):
         lab.snapshot()
 
 
@@ -183,8 +187,15 @@ def test_no_cut_or_flipped_byte_passes_for_a_snapshot_of_something_else(tmp_path
         assert (found.manifest, found.record) == (taken.manifest, taken.record)  # a zip's own dates
 
 
-def test_a_later_format_asks_for_an_upgrade(tmp_path):
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        {"format": archive.FORMAT + 1},
+        {"format": archive.FORMAT, "record_format": migrations.FORMAT + 1},
+    ],
+)
+def test_a_later_format_asks_for_an_upgrade(tmp_path, manifest):
     with zipfile.ZipFile(tmp_path / "later.zip", "w") as later:
-        later.writestr("manifest.json", '{"format": 2}')
+        later.writestr("manifest.json", json.dumps(manifest))
     with pytest.raises(Refused, match="Upgrade Saltern"):
         catalog.fetch(Path("/nowhere"), str(tmp_path / "later.zip"))

@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 
+from saltern import components, tree
 from saltern.components import etcd, render
 from saltern.paths import HAPROXY_CONFIG
 from saltern_lab import artifacts
@@ -161,3 +162,13 @@ def test_haproxy_accepts_its_configuration(tmp_path, overrides):
     checked = subprocess.run([*command, tmp_path / "haproxy.cfg"], capture_output=True, text=True)
     assert (checked.returncode, checked.stderr) == (0, "")
     assert len(re.findall(r"(?m)^ +server ", text)) == 6
+
+
+@pytest.mark.parametrize("component", components.ALL.values(), ids=list(components.ALL))
+def test_a_component_has_its_states_and_needrestart_leaves_its_unit_alone(component):
+    states = tree.root() / "salt"
+    assert (states / f"{component.sls.replace('.', '/')}.sls").is_file()
+    if component.stage != components.Stage.ADDONS:
+        assert (states / "saltern" / component.name / "absent.sls").is_file()
+    [pattern] = re.findall(r"qr\((.*)\)", render.template("host/files/needrestart.conf"))
+    assert component.unit is None or re.match(pattern, f"{component.unit}.service")

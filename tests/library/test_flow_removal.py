@@ -1,8 +1,12 @@
 """The removal flow, from end to end on stand-in hosts."""
 
+import json
+import re
+
 import pytest
 
 from saltern import config
+from saltern_cli.main import main
 from tests.support.clusters import lab_pillar
 from tests.support.world import World, bootstrapped
 
@@ -287,3 +291,106 @@ def test_a_preview_is_the_real_plan_and_changes_nothing(lab):
     assert {call.function for _, call in lab.fleet.calls} == {"saltern_host.observe"}
     lab.run("removal", target="m1")
     assert lab.said[0].strip() == shown
+
+
+@pytest.mark.parametrize("fault", [lambda fleet: None, lambda fleet: fleet.power_off("m1")])
+def test_the_command_the_preview_and_the_run_show_the_planners_plan(lab, tmp_path, capsys, fault):
+    fault(lab.fleet)
+    (tmp_path / "cluster.sls").write_text(json.dumps({"saltern": lab_pillar()}))
+    state = ["--leader", "m1"] if lab.fleet.hosts["m1"].on else ["--down", "m1"]
+    assert main(["plan", "removal", str(tmp_path / "cluster.sls"), "--target", "m1", *state]) == 0
+    rows = re.findall(r"(?m)^ +\d+  .*", capsys.readouterr().out)
+    assert (
+        re.findall(r"(?m)^ +\d+  .*", lab.flow("removal", target="m1").preview().render()) == rows
+    )
+    lab.run("removal", target="m1")
+    ran = dict(re.findall(r"\[ *(\d+)/\d+\] (.*?)(?::| \.\.\.)", "".join(lab.said)))
+    assert [list(pair) for pair in ran.items()] == [
+        re.split(r"  +", row.strip())[:2] for row in rows
+    ]
+
+
+@pytest.mark.parametrize("check_passes", [True, False])
+def test_a_host_that_replaced_itself_and_is_lost_again_is_no_success(lab, check_passes):
+    itself = {"target": "m2", "replacement": "m2"}
+    lab.fleet.wipe("m2")
+    lab.fleet.failing = set() if check_passes else {("admin", "verify-pods")}
+    assert lab.attempt("removal", **itself).ok == check_passes
+    lab.fleet.failing = set()
+    lab.fleet.wipe("m2")
+    lab.fleet.hosts["m2"].minion_up = False
+    assert "m2 does not answer" in lab.refusal("removal", **itself)
+    lab.fleet.hosts["m2"].minion_up = True
+    lab.run("removal", **itself)
+    assert_settled(lab, ["m1", "m2", "m3"])
+
+
+def test_a_replacement_that_dies_before_the_check_fails_it_again(lab):
+    lab.fleet.after["m1", "clean"] = lambda: lab.fleet.power_off("s1")
+    assert not lab.attempt("removal", target="m1").ok
+    assert not lab.attempt("removal", target="m1").ok
+    lab.fleet.power_on("s1")
+    lab.run("removal", target="m1")
+
+
+@pytest.mark.parametrize("dead", [True, False])
+def test_a_replacement_with_the_targets_node_name_stays_registered(lab, dead):
+    lab.edit(nodes={"m1": None, "s1": {"node_name": "m1"}})
+    if dead:
+        lab.fleet.power_off("m1")
+    lab.run("removal", target="m1")
+    assert (lab.fleet.nodes["m1"]["address"], lab.fleet.nodes["m1"]["unschedulable"]) == (
+        "192.0.2.31",
+        False,
+    )
+    if not dead:  # never two kubelets under one name
+        assert lab.fleet.log.index(("m1", "stop")) < lab.fleet.log.index(("s1", "kubelet"))
+    lab.run("removal", target="m1")
+    assert_settled(lab, ["m2", "m3", "s1"])
+
+
+@pytest.mark.parametrize("taken", [{"node_name": "m2"}, {"address": "192.0.2.12"}])
+def test_a_spare_takes_no_other_nodes_name_or_address(lab, taken):
+    lab.edit(nodes={"m2": None, "s1": taken})
+    assert "of m2, which is still a node" in lab.refusal("removal", target="m1", replacement="s1")
+    assert "move etcd to" in lab.flow("removal", target="m1").preview().headline
+
+
+def test_a_node_that_comes_back_during_its_removal_keeps_its_node(lab):
+    lab.edit(nodes={"w1": None})
+    lab.fleet.power_off("w2")
+    lab.run("removal", target="w1", replacement="s1")
+    lab.fleet.after["admin", "uncordon"] = lambda: lab.fleet.power_on("w2")
+    lab.edit(nodes={"w1": None} | S2)
+    assert "it is Ready now" in lab.attempt("removal", target="w2", replacement="s2").text
+    lab.run("removal", target="w2", replacement="s2")
+    assert ("admin", "drain") in lab.fleet.log
+
+
+def test_a_minion_id_with_a_plus_can_replace_a_member(lab):
+    lab.edit(nodes={"s1": None, "s+1": {"address": "192.0.2.32", "node_name": "s2"}})
+    lab.fleet.power_off("m1")
+    lab.run("removal", target="m1")
+    assert_settled(lab, ["m2", "m3", "s+1"])
+
+
+def test_a_learner_that_lost_its_data_and_old_data_are_steps_of_the_plan(lab):
+    lab.fleet.failing = {("m2", "etcd-promote")}
+    assert not lab.attempt("removal", target="m1").ok
+    lab.fleet.failing = set()
+    data, lab.fleet.hosts["s1"].etcd_data = lab.fleet.hosts["s1"].etcd_data, None
+    assert "the learner lost its data" in lab.flow("removal", target="m1").preview().render()
+    lab.fleet.hosts["s1"].etcd_data = data
+    lab.fleet.seats.pop()
+    lab.run("removal", target="m1")
+    assert "clear s1's old etcd data ... " in "".join(lab.said)
+    assert_settled(lab, ["m2", "m3", "s1"])
+
+
+def test_a_silent_node_that_holds_up_a_bootstrap_can_be_removed(lab):
+    lab.edit(nodes={"w3": {"address": "192.0.2.23", "roles": ["worker"]}})
+    lab.fleet.failing = {("w3", "kubelet")}
+    assert not lab.attempt("bootstrap").ok
+    lab.fleet.hosts["m1"].minion_up = False
+    assert '{"target": "m1"}' in lab.refusal("bootstrap")
+    lab.run("removal", target="m1")

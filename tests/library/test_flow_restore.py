@@ -141,10 +141,21 @@ def test_an_unfinished_removal_does_not_block_it_and_its_replacement_is_stopped(
     assert_settled(lab)
 
 
-def test_a_member_that_the_snapshots_record_does_not_know_is_stopped_too(lab):
+def test_a_member_that_the_snapshots_record_does_not_know_stays_a_member(lab):
     lab.run("removal", target="m1")
     (lab.store.folder / "cluster.json").unlink()
-    assert "This removes s1" in lab.run("restore", snapshot="latest", confirm="lab").text
+    assert "s1 runs as" in lab.run("restore", snapshot="latest", confirm="lab").text
+    assert (lab.fleet.voters, lab.fleet.data) == (["m2", "m3", "s1"], {"before": "kept"})
+    lab.run("update")
+    assert_settled(lab)
+
+
+def test_such_a_member_is_stopped_when_no_other_can_vouch_for_it(lab):
+    lab.run("removal", target="m1")
+    (lab.store.folder / "cluster.json").unlink()
+    lab.fleet.wipe("m2")
+    lab.fleet.wipe("m3")
+    assert "This removes s1" in lab.run("restore", snapshot="latest").text
     assert lab.fleet.voters == MEMBERS
     lab.run("removal", target="s1")
     assert_settled(lab)
@@ -177,8 +188,8 @@ def test_the_revision_is_bumped_where_etcd_can(tmp_path, version, bumps):
     world = bootstrapped(tmp_path, etcd={"version": version})
     world.snapshot()
     plan = world.flow("restore", snapshot="latest", confirm="lab").preview()
-    [unpack] = [step for step in plan.steps if "least_revision" in step.arguments]
-    assert bool(unpack.arguments["least_revision"]) == bumps
+    [[unpack]] = [step.work["m1"] for step in plan.steps if "unpack" in step.title]
+    assert bool(unpack.least_revision) == bumps
     assert ("too old to bump" in plan.render()) != bumps
 
 
@@ -208,14 +219,25 @@ def test_a_damaged_record_is_set_aside_and_a_whole_one_stays(lab):
     assert [it.read_text() for it in lab.store.folder.glob("replaced/*/keyring.json")] == ["ruined"]
 
 
-def test_a_record_from_before_a_replacement_is_no_success_and_a_newer_one_replaces_it(lab):
+def test_a_record_from_before_a_replacement_is_brought_up_to_date(lab):
+    lab.run("removal", target="m1")
+    (lab.store.folder / "cluster.json").unlink()
+    starts = lab.starts()
+    lab.run("restore", snapshot="latest", record_only=True)
+    assert (lab.starts(), list(lab.state.removed)) == (starts, ["m1"])
+    assert lab.state.nodes["s1"].node.roles == {"control-plane", "etcd"}
+
+
+def test_a_record_that_lacks_a_member_is_no_success_and_a_newer_one_replaces_it(lab):
     lab.run("removal", target="m1")
     newer = lab.snapshot().path.name
     (lab.store.folder / "cluster.json").unlink()
-    outcome = lab.attempt("restore", snapshot=lab.taken.name, record_only=True)
+    outcome = lab.edit(nodes={"s1": None}).attempt(
+        "restore", snapshot=lab.taken.name, record_only=True
+    )
     assert not outcome.ok
     assert "members have changed since the snapshot" in outcome.text
-    lab.run("restore", snapshot=newer, record_only=True, confirm="lab")
+    lab.edit().run("restore", snapshot=newer, record_only=True, confirm="lab")
     assert_settled(lab)
 
 

@@ -1,13 +1,11 @@
 """Kill a flow at every moment that leaves something else behind, and run the same command again."""
 
-import functools
-import os
-
 import pytest
 
-from saltern import atomic, tree
+from saltern import atomic
 from tests.support.clusters import cluster
 from tests.support.fleet import StandInFleet
+from tests.support.speed import skip_repeated_work
 from tests.support.world import World, bootstrapped
 
 SMALL = {"w2": None}
@@ -15,8 +13,7 @@ SMALL = {"w2": None}
 
 @pytest.fixture(autouse=True)
 def _spare_the_disk(monkeypatch):
-    monkeypatch.setattr(tree, "code_digest", functools.cache(tree.code_digest))
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    skip_repeated_work(monkeypatch)
 
 
 def moments(world, flow, given):
@@ -91,6 +88,28 @@ def test_replacing_a_dead_node(tmp_path):
     world = bootstrapped(tmp_path, nodes=SMALL)
     world.fleet.power_off("m1")
     assert_every_rerun_converges(world, "removal", target="m1", replacement="s1")
+
+
+@pytest.mark.parametrize(
+    "taken", [{"address": "192.0.2.11"}, {"address": "192.0.2.11", "node_name": "m1"}], ids=str
+)
+def test_a_spare_that_takes_over_from_a_dead_node(tmp_path, taken):
+    world = bootstrapped(tmp_path, nodes=SMALL)
+    world.fleet.power_off("m1")
+    del world.fleet.hosts["s1"]
+    world.edit(nodes=SMALL | {"m1": None, "s1": taken})
+    assert_every_rerun_converges(world, "removal", target="m1")
+
+
+def test_a_removal_under_an_old_record(tmp_path):
+    world = bootstrapped(tmp_path, nodes=SMALL)
+    _, old, _ = world.capture()
+    world.run("removal", target="m2")
+    world.fleet.power_off("m3")
+    pillar, _, fleet = world.capture()
+    assert_every_rerun_converges(
+        World.restored(tmp_path / "old", (pillar, old, fleet)), "removal", target="m3", shrink=True
+    )
 
 
 def test_a_rebuilt_host_replacing_itself(tmp_path):

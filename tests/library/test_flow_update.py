@@ -246,3 +246,23 @@ def test_a_patch_run_that_stopped_reboots_no_node_twice(lab):
     assert played(lab, "apply os.patches") == ["w1", "w2", "admin"]
     assert {name: it.boots for name, it in lab.fleet.hosts.items() if it.boots != 1} == {"s1": 0}
     assert_settled(lab)
+
+
+@pytest.mark.parametrize("flow", ["update", "bootstrap"])
+def test_a_kubelet_whose_node_was_deleted_is_restarted(lab, flow):
+    starts = lab.starts()
+    del lab.fleet.nodes["w1"]
+    assert "kubelet: its Node is missing" in lab.flow(flow).preview().render()
+    lab.run(flow)
+    assert lab.fleet.nodes["w1"]["labels"] == {"node-role.kubernetes.io/worker": ""}
+    starts["w1"]["kubelet"] += 1
+    assert lab.starts() == starts
+    assert_settled(lab)
+
+
+def test_the_quorum_gate_has_passed_before_a_users_states_are_sent(lab):
+    lab.fleet.after["admin", "drain"] = lambda: lab.fleet.power_off("m3")
+    outcome = lab.attempt("update", apply=["os.patches"], only=["m1"])
+    assert "wait until etcd can do without m1" in outcome.text
+    assert "Nothing was changed" not in outcome.text
+    assert not any("os.patches" in call.arguments.get("mods", ()) for _, call in lab.fleet.calls)

@@ -1,8 +1,12 @@
 """Stamps, and the mounts that must go before a node's data does."""
 
+from pathlib import Path
+
 import pytest
 
-from saltern.host import pods, stamps
+from saltern import paths
+from saltern.errors import NewerFormat
+from saltern.host import facts, pods, stamps
 
 
 @pytest.fixture
@@ -34,10 +38,33 @@ def test_a_changed_file_is_drift(stamped, name, change):
     assert stamps.read(stamped / "stamps", "etcd").drifted() == [str(stamped / name)]
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"format": 2}', '{"format": 1, "stamp": {}}'])
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"format": "x"}', '{"format": 1, "stamp": {}}'])
 def test_an_unreadable_stamp_proves_nothing(tmp_path, text):
     (tmp_path / "etcd").write_text(text)
     assert stamps.read(tmp_path, "etcd") is None
+
+
+def test_a_stamp_or_owner_file_of_a_later_release_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "etcd").write_text('{"format": 2}')
+    with pytest.raises(NewerFormat, match="etcd has format 2"):
+        stamps.read(tmp_path, "etcd")
+    monkeypatch.setattr(paths, "OWNER", str(tmp_path / "etcd"))
+    assert "has format 2" in facts.gather({})["too_new"]
+
+
+def test_a_stamps_digest_is_that_of_its_public_files(tmp_path):
+    files = {"unit": ("0644", "é\n"), "server.crt": ("0644", "leaf"), "secret": ("0600", "hunter2")}
+    files = {str(tmp_path / name): file for name, file in files.items()}
+    for path, (mode, text) in files.items():
+        Path(path).write_text(text, encoding="utf-8")
+        Path(path).chmod(int(mode, 8))
+    digest = stamps.Stamp.of("r1", files).digest()
+    assert (
+        digest
+        == stamps.digest_of(files)
+        == stamps.digest_of({str(tmp_path / "unit"): ("0644", "é\n")})
+    )
+    assert digest != stamps.digest_of({str(tmp_path / "unit"): ("0644", "other")})
 
 
 def mounts(folder, asked, *points):

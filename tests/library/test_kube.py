@@ -83,6 +83,7 @@ def test_observe_shows_only_managed_labels_and_taints_as_they_are_now(api):
     assert nodes.observe(api.kubectl, 60) == {
         "w1": {
             "ready": True,
+            "address": "",
             "unschedulable": False,
             "cordoned_by_saltern": False,
             "version": "1.33.4",

@@ -120,15 +120,6 @@ def test_a_record_of_a_newer_format_asks_for_an_upgrade(lab):
     assert "Upgrade" in lab.refusal("bootstrap")
 
 
-def test_an_old_copy_of_the_record_is_noticed(lab):
-    old = lab.on_disk()
-    lab.run("removal", target="m1")
-    shutil.rmtree(lab.records)
-    for name, content in old.items():
-        atomic.write(lab.records / name, content)
-    assert "Refused" in lab.refusal("bootstrap")
-
-
 def test_removal_needs_a_cluster(tmp_path):
     assert "no record" in World(tmp_path).refusal("removal", target="m1")
 

@@ -33,13 +33,19 @@ def test_a_healthy_cluster(lab):
     assert json.loads(json.dumps(report)) == report
     assert list(report) == [
         *("format", "cluster", "time", "healthy", "problems", "nodes", "etcd", "certificate"),
-        *("pending", "running", "unfinished", "history", "snapshot"),
+        *("pending", "pending_templates", "running", "unfinished", "history", "snapshot"),
     ]
     assert (report["healthy"], report["problems"], report["pending"]) == (True, [], [])
     assert (report["etcd"]["leader"], report["etcd"]["can_lose"]) == ("m1", 1)
     assert report["nodes"]["m2"] == {
         "roles": ["control-plane", "etcd"],
-        **{"answers": True, "ready": True, "cordoned": False, "kubelet": "", "etcd": "3.5.16"},
+        **{
+            "answers": True,
+            "ready": True,
+            "cordoned": False,
+            "kubelet": "1.33.4",
+            "etcd": "3.5.16",
+        },
     }
     text = screen.render(report)
     assert text.startswith("Cluster lab is healthy.")

@@ -1,6 +1,6 @@
 import pytest
 
-from saltern import versions
+from saltern import components, versions
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,7 @@ def test_upgrades(component, running, wanted, expected):
 def test_skew(component, version, expected):
     running = {"apiserver": {"m1": "1.33.4", "m2": "1.34.3"}}
     running.setdefault(component, {})["n"] = version
-    found = versions.skew_problems(running)
+    found = versions.skew_problems(
+        running, {name: each.version_lag for name, each in components.ALL.items()}
+    )
     assert [expected in problem for problem in found] == ([True] if expected else [])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from salt.exceptions import CommandExecutionError, SaltInvocationError
 
+from saltern.config import nodes as config_nodes
 from saltern.etcd import snapshot
 from tests.support.etcd import NEW, OLD, Cluster, Relay, eventually, free_port
 
@@ -313,3 +314,14 @@ def test_a_misspelt_safeguard_is_not_ignored(states, three):
 def test_a_number_is_not_guessed_to_be_an_id(modules, three):
     with pytest.raises(SaltInvocationError, match="name must be text"):
         modules.etcd_member.remove(83, **three.arguments())
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+def test_any_minion_id_can_name_a_member(states, tmp_path, version):
+    name = config_nodes.minion_id("nodes", "é_a+b@c:d-e.f")
+    with Cluster(tmp_path, version, ["cp1"]) as cluster:
+        join = {"name": name, "peer_url": cluster[name].peer_url, **cluster.arguments("cp1")}
+        cluster[name].start(
+            states.etcd_member.present(learner=True, **join).changes["initial_cluster"]
+        )
+        assert states.etcd_member.present(**join).changes == {"promoted": name}

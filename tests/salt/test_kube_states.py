@@ -100,6 +100,21 @@ def test_node_absent_matches_the_whole_name(api, converge):
     assert api.node("cp10")
 
 
+def test_node_absent_spares_another_hosts_node_and_one_that_came_back(api, run, converge):
+    api.add_node("cp1")
+    api.request(
+        "PATCH",
+        "/api/v1/nodes/cp1/status",
+        {"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.31"}]}},
+    )
+    other = run("node_absent", name="cp1", address="192.0.2.11")
+    assert (other.result, other.changes) == (True, {})
+    own = {"name": "cp1", "address": "192.0.2.31", "only_if_dead": True}
+    assert "it is Ready now" in run("node_absent", **own).comment
+    api.set_node_ready("cp1", False)
+    assert converge("node_absent", **own) == {"deleted": "cp1"}
+
+
 def test_drain_and_uncordon_keep_an_operators_cordon(api, converge):
     api.add_node("w1")
     api.add_node("w2", unschedulable=True)

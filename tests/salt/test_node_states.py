@@ -19,8 +19,9 @@ from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
 from tests.support.world import World, actions, bootstrapped
 
-SLS = {action: sls for flow in FLOWS for action, sls in actions(flow).items()}
-HARMLESS = {*components.ORDER, "verify-api", "verify-dex"}  # they only restate the record
+SLS = {name: component.sls for name, component in components.ALL.items()}
+SLS |= {action: sls for flow in FLOWS for action, sls in actions(flow).items()}
+HARMLESS = {*components.ALL, "verify-api", "verify-dex"}  # they only restate the record
 REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
 OURS = ("etcd_member", "saltern_host", "saltern_kube", "saltern_restore", "wait_for")
 CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
@@ -46,6 +47,7 @@ def played(tmp_path_factory):
         patch.setattr(StandInFleet, "_play", recording)
         world.run("bootstrap")
         del world.fleet.hosts["m2"].stamps["etcd"]
+        del world.fleet.nodes["w2"]
         world.run("update", reboot=True)
         seats = world.fleet.seats
         world.run(
@@ -121,7 +123,13 @@ def test_names_that_look_like_yaml_stay_text(modules, played):
 
 def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(modules, played):
     node = played[0]["clean"]
-    order = [it["__sls__"].split(".")[1] for it in compiled(modules, "clean", in_step(node))]
+    guard, *chunks = sorted(
+        compiled(modules, "clean", in_step(node)), key=lambda chunk: chunk["order"]
+    )
+    assert (guard["fun"], guard["failhard"]) == ("unused", True)
+    assert guard["etcd_endpoints"]
+    assert guard["node"]["servers"]
+    order = [chunk["__sls__"].split(".")[1] for chunk in chunks]
     assert list(dict.fromkeys(order)) == node["step"]["components"]
     assert order[-1] == "host"
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from saltern import components, paths, pki, tree
 from saltern.backup import chunks, encryption
 from saltern.errors import SalternError
-from saltern.etcd import safety
+from saltern.etcd import arguments, safety
 from saltern.etcd.survey import Member, Survey
 from saltern.host import stamps
 from saltern.kube.nodes import is_at
@@ -362,7 +362,8 @@ class StandInFleet:
                 self.seats.remove(seat)
 
     def _do_etcd_add_learner(self, host, step):
-        self._change(safety.plan_present(self.survey(), step["member"], step["peer_url"], True))
+        name = arguments.new_name(step["member"])
+        self._change(safety.plan_present(self.survey(), name, step["peer_url"], True))
 
     def _do_etcd_promote(self, host, step):
         self._change(safety.plan_present(self.survey(), step["member"], step["peer_url"], False))

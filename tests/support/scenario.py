@@ -181,7 +181,7 @@ class Scenario:
             )
         elif flow == "reset":
             found = cluster_model.leftovers(fleet, nodes_before)
-        elif flow == "restore":
+        elif flow == "restore" or "Nothing else is updated" in report:  # only certificates were
             found = cluster_model.outage(fleet)
         else:
             left_out = roles.keys() - set(given.get("only", roles))

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from saltern.commands import NO_QUORUM, orchestrate
+from saltern.checks import fencing
+from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.etcd.survey import Member
 from saltern.model import ETCD
@@ -50,11 +51,8 @@ def require_healthy(
     emptied = [name for name in expected if observed.is_rebuilt(name)]
     if not observed.has_quorum:
         if emptied or not repaired:
-            raise Refused(
-                "etcd has no quorum, and starting its members again would not bring it back.",
-                NO_QUORUM,
-                orchestrate("restore", snapshot="latest"),
-            )
+            reason = "etcd has no quorum, and starting its members again would not bring it back."
+            raise fencing.restore_needed(observed, reason)
         return
     if emptied:
         raise Refused(

@@ -3,11 +3,26 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from saltern.commands import orchestrate
+from saltern.commands import no_quorum, orchestrate
 from saltern.config import values
 from saltern.errors import Refused
+from saltern.model import CONTROL_PLANE, ETCD
 from saltern.observe.state import ObservedState
 from saltern.wording import listed
+
+
+def servers(observed: ObservedState) -> list[str]:
+    """The nodes on which an etcd member or an API server may be running."""
+    return [
+        name
+        for name, entry in observed.state.nodes.items()
+        if entry.node.roles & {ETCD, CONTROL_PLANE}
+        or observed.record.assigned(name).keys() & {"etcd", "apiserver"}
+    ]
+
+
+def restore_needed(observed: ObservedState, reason: str) -> Refused:
+    return no_quorum(reason, [name for name in servers(observed) if name not in observed.hosts])
 
 
 def powered_off(

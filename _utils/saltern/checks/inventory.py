@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from saltern.checks import fencing
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
@@ -78,7 +79,9 @@ def require_answers(
         left_out = sorted({*silent, *values.names("skip", arguments.get("skip"))})
         command = orchestrate(flow, **{**arguments, "skip": left_out})
         raise Refused(reason, f"Bring {listed(silent)} back, or go on without:", command)
-    if vital[0] in observed.members:
+    if vital[0] in observed.members and not observed.has_quorum:
+        raise fencing.restore_needed(observed, f"{reason} etcd has no quorum.")
+    if vital[0] in observed.members and vital[0] != observed.admin:
         command = orchestrate("removal", target=vital[0])
         raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
     raise Refused(reason, f"Bring {listed(vital)} back, then run the same command again.")

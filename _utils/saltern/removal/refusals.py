@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from saltern.commands import NO_QUORUM, orchestrate
+from saltern.commands import no_quorum
 from saltern.config.values import nearest
 from saltern.errors import Refused
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node
@@ -77,10 +77,13 @@ def _check_quorum(situation: Situation) -> None:
             f"it has {counted(healthy, 'healthy voter')} of {len(voters)},"
             f" because {not_answering(down)}"
         )
-    raise Refused(
-        f"etcd has no quorum: {cause}.",
-        NO_QUORUM,
-        orchestrate("restore", snapshot="latest"),
+    servers = {
+        *situation.holders(ETCD),
+        *situation.holders(CONTROL_PLANE),
+        *(member.node for member in situation.members),
+    }
+    raise no_quorum(
+        f"etcd has no quorum: {cause}.", [name for name in situation.silent if name in servers]
     )
 
 

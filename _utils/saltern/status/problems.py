@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from saltern import components
 from saltern.checks import etcd as etcd_checks
-from saltern.checks import inventory, pending
+from saltern.checks import fencing, inventory, pending
 from saltern.commands import orchestrate, runner
 from saltern.etcd.survey import Survey
 from saltern.model import ETCD
@@ -78,8 +78,8 @@ def _etcd(observed: ObservedState, flow_runs: bool) -> Iterator[Problem]:
     if seen is None or seen.leader is None:
         down = [f"{m.label} ({m.problem})" for m in seen.voters if not m.reachable] if seen else []
         cause = f"no answer from {listed(down)}" if down else "no member reaches a majority"
-        what = f"etcd has no quorum: {cause}. Bring members back, or restore it."
-        yield Problem(ERROR, what, orchestrate("restore", snapshot="latest"))
+        refusal = fencing.restore_needed(observed, f"etcd has no quorum: {cause}.")
+        yield Problem(ERROR, f"{refusal.reason} {refusal.advice}", refusal.command)
         return
     for alarm in seen.alarms:
         meaning, command = _ALARMS.get(alarm, ("on an etcd node, see", "etcdctl alarm list"))
@@ -221,7 +221,7 @@ def _mend(observed: ObservedState, node: str) -> str:
     elif not observed.is_rebuilt(node):
         return orchestrate("update")
     if observed.leader is None:
-        return orchestrate("restore", snapshot="latest")
+        return fencing.restore_needed(observed, "").command
     if node not in observed.hosts:
         return orchestrate("removal", target=node)
     return (

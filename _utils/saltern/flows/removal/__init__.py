@@ -21,8 +21,12 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
     situation = situation_of(observed, arguments)
+    _require_no_other_flow(observed, situation, arguments["target"])
     decided = removal.plan(situation, removal.Request(**arguments))
-    _require_may_start(observed, situation, decided.target)
+    if decided.target not in observed.state.nodes and not situation.finished:
+        raise Refused(
+            f"{decided.target} is a spare: nothing runs on it.", "Delete it from the pillar."
+        )
 
     records = Records.of(observed, arguments, situation, decided)
     execution = Execution(observed, situation, decided, records)
@@ -43,22 +47,33 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     )
 
 
-def _require_may_start(observed: ObservedState, situation: removal.Situation, target: str) -> None:
-    """Refuse a spare, and a working node while another flow is unfinished."""
-    state = observed.state
-    if situation.finished or situation.reservation:
+def _require_no_other_flow(
+    observed: ObservedState, situation: removal.Situation, target: str
+) -> None:
+    """Refuse to remove a working node while a flow is unfinished, unless it holds that flow up."""
+    state, member = observed.state, observed.members.get(target)
+    if (
+        target not in state.nodes
+        or target == observed.admin
+        or situation.finished
+        or situation.reservation
+    ):
         return
-    if target not in state.nodes:
-        raise Refused(f"{target} is a spare: nothing runs on it.", "Delete it from the pillar.")
-    member = observed.members.get(target)
-    if member.healthy if member else observed.is_ours(target) and not observed.is_rebuilt(target):
-        # Removing a node that will not start is how its bootstrap gets finished.
-        adding = [
-            key
-            for key, flow in state.unfinished.items()
-            if target in flow.progress.get("newcomers", ())
-        ]
-        unfinished.require_none(state, harmless=[key_of(target), *adding])
+    if not (
+        member.healthy if member else observed.is_ours(target) and not observed.is_rebuilt(target)
+    ):
+        return
+    alone = replace(state, nodes={target: state.nodes[target]})
+    is_obstacle = target not in observed.hosts or any(
+        inventory.contradictions(observed.pillar, alone)
+    )
+    held_up = [
+        key
+        for key, flow in state.unfinished.items()
+        if target in flow.progress.get("newcomers", ())
+        or (is_obstacle and flow.flow in ("bootstrap", "update"))
+    ]
+    unfinished.require_none(state, harmless=[key_of(target), *held_up])
 
 
 def _warnings(observed: ObservedState, target: str) -> list[str]:

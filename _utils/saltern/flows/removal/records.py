@@ -88,4 +88,9 @@ def _after(state: State, decided: removal.Plan, *, joined: bool) -> State:
         entry = nodes[decided.replacement]
         node = replace(entry.node, roles=entry.node.roles | decided.roles)
         nodes[node.name] = replace(entry, node=node, assigned=entry.assigned | decided.roles)
+    other = state.reserved.get(decided.target)
+    if other and (theirs := other.arguments["target"]) != decided.target:
+        # That removal has lost its replacement, and chooses anew.
+        arguments = {key: value for key, value in other.arguments.items() if key != "replacement"}
+        state = state.with_unfinished(key_of(theirs), Unfinished("removal", arguments))
     return replace(state, nodes=nodes, removed={**state.removed, decided.target: target.node})

@@ -102,13 +102,7 @@ def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
         cause = observed.seen.silent[observed.admin]
         reason = f"no answer from the admin node {observed.admin} ({cause})."
         raise Refused(reason, "Bring it back, or reinstall it under the same name.")
-    needed = [
-        name
-        for name, entry in state.nodes.items()
-        if entry.node.roles & {ETCD, CONTROL_PLANE}
-        or set(STOPPED) & {*observed.record.assigned(name)}
-    ]
-    off = fencing.powered_off(observed, needed, KEY, arguments)
+    off = fencing.powered_off(observed, fencing.servers(observed), KEY, arguments)
     nodes = {name: it for name, it in state.nodes.items() if it.node.roles and name not in off}
     for role in (ETCD, CONTROL_PLANE):
         if not any(role in entry.node.roles for entry in nodes.values()):
