@@ -25,6 +25,7 @@ IDENTITIES = STATE / "identities"
 MIRROR_LOG = STATE / "mirror.log"
 MOUNTS = STATE / "mounts.json"
 READY = STATE / "ready"
+SALTERN_COPY = STATE / "saltern"
 SALT_TREES = ("_modules", "_output", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
 BOOT_TIMEOUT = 240
 PUBLISH_PORT = 4505
@@ -47,10 +48,19 @@ class Lab:
         return self._host(host).is_running
 
     def up(
-        self, images: Path | None = None, report: Callable[[str], object] = lambda step: None
+        self,
+        images: Path | None = None,
+        report: Callable[[str], object] = lambda step: None,
+        *,
+        saltern: Path | None = None,
     ) -> None:
-        """Boot every host and wait for its minion. `images` is a folder of image archives."""
+        """Boot every host and wait for its minion. `images` is a directory of image archives.
+
+        With `saltern`, the master runs a copy of that checkout, and not this one.
+        """
         prerequisites.check()
+        if saltern:
+            _require_checkout(saltern)
         self._refuse_if_present()
         report("Preparing Debian, Salt, images and downloads (minutes, the first time)")
         archives = software.image_archives(images)
@@ -58,7 +68,7 @@ class Lab:
             "debian": software.debian(),
             "salt": software.salt(),
             "images": software.image_store(archives),
-            "saltern": tree.root(),
+            "saltern": SALTERN_COPY if saltern else tree.root(),
         }
         downloads = mirror.files()
         self._refuse_if_present()
@@ -66,6 +76,8 @@ class Lab:
         try:
             report(f"Booting {', '.join(self.hosts)}")
             MOUNTS.write_text(json.dumps(mounts, default=str))
+            if saltern:
+                _copy_trees(saltern)
             install.make_identities(IDENTITIES)
             self._network.create()
             self._network.serve(downloads, MIRROR_LOG)
@@ -90,6 +102,20 @@ class Lab:
         self._group.remove()
         with suppress(FileNotFoundError):
             shutil.rmtree(STATE)
+
+    def upgrade_saltern(self, saltern: Path) -> None:
+        """Replace the master's Saltern with a copy of that checkout, and restart the Salt master.
+
+        As after a `git pull`, the record and the modules that minions have synced stay as they are.
+        """
+        _require_checkout(saltern)
+        if not SALTERN_COPY.exists():
+            raise SalternError("Only a lab that was booted with `up(saltern=...)` can be upgraded.")
+        _copy_trees(saltern)
+        self.run(MASTER, ["systemctl", "restart", "salt-master"], check=True)
+        # Otherwise the master lists the old files for some seconds more.
+        self.run(MASTER, ["salt-run", "fileserver.clear_file_list_cache"], check=True)
+        self.start(MASTER)
 
     def stop(self, host: str) -> None:
         """Cut the host's power."""
@@ -248,3 +274,28 @@ class Lab:
             name = next(iter(silent))
             log = self.run(name, ["journalctl", "--unit=salt-*", "--lines=15", "--output=cat"])
             raise TimedOut(f"{error}\nSalt's log on {name} ends:\n{log.stdout}") from error
+
+
+def _require_checkout(path: Path) -> None:
+    if not (path / "salt" / "saltern").is_dir():
+        raise SalternError(f"{path} is not a checkout of Saltern: it has no salt/saltern.")
+
+
+def _copy_trees(checkout: Path) -> None:
+    for name in SALT_TREES:
+        # The master has this directory mounted, so only its contents can be replaced.
+        copy = SALTERN_COPY / name
+        copy.mkdir(parents=True, exist_ok=True)
+        for old in list(copy.iterdir()):
+            if old.is_dir():
+                shutil.rmtree(old)
+            else:
+                old.unlink()
+        if (checkout / name).is_dir():
+            shutil.copytree(
+                checkout / name,
+                copy,
+                ignore=shutil.ignore_patterns("__pycache__"),
+                copy_function=shutil.copy,  # with new times, since Salt caches hashes by them
+                dirs_exist_ok=True,
+            )
