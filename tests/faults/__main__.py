@@ -41,11 +41,13 @@ def main():
         print(f"\n{table(rows)}\n\n{_score(rows)}. Seed {options.seed}. Logs: {logs}", flush=True)
         if not borrowed and not options.keep:
             lab.down()
-    return 0 if all(row.passed for row in rows) else 1
+    return 1 if any(row.failed for row in rows) else 0
 
 
 def _score(rows):
-    return f"{sum(row.passed for row in rows)} of {len(rows)} cases passed"
+    skipped = sum(row.skipped for row in rows)
+    score = f"{sum(row.passed for row in rows)} of {len(rows) - skipped} cases passed"
+    return f"{score}, {skipped} skipped" if skipped else score
 
 
 if __name__ == "__main__":

@@ -101,7 +101,14 @@ def await_recovery(rig, staying):
 
 def require_health(rig, seconds=RECOVERY):
     """The cluster is the one in the pillar, and works. Nodes that are down need not be Ready."""
-    voters, expected = rig.holders("etcd"), rig.holders("control-plane", "worker")
+    pillar = rig.pillar()["nodes"]
+    nodes = {pillar[it].get("node_name", it): it for it in rig.holders("control-plane", "worker")}
+    require_cluster(rig, rig.holders("etcd"), rig.holders("control-plane"), nodes, seconds)
+
+
+def require_cluster(rig, voters, api_servers, node_hosts, seconds=RECOVERY):
+    """The cluster has these hosts, and works. `node_hosts` maps each Node's name to its host."""
+    expected = sorted(node_hosts)
 
     def check():
         for host in voters:
@@ -112,11 +119,13 @@ def require_health(rig, seconds=RECOVERY):
             expect(commits(rig, host), f"etcd on {host} commits no write.")
         clusters = {status(rig, host)["Status"]["header"]["cluster_id"] for host in voters}
         expect(len(clusters) == 1, f"The members form {len(clusters)} clusters.")
-        for host in rig.holders("control-plane"):
+        for host in api_servers:
             ask_api_server(rig, host, "/readyz")
         nodes = rig.operator.nodes()
         expect(sorted(nodes) == expected, f"The Nodes are {sorted(nodes)}, not {expected}.")
-        unready = [name for name, ready in nodes.items() if not ready and name not in rig.down]
+        unready = [
+            it for it, ready in nodes.items() if not ready and node_hosts[it] not in rig.down
+        ]
         expect(not unready, f"Not Ready: {unready}.")
 
     eventually("a healthy cluster", check, seconds)

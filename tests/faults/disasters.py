@@ -107,16 +107,16 @@ def two_wiped(trial):
         ballast = "head -c 1000000 /dev/urandom | etcdctl put /faults/ballast/$0"
         for number in range(12):  # several pieces in each direction
             rig.output(survivor, "sh", "-c", ballast, str(number))
-        _write_secret(rig, "before")
+        write_secret(rig, "before")
         snapshot(rig)
-        _write_secret(rig, "after")
+        write_secret(rig, "after")
         revision = _revision(rig, survivor)
         for host in wiped:
             rig.lab.wipe(host)
         diagnosis(rig, "etcd has no quorum")
         clock, output = Deadline(0), rig.finish("restore", LATEST)
         row.happened = f"three voters in {clock.elapsed:.0f} s; the earlier Secret is readable"
-        expect(_secrets(rig) == {"before": "before"}, f"The Secrets are {_secrets(rig)}.")
+        expect(secrets(rig) == {"before": "before"}, f"The Secrets are {secrets(rig)}.")
         expect(_revision(rig, survivor) > revision or "too old" in output, "No revision bump.")
         rig.output(survivor, "sh", "-c", "ls /var/lib/etcd/saltern-restore/old-*/member/snap/db")
         rig.operator.kubectl("delete", "secret", "before")
@@ -125,7 +125,7 @@ def two_wiped(trial):
 
 def kill_restore(trial):
     rig, arguments = trial.rig, {**LATEST, "confirm": "lab"}
-    _write_secret(rig, "before")
+    write_secret(rig, "before")
     snapshot(rig)
     for case in trial.cases:
         with trial.case(case) as row, rig.start("restore", arguments) as run:
@@ -135,7 +135,7 @@ def kill_restore(trial):
                 f"`{title}` started; {run.kill_by(trial.random(case).uniform(0, 3), number + 1)}"
             )
     rig.finish("restore", arguments)
-    expect(_secrets(rig) == {"before": "before"}, f"The Secrets are {_secrets(rig)}.")
+    expect(secrets(rig) == {"before": "before"}, f"The Secrets are {secrets(rig)}.")
     rig.operator.kubectl("delete", "secret", "before")
 
 
@@ -144,7 +144,7 @@ def lone_survivor(trial):
     rig = trial.rig
     *gone, survivor = rig.holders("etcd")
     with trial.case("lone-survivor") as row:
-        _write_secret(rig, "latest")
+        write_secret(rig, "latest")
         for host in gone:
             rig.power_off(host)
         rig.output(survivor, "systemctl", "restart", "etcd")
@@ -152,7 +152,7 @@ def lone_survivor(trial):
         snapshot(rig, f"member={survivor}")
         rig.refusal("restore", LATEST, "powered_off")
         rig.finish("restore", {**LATEST, "powered_off": gone})
-        expect(_secrets(rig) == {"latest": "latest"}, f"The Secrets are {_secrets(rig)}.")
+        expect(secrets(rig) == {"latest": "latest"}, f"The Secrets are {secrets(rig)}.")
         expect(rig.operator.voters(survivor) == [survivor], "There are other voters.")
         row.happened = f"restored from {survivor}'s own data, with the latest Secret"
         rig.heal()
@@ -164,7 +164,7 @@ def lone_survivor(trial):
             checks.require_clean(rig, host)
         rig.output(MASTER, "sh", "-c", "ls /var/lib/saltern/.archive/lab-*/snapshots/*.zip")
         rig.finish("bootstrap")
-        expect(_secrets(rig) == {}, "The new cluster has the old one's data.")
+        expect(secrets(rig) == {}, "The new cluster has the old one's data.")
         require_healthy_status(rig)
         row.happened = "every host was clean, and a new bootstrap passed"
 
@@ -215,11 +215,11 @@ def _revision(rig, host):
     return checks.status(rig, host)["Status"]["header"]["revision"]
 
 
-def _write_secret(rig, name):
+def write_secret(rig, name):
     rig.operator.kubectl("create", "secret", "generic", name, f"--from-literal=value={name}")
 
 
-def _secrets(rig):
+def secrets(rig):
     found = checks.objects(rig, "secrets")
     return {it["metadata"]["name"]: base64.b64decode(it["data"]["value"]).decode() for it in found}
 

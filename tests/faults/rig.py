@@ -8,10 +8,11 @@ import yaml
 
 from saltern.deadline import Deadline
 from saltern.errors import SalternError, TimedOut
-from saltern_lab.layout import MASTER
+from saltern_lab.layout import MASTER, STATE
 from saltern_lab.operator import Operator
 
 PILLAR = "/srv/pillar/cluster.sls"
+SPENT = STATE / "spent"
 SHORT_TIMEOUTS = {"etcd": 15, "service": 45, "step": 30, "drain": 45, "check": 60}
 PATIENCE = 600
 JOURNAL = ("journalctl", "--no-pager", "--output=short-iso-precise", "--lines=20000")
@@ -74,6 +75,22 @@ class Rig:
         self.down = {}
         self._runs = 0
 
+    @property
+    def is_spent(self):
+        return SPENT.exists()
+
+    def spend(self):
+        """Mark the lab as one to replace before its next use, by this process or another."""
+        SPENT.touch()
+
+    def replace_lab(self, **options):
+        self.lab.down()
+        self.down.clear()
+        self.lab.up(**options)
+
+    def has_cluster(self):
+        return self.succeeds(MASTER, "test", "-e", "/etc/saltern")
+
     def pillar(self):
         return yaml.safe_load(self.lab.path(MASTER, PILLAR).read_text())["saltern"]
 
@@ -82,10 +99,21 @@ class Rig:
         pillar = self.pillar()
         for name, values in sections.items():
             pillar[name] = {**pillar.get(name, {}), **values}
+        self.write_pillar(pillar)
+
+    def write_pillar(self, pillar):
         self.write(MASTER, PILLAR, yaml.safe_dump({"saltern": pillar}, sort_keys=False))
 
+    def configure_node(self, host, **keys):
+        self.configure(nodes={host: {**self.pillar()["nodes"][host], **keys}})
+
     def give_roles(self, host, roles):
-        self.configure(nodes={host: {**self.pillar()["nodes"][host], "roles": list(roles)}})
+        self.configure_node(host, roles=list(roles))
+
+    def delete_from_pillar(self, host):
+        pillar = self.pillar()
+        del pillar["nodes"][host]
+        self.write_pillar(pillar)
 
     def holders(self, *roles):
         nodes = self.pillar()["nodes"]

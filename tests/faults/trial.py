@@ -27,6 +27,10 @@ class Scenario:
     """It can leave out the cases that were not asked for."""
     loses_writes: bool = False
     """It goes back in time on purpose, so no client writes."""
+    spends_lab: bool = False
+    """It cannot leave the standard cluster behind, so the lab is replaced before its next use."""
+    skip_reason: Callable[[], str] = lambda: ""
+    """Says why it cannot run here, if it cannot."""
 
 
 @dataclass
@@ -37,12 +41,20 @@ class Row:
     writes: Report | None = None
     lost: int | None = None
     failure: str = ""
+    skipped: bool = False
+    """It did not run, and counts as neither passed nor failed."""
 
     @property
     def passed(self):
         return bool(self.converged) and not self.failure
 
+    @property
+    def failed(self):
+        return not self.passed and not self.skipped
+
     def __str__(self):
+        if self.skipped:
+            return f"| {self.name} | skipped: {self.happened} | - | - | - |"
         failure = self.failure and f"**FAILED**: {self.failure.splitlines()[0][:200]}"
         happened = "; ".join(filter(None, (self.happened, failure))).replace("|", "\\|")
         converged = {True: "yes", False: "**no**", None: "..."}[self.converged]
@@ -82,6 +94,10 @@ class Trial:
         for row in self.rows.values():
             row.converged = True
 
+    def skip(self, reason):
+        for row in self.rows.values():
+            row.skipped, row.happened = True, reason
+
     def abandon(self, error):
         for row in self.rows.values():
             row.converged = False
@@ -91,12 +107,19 @@ class Trial:
             [*self.rows.values()][-1].failure = _described(error)
 
     @contextmanager
-    def case(self, name, reads=False):
-        """With `reads`, two more clients read, and one failed read fails the case."""
+    def case(self, name, reads=False, loses_writes=False):
+        """With `reads`, two more clients read, and one failed read fails the case.
+
+        With `loses_writes` no client writes, and the earlier cases' losses are counted first.
+        """
         row = self.rows[name]
         try:
             is_up = self._writers or not self._scenario.fresh or checks.api_answers(self.rig)
-            if is_up and not self._scenario.loses_writes:
+            if loses_writes:
+                self._stop_writing()
+                self._count_losses()
+                self._writers.clear()
+            elif is_up and not self._scenario.loses_writes:
                 self._start_writing(row, reads)
             yield row
         except BaseException as error:
