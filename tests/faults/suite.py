@@ -7,14 +7,24 @@ assert all(row.passed for row in rows), table(rows)
 import traceback
 
 from saltern.errors import InvalidInput, SalternError
-from saltern_lab.layout import MASTER
-from tests.faults import checks, dead, disasters, hosts, kills, patching, updates, upgrade
+from tests.faults import (
+    checks,
+    dead,
+    disasters,
+    hosts,
+    kills,
+    patching,
+    release,
+    stale,
+    updates,
+    upgrade,
+)
 from tests.faults.rig import SHORT_TIMEOUTS, Rig
 from tests.faults.trial import Trial
 
 SCENARIOS = [
     scenario
-    for module in (kills, hosts, dead, updates, upgrade, patching, disasters)
+    for module in (kills, hosts, dead, updates, upgrade, patching, disasters, stale, release)
     for scenario in module.SCENARIOS
 ]
 CASES = [f"{it.group}/{case}" for it in SCENARIOS for case in it.cases]
@@ -42,8 +52,15 @@ def play(lab, selection, logs, seed):
     rig, suspect = Rig(lab, logs), True
     for scenario, cases in selection:
         trial = Trial(rig, scenario, seed, cases)
+        if reason := scenario.skip_reason():
+            trial.skip(reason)
+            print(f"Skipped {scenario.group}: {reason}.", flush=True)
+            yield list(trial.rows.values())
+            continue
         try:
             _prepare(rig, scenario.fresh, suspect)
+            if scenario.spends_lab:
+                rig.spend()
             trial.play()
             suspect = False
         except Exception as error:  # noqa: BLE001 - it fails these rows, and is printed in full
@@ -65,15 +82,17 @@ def _prepare(rig, fresh, suspect):
         rig.down.clear()
         rig.lab.up()
     if not fresh:
-        if not _has_cluster(rig):
+        if not rig.has_cluster():
             rig.finish("bootstrap")
         rig.configure(timeouts=SHORT_TIMEOUTS)
 
 
 def _is_reusable(rig, fresh, suspect):
+    if rig.is_spent:
+        return False
     try:
         rig.heal()
-        if not _has_cluster(rig):
+        if not rig.has_cluster():
             return True
         if fresh:
             return False
@@ -85,7 +104,3 @@ def _is_reusable(rig, fresh, suspect):
         print(f"The cluster is not healthy: {error}", flush=True)
         return False
     return True
-
-
-def _has_cluster(rig):
-    return rig.succeeds(MASTER, "test", "-e", "/etc/saltern")

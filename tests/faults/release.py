@@ -1,0 +1,132 @@
+"""A cluster and a snapshot that the released Saltern made, in the hands of today's code."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from saltern_lab.lab import SALT_TREES
+from tests.faults import checks, disasters
+from tests.faults.replacement import ROLES, Replacement
+from tests.faults.rig import SHORT_TIMEOUTS, expect
+from tests.faults.trial import Scenario
+
+RELEASE = "c3b3f71b41f4a73dd5987396e6243170368f8848"
+CHECKOUT = Path(__file__).resolve().parents[2]
+TEMPLATE = "salt/saltern/files/daemon.service.j2"
+COMMENT = "# A line that the released template lacks."
+# containerd and haproxy keep the units of their packages.
+DAEMONS = {
+    "etcd": ("etcd",),
+    "control-plane": (
+        *("kube-apiserver", "kube-controller-manager", "kube-scheduler"),
+        *("kubelet", "kube-proxy"),
+    ),
+    "worker": ("kubelet", "kube-proxy"),
+}
+
+
+def release(trial):
+    rig = trial.rig
+    snapshot = _build_with_the_release(rig)
+    _upgrade_saltern(rig)
+    replacement = Replacement.choose(rig, trial.random("target"))
+
+    with trial.case("dead-replaced") as row:
+        _replace_dead_node(rig, replacement, row)
+    with trial.case("old-snapshot-restored", loses_writes=True) as row:
+        rig.operator.kubectl("delete", "secret", "before")
+        disasters.write_secret(rig, "after")
+        rig.finish("restore", {"snapshot": snapshot, "confirm": "lab"})
+        secrets = disasters.secrets(rig)
+        expect(secrets == {"before": "before"}, f"The Secrets are {secrets}.")
+        row.happened = "exit 0; the deleted Secret is back, and a later one is gone"
+        checks.require_health(rig)
+    with trial.case("updated") as row:
+        pending = _units(rig) - _new_units(rig)
+        rig.finish("update")
+        row.happened = f"exit 0; {len(pending)} units took the new template"
+        old = _units(rig) - _new_units(rig)
+        expect(not old, f"Still from the old template: {sorted(old)}.")
+        disasters.require_healthy_status(rig)
+
+
+def _build_with_the_release(rig):
+    """Boot a lab on the released code and bootstrap it. Return the path of a snapshot."""
+    with tempfile.TemporaryDirectory() as directory:
+        archive = _git("archive", RELEASE, check=True).stdout
+        subprocess.run(["tar", "--extract", f"--directory={directory}"], input=archive, check=True)
+        rig.replace_lab(saltern=Path(directory))
+    rig.spend()
+    rig.finish("bootstrap")
+    rig.configure(timeouts=SHORT_TIMEOUTS)
+    disasters.write_secret(rig, "before")
+    return disasters.snapshot(rig)
+
+
+def _upgrade_saltern(rig):
+    """Switch to this checkout, with a changed template that shows which flow rolls it out."""
+    with tempfile.TemporaryDirectory() as directory:
+        copy = Path(directory)
+        for name in SALT_TREES:
+            shutil.copytree(CHECKOUT / name, copy / name)
+        (copy / TEMPLATE).write_text(f"{(CHECKOUT / TEMPLATE).read_text()}{COMMENT}\n")
+        rig.lab.upgrade_saltern(copy)
+
+
+def _replace_dead_node(rig, replacement, row):
+    before = _etcd_invocations(rig, replacement.staying)
+    rig.power_off(replacement.target)
+    checks.require_quorum(rig)
+    rig.finish("removal", replacement.arguments)
+    row.happened = f"powered off {replacement.target}, and replaced it with no update first; exit 0"
+    rig.delete_from_pillar(replacement.target)
+    rig.give_roles(replacement.spare, ROLES)
+    checks.require_health(rig)
+
+    # Neither fault harms the cluster, so the later cases still run.
+    after = _etcd_invocations(rig, replacement.staying)
+    faults = []
+    if restarted := [host for host in before if before[host] != after[host]]:
+        faults.append(f"etcd restarted on {restarted}")
+    if changed := sorted(it for it in _new_units(rig) if it[0] != replacement.spare):
+        faults.append(f"the new template reached {changed}")
+    row.failure = "; ".join(faults)
+    if not faults:
+        row.happened += "; no other member restarted, and no other node took the new template"
+
+
+def _etcd_invocations(rig, hosts):
+    show = ("systemctl", "show", "--value", "--property=InvocationID", "etcd")
+    return {host: rig.output(host, *show) for host in hosts}
+
+
+def _units(rig):
+    """Every (host, unit) that comes from the template."""
+    return {(host, it) for role in DAEMONS for host in rig.holders(role) for it in DAEMONS[role]}
+
+
+def _new_units(rig):
+    return {
+        (host, unit)
+        for host, unit in _units(rig)
+        if COMMENT in rig.output(host, "cat", f"/etc/systemd/system/{unit}.service")
+    }
+
+
+def _git(*arguments, check=False):
+    return subprocess.run(["git", "-C", CHECKOUT, *arguments], capture_output=True, check=check)
+
+
+def _skip_reason():
+    if not shutil.which("git"):
+        return "git is not installed"
+    if _git("cat-file", "-e", f"{RELEASE}^{{commit}}").returncode:
+        return f"this clone lacks commit {RELEASE[:7]}; try `git fetch --unshallow`"
+    return ""
+
+
+CASES = ["dead-replaced", "old-snapshot-restored", "updated"]
+SCENARIOS = [
+    Scenario("release", CASES, release, fresh=True, spends_lab=True, skip_reason=_skip_reason)
+]
