@@ -2,6 +2,9 @@
 
 import json
 
+import yaml
+
+from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
 from saltern_lab.layout import MASTER
@@ -76,6 +79,11 @@ def ask_api_server(rig, host, path):
 
 def objects(rig, *arguments):
     return json.loads(rig.operator.kubectl("get", *arguments, "--output=json"))["items"]
+
+
+def busybox():
+    """The final check's image, which every lab host has."""
+    return yaml.safe_load((tree.root() / "pillar/flows.yaml").read_text())["check"]["image"]
 
 
 def cordoned(rig):

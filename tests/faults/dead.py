@@ -2,11 +2,12 @@
 
 import json
 import re
+from contextlib import contextmanager
 
 from saltern_lab.layout import API_NAME, MASTER
 from tests.faults import checks
 from tests.faults.kills import REPLACEMENT
-from tests.faults.replacement import Replacement
+from tests.faults.replacement import ROLES, Replacement
 from tests.faults.rig import PATIENCE, expect
 from tests.faults.trial import Scenario
 
@@ -127,6 +128,69 @@ def _dex_pod(rig, name, node):
     }
 
 
+def deleted_node(trial):
+    """A kubelet registers only as it starts, so waiting for it is not enough."""
+    rig = trial.rig
+    worker, other = rig.holders("worker")[:2]
+    with trial.case("deleted-node") as row:
+        rig.operator.kubectl("delete", "node", worker)
+        rig.finish("update")
+        row.happened = f"deleted Node {worker}; the update exited 0"
+        expect(rig.operator.nodes().get(worker), f"{worker} is not registered and Ready.")
+        # The new Node may have another Pod subnet than the one that its host is set up for.
+        _require_pod_network(rig, client=worker, server=other)
+        row.happened += f"; {worker} is Ready, and a Pod there reached one on {other}"
+
+
+def _require_pod_network(rig, client, server):
+    serve = "echo ok > /tmp/index.html && exec httpd -f -p 8080 -h /tmp"
+    with _pod(rig, "server", server, serve), _pod(rig, "client", client, "exec sleep 600"):
+        address = rig.operator.kubectl("get", "pod", "server", "--output=jsonpath={.status.podIP}")
+        fetch = ("exec", "client", "--", "timeout", "3", "wget", "-qO-", f"http://{address}:8080/")
+        checks.eventually("the Pod network", lambda: rig.operator.kubectl(*fetch), 20)
+
+
+@contextmanager
+def _pod(rig, name, node, script):
+    spec = json.dumps({"spec": {"nodeName": node, "terminationGracePeriodSeconds": 1}})
+    options = (f"--image={checks.busybox()}", "--restart=Never", f"--overrides={spec}")
+    rig.operator.kubectl("run", name, *options, "--command", "--", "sh", "-c", script)
+    try:
+        rig.operator.kubectl("wait", f"pod/{name}", "--for=condition=Ready", "--timeout=60s")
+        yield
+    finally:
+        rig.operator.kubectl("delete", "pod", name, "--ignore-not-found")
+
+
+def same_node_name(trial):
+    rig = trial.rig
+    replacement = Replacement.choose(rig, trial.random("name"))
+    dead, spare = replacement.target, replacement.spare
+    with trial.case("same-node-name") as row:
+        rig.power_off(dead)
+        checks.require_quorum(rig)
+        rig.delete_from_pillar(dead)
+        rig.configure_node(spare, node_name=dead)
+        rig.finish("removal", replacement.arguments)
+        row.happened = f"{spare} replaced dead {dead} under its node_name; exit 0"
+        _require_node_on(rig, dead, spare)
+        rig.give_roles(spare, ROLES)
+        checks.require_health(rig)
+        _require_node_on(rig, dead, spare)
+        row.happened += f"; Node {dead} is Ready at {spare}'s address"
+
+
+def _require_node_on(rig, name, host):
+    nodes = {it["metadata"]["name"]: it["status"] for it in checks.objects(rig, "nodes")}
+    expect(name in nodes, f"Node {name} is not registered.")
+    addresses = [it["address"] for it in nodes[name]["addresses"] if it["type"] == "InternalIP"]
+    expect(addresses == [rig.lab.hosts[host]], f"Node {name} is at {addresses}, not on {host}.")
+    # The dead host's Ready could outlast it, but not with this boot ID.
+    reporter = nodes[name]["nodeInfo"]["bootID"]
+    expect(reporter == checks.boot_id(rig, host), f"{host} does not report as Node {name}.")
+    expect(rig.operator.nodes().get(name), f"Node {name} is not Ready.")
+
+
 def power_cycle(trial):
     rig, random = trial.rig, trial.random("power")
     hosts = list(rig.lab.hosts)
@@ -174,4 +238,6 @@ SCENARIOS = [
     Scenario("dead", ["another-replacement"], dead_learner),
     Scenario("dead", ["leftover-pod"], leftover_pod),
     Scenario("dead", ["power-cycle"], power_cycle),
+    Scenario("dead", ["deleted-node"], deleted_node),
+    Scenario("dead", ["same-node-name"], same_node_name, spends_lab=True),
 ]

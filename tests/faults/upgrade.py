@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from string import Template
 
-import yaml
-
-from saltern import tree
 from saltern_lab.layout import MASTER
 from tests.faults import checks
 from tests.faults.rig import SHORT_TIMEOUTS, expect
@@ -71,9 +68,8 @@ def upgrade(trial):
 
 
 def _deploy(rig):
-    image = yaml.safe_load((tree.root() / "pillar/flows.yaml").read_text())["check"]["image"]
     manifest = Template((HERE / "web.yaml").read_text()).substitute(
-        image=image, workers=json.dumps(rig.holders("worker")), port=NODE_PORT
+        image=checks.busybox(), workers=json.dumps(rig.holders("worker")), port=NODE_PORT
     )
     rig.operator.kubectl("apply", "--filename=-", input=manifest)
     rig.operator.kubectl("rollout", "status", "deployment/web", "--timeout=90s")
