@@ -28,6 +28,7 @@ from saltern_lab.writer_client import Action, Job
 API_URL = f"https://{layout.addresses()[layout.MASTER]}:6443"
 CREDENTIALS = ("ca.crt", "client.crt", "client.key")
 PATIENCE = 60
+READERS: tuple[Action, ...] = ("read", "reconnect", "resend")
 
 Popen = Callable[..., "subprocess.Popen[Any]"]
 
@@ -39,7 +40,7 @@ class Report:
     longest_gap: float
     """Seconds with no write acknowledged, counting a silence that lasts until the end."""
     reads: int
-    """On a connection that is kept open."""
+    """On a connection that is kept open, and never sent again."""
     failed_reads: int
     errors: tuple[str, ...]
     """Each distinct failure, of a write or a read."""
@@ -48,6 +49,14 @@ class Report:
     failed_reconnects: int = 0
     read_errors: tuple[str, ...] = ()
     """Those of `errors` that a read met."""
+    resending_reads: int = 0
+    """On a kept connection, and sent once more if it closes or the answer has Retry-After."""
+    failed_resending_reads: int = 0
+    unexpected_read_errors: tuple[str, ...] = ()
+    """Those of `read_errors` that the resending or the reconnecting reader met.
+
+    A restart of an API server must cause none.
+    """
 
 
 class Writer:
@@ -64,10 +73,10 @@ class Writer:
         interval: float = 0.1,
         timeout: float = 2,
     ) -> None:
-        """`read` adds both readers. No client outlives `seconds`; `timeout` is for one request."""
+        """`read` adds the readers. No client outlives `seconds`; `timeout` is for one request."""
         self._popen = popen
         self._credentials = credentials
-        self._actions: list[Action] = ["write", "read", "reconnect"] if read else ["write"]
+        self._actions: list[Action] = ["write", *READERS] if read else ["write"]
         run = f"writer-{secrets.token_hex(4)}"
         self._job = Job("write", url, "", run, seconds, interval, timeout)
         self._clients: dict[str, subprocess.Popen[Any]] = {}
@@ -106,7 +115,7 @@ class Writer:
 
     def report(self) -> Report:
         """What has been seen so far."""
-        writes, reads, reconnects = map(self._attempts, ("write", "read", "reconnect"))
+        writes, reads, reconnects, resending = map(self._attempts, ("write", *READERS))
         acknowledged = [it["at"] for it in writes if not it["error"]]
         return Report(
             acknowledged=len(acknowledged),
@@ -114,10 +123,13 @@ class Writer:
             longest_gap=max(b - a for a, b in pairwise([*acknowledged, writes[-1]["at"]])),
             reads=len(reads),
             failed_reads=sum(bool(it["error"]) for it in reads),
-            errors=_distinct_errors(writes + reads + reconnects),
+            errors=_distinct_errors(writes + reads + reconnects + resending),
             reconnects=len(reconnects),
             failed_reconnects=sum(bool(it["error"]) for it in reconnects),
-            read_errors=_distinct_errors(reads + reconnects),
+            read_errors=_distinct_errors(reads + reconnects + resending),
+            resending_reads=len(resending),
+            failed_resending_reads=sum(bool(it["error"]) for it in resending),
+            unexpected_read_errors=_distinct_errors(reconnects + resending),
         )
 
     def lost(self) -> list[int]:

@@ -13,6 +13,9 @@ from itertools import count
 from typing import Any, Literal
 
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+from urllib3.exceptions import ReadTimeoutError
 
 from saltern.deadline import Deadline
 
@@ -20,7 +23,7 @@ CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 LABEL = "saltern-writer"
 PAGE_SIZE = 500
 
-Action = Literal["write", "read", "reconnect", "list"]
+Action = Literal["write", "read", "reconnect", "resend", "list"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,19 @@ class Job:
     timeout: float
 
 
+class ResendUnlessTimedOut(Retry):
+    """urllib3 would also resend after a timeout, and hide a server that hangs."""
+
+    def increment(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(error := options.get("error"), ReadTimeoutError):
+            raise error
+        return super().increment(*arguments, **options)
+
+
+# After a closed connection, or an answer with Retry-After. A stopping API server gives both.
+RESEND_ONCE = ResendUnlessTimedOut(total=1, connect=0, raise_on_status=False)
+
+
 class Client:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -43,6 +59,8 @@ class Client:
         self._session.trust_env = False
         self._session.verify = f"{job.credentials}/ca.crt"
         self._session.cert = (f"{job.credentials}/client.crt", f"{job.credentials}/client.key")
+        if job.action == "resend":
+            self._session.mount(job.url, HTTPAdapter(max_retries=RESEND_ONCE))
 
     def write(self, number: int) -> None:
         metadata = {"name": f"{self._job.run}-{number}", "labels": {LABEL: self._job.run}}
@@ -79,7 +97,12 @@ class Client:
 
 def repeat(job: Job) -> None:
     client = Client(job)
-    attempts = {"write": client.write, "read": client.read, "reconnect": client.reconnect}
+    attempts = {
+        "write": client.write,
+        "read": client.read,
+        "reconnect": client.reconnect,
+        "resend": client.read,
+    }
     deadline = Deadline(job.seconds)
     for number in count():
         pace, failure = Deadline(job.interval), None

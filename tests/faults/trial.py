@@ -108,7 +108,7 @@ class Trial:
 
     @contextmanager
     def case(self, name, reads=False, loses_writes=False):
-        """With `reads`, two more clients read, and one failed read fails the case.
+        """With `reads`, three more clients read. Only the one that never resends may see a failure.
 
         With `loses_writes` no client writes, and the earlier cases' losses are counted first.
         """
@@ -142,11 +142,12 @@ class Trial:
             report = row.writes = writer.stop()
             if report.reads:
                 row.happened += (
-                    f"; reads failed: {report.failed_reads} of {report.reads} on a kept connection"
-                    f", {report.failed_reconnects} of {report.reconnects} on new ones"
+                    f"; reads failed: {report.failed_resending_reads} of {report.resending_reads}"
+                    f" with one resend, {report.failed_reconnects} of {report.reconnects}"
+                    f" on new connections, {report.failed_reads} of {report.reads} with neither"
                 )
-            if report.failed_reads or report.failed_reconnects:
-                row.failure = row.failure or f"a read failed: {report.read_errors}"
+            if report.failed_resending_reads or report.failed_reconnects:
+                row.failure = row.failure or f"a read failed: {report.unexpected_read_errors}"
 
     def _count_losses(self):
         """Only at the end, since a later case could lose what an earlier one wrote."""

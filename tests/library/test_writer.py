@@ -6,10 +6,12 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import requests
 
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
 from saltern_lab.writer import Writer
+from saltern_lab.writer_client import Client, Job
 from tests.support import servers
 from tests.support.certificates import Authority
 
@@ -22,13 +24,16 @@ class ConfigMaps:
         self.readable = True
         self.admits_newcomers = True
         self.connections = set()
+        self.closing = set()
+        self.read_on = []
         self.items = []
 
     def __call__(self, request):
         request.protocol_version, request.close_connection = "HTTP/1.1", False
         if self.admits_newcomers:
             self.connections.add(request.connection)
-        if request.connection not in self.connections:
+        is_closing = request.command == "GET" and request.connection in self.closing
+        if is_closing or request.connection not in self.connections:
             request.close_connection = True
             return
         status, body = self.create(request) if request.command == "POST" else self.page(request)
@@ -44,6 +49,7 @@ class ConfigMaps:
         return 201, item
 
     def page(self, request):
+        self.read_on.append(request.connection)
         start = int(parse_qs(urlsplit(request.path).query).get("continue", [0])[0])
         more = {"continue": str(start + 2)} if self.items[start + 2 :] else {}
         return 200 if self.readable else 500, {"metadata": more, "items": self.items[start:][:2]}
@@ -90,12 +96,14 @@ def test_an_outage_that_never_ends_counts_as_a_gap_and_fails_reads(api, make_wri
     with make_writer(read=True) as writer:
         api.readable = False
         wait_until(writer, lambda report: report.failed > 6 and report.failed_reads)
+        wait_until(writer, lambda report: report.failed_resending_reads)
         report = writer.stop()
         api.readable = True
         assert writer.lost() == []
     assert report.acknowledged == 1
     assert report.longest_gap >= 6 * 0.05
     assert 0 < report.failed_reads < report.reads
+    assert 0 < report.failed_resending_reads < report.resending_reads
     assert [error[:3] for error in report.errors] == ["503", "500"]
     assert [error[:3] for error in report.read_errors] == ["500"]
 
@@ -105,9 +113,79 @@ def test_only_the_reader_that_reconnects_notices_that_new_connections_fail(api, 
         api.admits_newcomers = False
         wait_until(writer, lambda report: report.failed_reconnects > 2)
         report = writer.stop()
-    assert (report.failed, report.failed_reads) == (0, 0)
+    assert (report.failed, report.failed_reads, report.failed_resending_reads) == (0, 0, 0)
+    assert report.unexpected_read_errors == report.errors
     assert report.failed_reconnects < report.reconnects
     assert ["RemoteDisconnected" in error for error in report.errors] == [True]
+
+
+def test_only_the_reader_that_never_resends_notices_that_kept_connections_close(api, make_writer):
+    def kept():
+        return {it for it in api.read_on if api.read_on.count(it) > 1}
+
+    with make_writer(read=True) as writer:
+        wait_until(writer, lambda _: len(kept()) == 2)
+        api.closing = kept()
+        wait_until(writer, lambda _: len(kept() - api.closing) == 2)
+        report = writer.stop()
+    assert (report.failed_reads, report.failed_resending_reads) == (1, 0)
+    assert ["RemoteDisconnected" in error for error in report.read_errors] == [True]
+    assert report.unexpected_read_errors == ()
+
+
+def close(request):
+    request.close_connection = True
+
+
+OK = servers.answer(200, "{}")
+STOPPING = servers.answer(503, **{"Retry-After": "1"})
+
+
+@pytest.fixture
+def read_from(tmp_path):
+    """Read once with the resending client. Return its error, and how many requests it sent."""
+    authority = Authority(tmp_path)
+    client, credentials = authority.issue("client"), tmp_path / "credentials"
+    credentials.mkdir()
+    files = {"ca.crt": authority.cert, "client.crt": client.cert, "client.key": client.key}
+    for name, path in files.items():
+        (credentials / name).write_text(Path(path).read_text())
+
+    def read(*replies, timeout=30):
+        with servers.serve(*replies, tls=authority.issue("server")) as server:
+            try:
+                Client(Job("resend", server.url, str(credentials), "", 0, 0, timeout)).read(0)
+            except requests.RequestException as error:
+                return str(error), len(server.requests)
+            return None, len(server.requests)
+
+    return read
+
+
+@pytest.mark.parametrize("fault", [close, STOPPING], ids=["closed", "retry-after"])
+def test_a_read_that_a_stopping_server_turns_away_is_sent_again(read_from, fault):
+    assert read_from(fault, OK) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    ("replies", "cause", "sent"),
+    [
+        ([close, close], "RemoteDisconnected", 2),
+        ([close, STOPPING], "503", 2),
+        ([STOPPING, close], "RemoteDisconnected", 2),
+        ([servers.answer(503)], "503", 1),
+        ([servers.answer(500)], "500", 1),
+    ],
+)
+def test_a_read_is_resent_once_at_most_and_for_no_other_answer(read_from, replies, cause, sent):
+    error, requests_sent = read_from(*replies, OK)
+    assert cause in error
+    assert requests_sent == sent
+
+
+def test_a_read_that_times_out_is_not_resent(read_from):
+    error, _ = read_from(servers.silent, OK, timeout=1)
+    assert "timed out" in error
 
 
 def test_a_writer_that_never_gets_through_says_why_and_ends(api, make_writer):
