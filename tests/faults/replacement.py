@@ -15,9 +15,11 @@ class Replacement:
 
     @classmethod
     def choose(cls, rig, random):
-        members = rig.holders("etcd")
-        target = random.choice(members)
-        return cls(target, rig.spare(), [host for host in members if host != target])
+        return cls.of(rig, random.choice(rig.holders("etcd")))
+
+    @classmethod
+    def of(cls, rig, target):
+        return cls(target, rig.spare(), [host for host in rig.holders("etcd") if host != target])
 
     @property
     def arguments(self):

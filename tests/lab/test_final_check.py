@@ -2,9 +2,18 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from saltern_lab.layout import MASTER
 
 IMPATIENT = {"saltern": {"timeouts": {"check": 12}}}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def finished_afterwards(cluster):
+    """A flow that failed its check stays unfinished until one passes."""
+    yield
+    cluster.finish("bootstrap")
 
 
 @contextmanager
@@ -34,8 +43,9 @@ def test_the_overlay_blocked_between_nodes(cluster):
         result = cluster.attempt("bootstrap", {"saltern": {"timeouts": {"check": 25}}})
     assert result.returncode == 1
     assert "Pod network" in result.output, result.output
-    assert "w1" in result.output
-    assert "w2" in result.output
+    first, second = cluster.holders("worker")
+    assert first in result.output
+    assert second in result.output
 
 
 def test_the_dex_check_can_be_used_alone(cluster):

@@ -15,6 +15,8 @@ from saltern_lab.layout import STATE
 
 MAIN = "import sys; from saltern_cli.main import main; sys.exit(main())"
 
+pytestmark = pytest.mark.usefixtures("no_lab")
+
 
 def machine_state():
     links = subprocess.run(["ip", "-brief", "link"], capture_output=True, check=True).stdout

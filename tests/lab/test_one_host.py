@@ -2,26 +2,17 @@
 
 import platform
 
-import pytest
 import yaml
 
-from saltern_lab import Lab
 from saltern_lab.layout import MASTER
 from tests.faults import checks
-from tests.faults.rig import PILLAR, Rig
+from tests.faults.rig import PILLAR
 
 ARCH = "arm64" if platform.machine() == "aarch64" else "amd64"
 
 
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    lab = Lab()
-    lab.up()
-    yield Rig(lab, tmp_path_factory.mktemp("flows"))
-    lab.down()
-
-
-def test_one_host_grows_into_three_members(rig):
+def test_one_host_grows_into_three_members(disposable_hosts):
+    rig = disposable_hosts
     pillar = rig.pillar()
     hosts = pillar["nodes"]
     pillar["nodes"] = {MASTER: {**hosts[MASTER], "roles": ["admin", "kube-master", "kube-minion"]}}

@@ -1,18 +1,22 @@
-"""After all those flows, the real secrets are in no job, event, log or file root."""
+"""After the flows so far, the real secrets are in no job, event, log or file root."""
 
 import json
 
 import pytest
 
 from saltern_lab.layout import MASTER
+from tests.faults import disasters
 
 # Salt 3008 and earlier versions keep it in different places.
 PILLAR_CACHE = ("/var/cache/salt/master/pillar/", "/var/cache/salt/master/minions/")
 
 
 @pytest.fixture(scope="module")
-def secrets(cluster):
+def secrets(cluster_without_founder):
     """One line of each, since a leak may have broken or escaped its lines."""
+    # Whatever else ran, a bootstrap, a replacement and a snapshot have each handled them.
+    cluster = cluster_without_founder
+    disasters.snapshot(cluster)
     keyring = json.loads(cluster.output(MASTER, "cat", "/var/lib/saltern/lab/keyring.json"))["data"]
     dex = cluster.pillar()["dex"]
     member = cluster.holders("etcd")[0]
@@ -38,7 +42,8 @@ def test_the_search_finds_secrets_where_they_belong(cluster, secrets):
 
 
 def test_workers_have_none(cluster, secrets):
-    assert holding(cluster, "w1", secrets, "/etc", "/var/cache", "/var/lib/kubelet") == []
+    worker = cluster.holders("worker")[0]
+    assert holding(cluster, worker, secrets, "/etc", "/var/cache", "/var/lib/kubelet") == []
 
 
 def test_caches_logs_and_file_roots_have_none(cluster, secrets):

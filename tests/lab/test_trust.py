@@ -11,6 +11,10 @@ from tests.faults import checks
 KUBELET = "/etc/saltern/kubelet"
 
 
+def worker(rig):
+    return rig.holders("worker")[0]
+
+
 @pytest.fixture(scope="module")
 def as_person(cluster):
     """kubectl with the runner's kubeconfig, and a token in place of the login plugin."""
@@ -44,22 +48,24 @@ def as_person(cluster):
             f"{host} to trust Dex",
             lambda it=server: cluster.output(MASTER, "kubectl", "--kubeconfig=/root/person", *it),
         )
-    return kubectl
+    yield kubectl
+    cluster.output(MASTER, "rm", "/root/person")
 
 
-def test_a_token_has_its_groups_rights_and_no_more(as_person):
+def test_a_token_has_its_groups_rights_and_no_more(cluster, as_person):
     user = json.loads(as_person("auth", "whoami", "--output=json").stdout)["status"]["userInfo"]
     assert user["username"] == "oidc:admin@lab.test"
     assert user["groups"] == ["oidc:viewers", "system:authenticated"]
     assert "coredns" in as_person("get", "pods", "--namespace=kube-system").stdout
-    for denied in (("get", "secrets"), ("create", "configmap", "mine"), ("delete", "node", "w1")):
+    node = worker(cluster)
+    for denied in (("get", "secrets"), ("create", "configmap", "mine"), ("delete", "node", node)):
         assert "forbidden" in as_person(*denied).stderr
 
 
 def as_kubelet(rig, url, *options):
     credentials = ("--cert", f"{KUBELET}/client.crt", "--key", f"{KUBELET}/client.key")
     curl = ("curl", "--silent", "--show-error", "--max-time", "10", *credentials)
-    return rig.lab.run("w1", [*curl, *options, url])
+    return rig.lab.run(worker(rig), [*curl, *options, url])
 
 
 def call_api(rig, path, *options):
@@ -68,9 +74,10 @@ def call_api(rig, path, *options):
 
 
 def test_a_workers_grains_earn_it_no_role_or_secret(cluster):
-    claims = {"roles": ["control-plane", "etcd"], "id": "m1", "host": "m1"}
+    member = cluster.holders("etcd")[0]
+    claims = {"roles": ["control-plane", "etcd"], "id": member, "host": member}
     served = cluster.output(
-        "w1",
+        worker(cluster),
         *(
             "sh",
             "-c",
@@ -78,7 +85,8 @@ def test_a_workers_grains_earn_it_no_role_or_secret(cluster):
         ),
         *("-", json.dumps(claims)),
     )
-    cluster.output("w1", "rm", "/etc/salt/grains")
+    forget = "rm /etc/salt/grains && salt-call saltutil.refresh_grains"
+    cluster.output(worker(cluster), "sh", "-c", forget)
     pillar = json.loads(served)["local"]
     assert "saltern" not in pillar
     components = pillar["saltern_node"]["components"]
@@ -90,12 +98,14 @@ def test_a_workers_grains_earn_it_no_role_or_secret(cluster):
 def test_a_kubelet_cannot_give_its_node_a_role(cluster):
     patch = json.dumps({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}})
     kind = "Content-Type: application/merge-patch+json"
-    answer = call_api(cluster, "/api/v1/nodes/w1", "-XPATCH", "-H", kind, "--data", patch)
+    path = f"/api/v1/nodes/{worker(cluster)}"
+    answer = call_api(cluster, path, "-XPATCH", "-H", kind, "--data", patch)
     assert answer["code"] == 403
 
 
 def test_a_kubelets_certificate_means_nothing_to_etcd(cluster):
-    done = as_kubelet(cluster, f"https://{cluster.lab.hosts['m2']}:2379/health", "--insecure")
+    address = cluster.lab.hosts[cluster.holders("etcd")[1]]
+    done = as_kubelet(cluster, f"https://{address}:2379/health", "--insecure")
     assert done.returncode != 0
     assert "alert" in done.stderr or "reset" in done.stderr
 
