@@ -35,6 +35,7 @@ def release(trial):
     with trial.case("dead-replaced") as row:
         _replace_dead_node(rig, replacement, row)
     with trial.case("old-snapshot-restored", loses_writes=True) as row:
+        earlier = _new_units(rig)
         rig.operator.kubectl("delete", "secret", "before")
         disasters.write_secret(rig, "after")
         rig.finish("restore", {"snapshot": snapshot, "confirm": "lab"})
@@ -42,6 +43,9 @@ def release(trial):
         expect(secrets == {"before": "before"}, f"The Secrets are {secrets}.")
         row.happened = "exit 0; the deleted Secret is back, and a later one is gone"
         checks.require_health(rig)
+        # Only an update rolls out a template. Otherwise the next case would prove nothing.
+        if changed := sorted(_new_units(rig) - earlier):
+            row.failure = f"the new template reached {changed}"
     with trial.case("updated") as row:
         pending = _units(rig) - _new_units(rig)
         rig.finish("update")
