@@ -132,7 +132,7 @@ def deleted_node(trial):
     """A kubelet registers only as it starts, so waiting for it is not enough."""
     rig = trial.rig
     worker, other = rig.holders("worker")[:2]
-    with trial.case("deleted-node") as row:
+    with trial.case("deleted-node") as row, _spent_on_failure(rig):
         rig.operator.kubectl("delete", "node", worker)
         rig.finish("update")
         row.happened = f"deleted Node {worker}; the update exited 0"
@@ -140,6 +140,16 @@ def deleted_node(trial):
         # The new Node may have another Pod subnet than the one that its host is set up for.
         _require_pod_network(rig, client=worker, server=other)
         row.happened += f"; {worker} is Ready, and a Pod there reached one on {other}"
+
+
+@contextmanager
+def _spent_on_failure(rig):
+    """The suite would take Ready Nodes with a broken Pod network for a cluster fit to reuse."""
+    try:
+        yield
+    except BaseException:
+        rig.spend()
+        raise
 
 
 def _require_pod_network(rig, client, server):
