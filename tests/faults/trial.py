@@ -27,6 +27,10 @@ class Scenario:
     """It can leave out the cases that were not asked for."""
     loses_writes: bool = False
     """It goes back in time on purpose, so no client writes."""
+    spends_lab: bool = False
+    """It cannot leave the standard cluster behind, so the lab is replaced before its next use."""
+    skip_reason: Callable[[], str] = lambda: ""
+    """Says why it cannot run here, if it cannot."""
 
 
 @dataclass
@@ -37,12 +41,20 @@ class Row:
     writes: Report | None = None
     lost: int | None = None
     failure: str = ""
+    skipped: bool = False
+    """It did not run, and counts as neither passed nor failed."""
 
     @property
     def passed(self):
         return bool(self.converged) and not self.failure
 
+    @property
+    def failed(self):
+        return not self.passed and not self.skipped
+
     def __str__(self):
+        if self.skipped:
+            return f"| {self.name} | skipped: {self.happened} | - | - | - |"
         failure = self.failure and f"**FAILED**: {self.failure.splitlines()[0][:200]}"
         happened = "; ".join(filter(None, (self.happened, failure))).replace("|", "\\|")
         converged = {True: "yes", False: "**no**", None: "..."}[self.converged]
@@ -82,6 +94,10 @@ class Trial:
         for row in self.rows.values():
             row.converged = True
 
+    def skip(self, reason):
+        for row in self.rows.values():
+            row.skipped, row.happened = True, reason
+
     def abandon(self, error):
         for row in self.rows.values():
             row.converged = False
@@ -91,12 +107,19 @@ class Trial:
             [*self.rows.values()][-1].failure = _described(error)
 
     @contextmanager
-    def case(self, name, reads=False):
-        """With `reads`, two more clients read, and one failed read fails the case."""
+    def case(self, name, reads=False, loses_writes=False):
+        """With `reads`, three more clients read. Only the one that never resends may see a failure.
+
+        With `loses_writes` no client writes, and the earlier cases' losses are counted first.
+        """
         row = self.rows[name]
         try:
             is_up = self._writers or not self._scenario.fresh or checks.api_answers(self.rig)
-            if is_up and not self._scenario.loses_writes:
+            if loses_writes:
+                self._stop_writing()
+                self._count_losses()
+                self._writers.clear()
+            elif is_up and not self._scenario.loses_writes:
                 self._start_writing(row, reads)
             yield row
         except BaseException as error:
@@ -119,11 +142,12 @@ class Trial:
             report = row.writes = writer.stop()
             if report.reads:
                 row.happened += (
-                    f"; reads failed: {report.failed_reads} of {report.reads} on a kept connection"
-                    f", {report.failed_reconnects} of {report.reconnects} on new ones"
+                    f"; reads failed: {report.failed_resending_reads} of {report.resending_reads}"
+                    f" with one resend, {report.failed_reconnects} of {report.reconnects}"
+                    f" on new connections, {report.failed_reads} of {report.reads} with neither"
                 )
-            if report.failed_reads or report.failed_reconnects:
-                row.failure = row.failure or f"a read failed: {report.read_errors}"
+            if report.failed_resending_reads or report.failed_reconnects:
+                row.failure = row.failure or f"a read failed: {report.unexpected_read_errors}"
 
     def _count_losses(self):
         """Only at the end, since a later case could lose what an earlier one wrote."""
