@@ -44,7 +44,7 @@ lint: $(ENV)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy _utils cli lab
 	$(BIN)/mypy --follow-imports=silent --untyped-calls-exclude=tests.support benchmarks
-	for folder in $(ADAPTERS); do $(BIN)/mypy $$folder || exit; done
+	for adapters in $(ADAPTERS); do $(BIN)/mypy $$adapters || exit; done
 	find salt -name '*.sls' -exec $(BIN)/salt-lint {} + </dev/null
 
 $(TIERS): test-%: $(ENV)

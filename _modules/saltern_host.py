@@ -114,7 +114,10 @@ def assignment(action: str | None = None) -> dict[str, Any]:
     if action and not (step and action in step["actions"]):
         raise salt.exceptions.CommandExecutionError(f"Only a flow may ask for {action}.")
     components = {
-        name: {**it, "files": {path: {**file, "text": None} for path, file in it["files"].items()}}
-        for name, it in node["components"].items()
+        name: {
+            **component,
+            "files": {path: {**file, "text": None} for path, file in component["files"].items()},
+        }
+        for name, component in node["components"].items()
     }
     return {**node, "components": components, "step": step or {}}

@@ -35,7 +35,7 @@ _STATUS_SILENCE = 5  # seconds; nothing is done to a node that is wrongly taken 
 
 
 def status(pillarenv: str | None = None, saltenv: str = "base", **others: object) -> dict[str, Any]:
-    """Show how the cluster is, what is wrong, and what mends it. Exit with 1 if it is unhealthy.
+    """Show how the cluster is, what is wrong, and what fixes it. Exit with 1 if it is unhealthy.
 
     CLI Example:
 

@@ -177,7 +177,7 @@ def snapshot_saved(
     key: str | None = None,
     timeout: float = snapshot.TIMEOUT,
 ) -> states.Result:
-    """Save a new, verified snapshot in the folder ``name``; then delete all but the last ``keep``.
+    """Save a new, verified snapshot in the directory ``name``; then keep the last ``keep``.
 
     .. code-block:: yaml
 

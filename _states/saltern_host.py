@@ -123,7 +123,7 @@ def vacant(name: str) -> states.Result:
     seen = facts.gather({name: each.unit for name, each in components.ALL.items()})
     own_units = set(components.own_units().values())
     left = [
-        *map(paths.folder, seen["components"]),
+        *map(paths.directory, seen["components"]),
         *(f"{unit}.service" for unit in own_units.intersection(seen["installed"])),
         *([paths.OWNER] if seen["owner"] else []),
         *([f"data in {paths.ETCD_DATA}"] if seen["etcd_data"] else []),

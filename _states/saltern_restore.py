@@ -1,4 +1,4 @@
-"""A member's side of the restore flow. ``name`` is a folder inside etcd's data folder."""
+"""A member's side of the restore flow. ``name`` is a directory inside etcd's data directory."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ __pillar__: dict[str, Any]
 
 @states.explained
 def received(name: str) -> states.Result:
-    """Store the piece of a snapshot that this step's pillar holds.
+    """Store the chunk of a snapshot that this step's pillar holds.
 
     It is no argument, since Salt caches compiled states and logs their arguments.
 
@@ -32,7 +32,7 @@ def received(name: str) -> states.Result:
           saltern_restore.received
     """
     if __opts__["test"]:
-        return states.pending(name, "A piece would be stored.")
+        return states.pending(name, "A chunk would be stored.")
     step = __pillar__["saltern_node"]["step"]
     data = chunks.unpack(base64.b64decode(step["piece"]))
     with _writing(name):

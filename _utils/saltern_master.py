@@ -52,7 +52,8 @@ class SaltFleet:
             if minion in accepted:
                 groups[json.dumps([call.function, call.arguments])].append(minion)
         replies = {
-            it: Reply(silence="it has no accepted Salt key") for it in calls.keys() - accepted
+            minion: Reply(silence="it has no accepted Salt key")
+            for minion in calls.keys() - accepted
         }
         try:
             with salt.client.LocalClient(mopts=self._opts, auto_reconnect=True) as client:
@@ -99,7 +100,9 @@ class _Watch:
                 self._probe()
                 probed = now
             elif not event:  # only when no sign of life is waiting to be read
-                quiet = [it for it in self._pending if now - self._heard[it] > self._silence]
+                quiet = [
+                    minion for minion in self._pending if now - self._heard[minion] > self._silence
+                ]
                 replies |= self._give_up(quiet, f"its minion was silent for {self._silence:g} s")
         return replies
 

@@ -75,8 +75,8 @@ def measure(harness: Harness) -> Iterator[Figure]:
 
 
 def _bootstrap(workers: int) -> Counts:
-    with tempfile.TemporaryDirectory(prefix="saltern-bench-") as folder:
-        world = World(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="saltern-bench-") as directory:
+        world = World(Path(directory))
         fleet = world.fleet = CountingFleet(world.records)
         world.use(config.load(simulation.pillar(workers))).run("bootstrap")
         at_rest = {node: fleet.pillar_size(node) for node in world.state.nodes}

@@ -49,14 +49,14 @@ def measure(harness: Harness) -> Iterator[Figure]:
     if uncovered := set(FLOWS) - {case.flow for case in CASES}:
         harness.say(f"planning: not measured, for want of a case: {listed(uncovered)}")
     with tempfile.TemporaryDirectory(prefix="saltern-bench-") as name:
-        folder = Path(name)
+        directory = Path(name)
         for nodes in (FEW, MANY):
             harness.say(f"planning: simulating {nodes:,} nodes")
             with ProcessPoolExecutor(1) as process:  # which gives its memory back afterwards
-                process.submit(prepare, folder, nodes).result()
+                process.submit(prepare, directory, nodes).result()
         for case in CASES:
             runs = [
-                (cost(folder, case, MANY), cost(folder, case, FEW))
+                (cost(directory, case, MANY), cost(directory, case, FEW))
                 for _ in harness.runs(f"planning {case.what}", 3)
             ]
             for quantity, key, unit, ceiling in (
@@ -68,16 +68,16 @@ def measure(harness: Harness) -> Iterator[Figure]:
                 yield Figure(what, unit, ours, baseline, MANY / FEW, ceiling)
 
 
-def prepare(folder: Path, nodes: int) -> None:
+def prepare(directory: Path, nodes: int) -> None:
     for hosts, simulate in (("new", simulation.new_hosts), ("running", simulation.running_cluster)):
-        place = folder / f"{hosts}-{nodes}"
+        place = directory / f"{hosts}-{nodes}"
         place.mkdir()
         facts = simulate(place, nodes - simulation.OTHER_NODES)
         (place / "facts.jsonl").write_text("".join(f"{json.dumps(it)}\n" for it in facts.items()))
 
 
-def cost(folder: Path, case: Case, nodes: int) -> dict[str, float]:
-    place = folder / f"{case.hosts}-{nodes}"
+def cost(directory: Path, case: Case, nodes: int) -> dict[str, float]:
+    place = directory / f"{case.hosts}-{nodes}"
     pillar = merged(simulation.pillar(nodes - simulation.OTHER_NODES), case.pillar_edit)
     (place / "pillar.json").write_text(json.dumps(pillar))
     command = [sys.executable, "-m", "benchmarks.planning_run", str(place), case.flow]

@@ -1,6 +1,6 @@
 """Validate and plan once, in a process of its own, and print what that cost.
 
-python -m benchmarks.planning_run FOLDER FLOW ARGUMENTS, where FOLDER holds `pillar.json`,
+python -m benchmarks.planning_run DIRECTORY FLOW ARGUMENTS, where DIRECTORY holds `pillar.json`,
 `facts.jsonl` and, for a cluster that runs, `records`.
 """
 
@@ -39,10 +39,10 @@ class RecordedFleet:
         raise NotImplementedError
 
 
-def main(folder: Path, flow: str, given: Mapping[str, object]) -> None:
-    pillar = json.loads((folder / "pillar.json").read_text())
-    fleet = RecordedFleet(folder / "facts.jsonl")
-    master = Master(fleet, folder / "records", folder / "locks", "base", "root", "0", print)
+def main(directory: Path, flow: str, given: Mapping[str, object]) -> None:
+    pillar = json.loads((directory / "pillar.json").read_text())
+    fleet = RecordedFleet(directory / "facts.jsonl")
+    master = Master(fleet, directory / "records", directory / "locks", "base", "root", "0", print)
     start = time.process_time()
     plan = Flow(master, flow, config.load(pillar), arguments.read(flow, given)).preview()
     plan.render()

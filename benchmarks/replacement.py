@@ -48,8 +48,8 @@ def measure(harness: Harness) -> Iterator[Figure]:
 
 def _trace(method: Method) -> plot.Trace:
     with (
-        tempfile.TemporaryDirectory(prefix="saltern-bench-") as folder,
-        Cluster(Path(folder), NEW, FOUNDERS) as cluster,
+        tempfile.TemporaryDirectory(prefix="saltern-bench-") as directory,
+        Cluster(Path(directory), NEW, FOUNDERS) as cluster,
     ):
         leader = cluster.leader()
         # Both methods get the same client: one that uses a member which stays.

@@ -30,22 +30,22 @@ def pillar(workers: int) -> dict[str, Any]:
     return {**raw, "nodes": nodes}
 
 
-def new_hosts(folder: Path, workers: int) -> Facts:
+def new_hosts(directory: Path, workers: int) -> Facts:
     """Hosts on which no flow has run."""
-    return _observe(World(folder, config.load(pillar(workers))), "bootstrap")
+    return _observe(World(directory, config.load(pillar(workers))), "bootstrap")
 
 
-def running_cluster(folder: Path, workers: int) -> Facts:
-    """Write a bootstrapped cluster's record, and one snapshot, in `folder`/records.
+def running_cluster(directory: Path, workers: int) -> Facts:
+    """Write a bootstrapped cluster's record, and one snapshot, in `directory`/records.
 
     Stand-in hosts are too slow to bootstrap by the thousand. So a small cluster is bootstrapped,
     and one of its workers is copied, each time with another name, address and certificates.
     """
-    world = World(folder, config.load(pillar(_SEED_WORKERS)))
+    world = World(directory, config.load(pillar(_SEED_WORKERS)))
     world.run("bootstrap")
     facts, record = _observe(world, "update"), world.store.load()
     model, nodes = record.state.nodes[_worker(1)], dict(record.state.nodes)
-    model_file = world.store.folder / "nodes" / f"{model.node.name}.json"
+    model_file = world.store.directory / "nodes" / f"{model.node.name}.json"
     model_record, model_facts = json.loads(model_file.read_text()), facts[model.node.name]
     kube_nodes = facts["admin"]["api"]["nodes"]
     public_key, now = pki.public_key_of(pki.new_private_key()), datetime.now(timezone.utc)

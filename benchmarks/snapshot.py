@@ -31,11 +31,11 @@ def measure(harness: Harness) -> Iterator[Figure]:
         for megabytes, before in ((SMALL, 0), (LARGE, SMALL)):
             harness.say(f"snapshot: filling etcd to {megabytes} MB")
             for number in range(before, megabytes):
-                # Noise does not compress, which makes for the most pieces.
+                # Noise does not compress, which makes for the most chunks.
                 entry = {"key": _text(b"%d" % number), "value": _text(os.urandom(10**6))}
                 etcd.connection().call(url, "kv/put", entry, 60)
             runs = harness.runs(f"snapshot of {megabytes} MB", 3)
-            peaks[megabytes] = [_peak(world.store.folder, url, megabytes) for _ in runs]
+            peaks[megabytes] = [_peak(world.store.directory, url, megabytes) for _ in runs]
     what = "Memory to take a snapshot of 1 GB, against 100 MB"
     yield Figure(what, "MB", peaks[LARGE], peaks[SMALL], most_ratio=1.5)
 

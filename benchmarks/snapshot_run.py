@@ -33,12 +33,12 @@ class DirectFleet:
         raise NotImplementedError
 
 
-def main(folder: Path, url: str) -> None:
-    store = Store(folder)
+def main(directory: Path, url: str) -> None:
+    store = Store(directory)
     if (record := store.load()) is None:
-        raise SystemExit(f"There is no record in {folder}.")
-    fleet = DirectFleet(Outbox(folder / "outgoing.db", database=folder / "none"), url)
-    taken = SnapshotDownloader(fleet, store, folder / "lock", timeout=600, keep=1).take(
+        raise SystemExit(f"There is no record in {directory}.")
+    fleet = DirectFleet(Outbox(directory / "outgoing.db", database=directory / "none"), url)
+    taken = SnapshotDownloader(fleet, store, directory / "lock", timeout=600, keep=1).take(
         record, "m1"
     )
     print(json.dumps({"megabytes": peak_memory(), "size": taken.manifest.size}))

@@ -55,9 +55,9 @@ def _cost(state: str, arguments: Mapping[str, int], seconds: float) -> tuple[flo
 
 
 def _wait(state: str, arguments: Mapping[str, int], ready: str, slow: str) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory(prefix="saltern-bench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="saltern-bench-") as directory:
         checkout = Path(__file__).parents[1]
-        own = {"id": "bench", "root_dir": folder, "file_client": "local"}
+        own = {"id": "bench", "root_dir": directory, "file_client": "local"}
         opts = salt.config.apply_minion_config(own | {"module_dirs": [str(checkout)]})
         opts |= {"grains": {}, "pillar": {}, "test": False}
         utils = salt.loader.utils(opts)

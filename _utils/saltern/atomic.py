@@ -18,7 +18,7 @@ def write(path: Path, data: bytes) -> None:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """Until the block ends well, the content is in a file beside `path` named with a dot."""
-    make_folder(path.parent)
+    make_directory(path.parent)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=_PARTIAL)  # mode 0600
     try:
         with os.fdopen(descriptor, "w+b") as stream:
@@ -28,23 +28,23 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-    sync_folder(path.parent)
+    sync_directory(path.parent)
 
 
-def sweep(folder: Path) -> None:
-    """Delete what killed writers left. Only for a folder that nobody is writing in."""
-    for path in folder.glob(f"{_PARTIAL}*"):
+def sweep(directory: Path) -> None:
+    """Delete what killed writers left. Only for a directory that nobody is writing in."""
+    for path in directory.glob(f"{_PARTIAL}*"):
         path.unlink()
 
 
-def make_folder(path: Path) -> None:
+def make_directory(path: Path) -> None:
     """Like `mkdir -p`, but the missing parents are private too."""
     if not path.is_dir():
-        make_folder(path.parent)
+        make_directory(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
 
 
-def sync_folder(path: Path) -> None:
+def sync_directory(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

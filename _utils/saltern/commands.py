@@ -35,7 +35,11 @@ def no_quorum(reason: str, silent: Collection[str]) -> Refused:
 
 
 def _salt_run(call: list[str], arguments: dict[str, str]) -> str:
-    words = ["salt-run", *call, *(f"{key}={shlex.quote(it)}" for key, it in arguments.items())]
+    words = [
+        "salt-run",
+        *call,
+        *(f"{key}={shlex.quote(value)}" for key, value in arguments.items()),
+    ]
     if pillarenv := PILLARENV.get():
         words.append(f"pillarenv={shlex.quote(pillarenv)}")
     return " ".join(words)

@@ -21,8 +21,8 @@ def for_login(record: Record) -> str:
             f"Cluster {state.name} has no Dex to log in to. Add a connector or a static user under "
             f"`dex` in the pillar, then run:\n  {orchestrate('update')}"
         )
-    authority = record.keyring.authorities["kubernetes"].certificate
-    trusted = base64.b64encode(authority.encode()).decode()
+    ca = record.keyring.authorities["kubernetes"].certificate
+    trusted = base64.b64encode(ca.encode()).decode()
     server = https_url(cluster.external_name, cluster.settings["api"]["port"])
     login = {
         "apiVersion": "client.authentication.k8s.io/v1",

@@ -7,7 +7,7 @@ STAMPS = "/var/lib/saltern-node/stamps"
 SNAPSHOTS = "/var/lib/saltern-node/snapshots"
 BINARIES = "/opt/saltern"
 ETCD_DATA = "/var/lib/etcd"
-# Inside etcd's folder, which may be a disk of its own, so that moving data is one rename.
+# Inside etcd's directory, which may be a disk of its own, so that moving data is one rename.
 RESTORE = f"{ETCD_DATA}/saltern-restore"
 KUBELET_DATA = "/var/lib/kubelet"
 CNI_BINARIES = "/opt/cni/bin"
@@ -35,22 +35,22 @@ def etcd_programs(version: str) -> str:
     return f"{BINARIES}/etcd/{version}"
 
 
-def folder(component: str) -> str:
+def directory(component: str) -> str:
     """Everything that a component reads at start: its configuration, certificates and keys."""
     return f"{CONFIG}/{component}"
 
 
 def certificate(component: str, name: str) -> str:
-    return f"{folder(component)}/{name}.crt"
+    return f"{directory(component)}/{name}.crt"
 
 
 def key(component: str, name: str) -> str:
-    return f"{folder(component)}/{name}.key"
+    return f"{directory(component)}/{name}.key"
 
 
 def kubeconfig(component: str) -> str:
-    return f"{folder(component)}/kubeconfig"
+    return f"{directory(component)}/kubeconfig"
 
 
 def manifest(addon: str) -> str:
-    return f"{folder(addon)}/manifest.yaml"
+    return f"{directory(addon)}/manifest.yaml"

@@ -1,4 +1,4 @@
-"""Certificate authorities, and the certificates they issue.
+"""CAs, and the certificates they issue.
 
 Only a public key ever comes from a node. There is no signing request, so there is nothing in which
 a node could ask for a name.
@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # Each is a circle of trust of its own: a kubelet's certificate must mean nothing to etcd.
-AUTHORITIES = ("etcd", "kubernetes", "front-proxy")
+CAS = ("etcd", "kubernetes", "front-proxy")
 _BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
 _COMMON_NAME_LIMIT = 64
 _ENCRYPTION_KEY_BYTES = 32
@@ -27,7 +27,7 @@ _ENCRYPTION_KEY_BYTES = 32
 class Identity:
     """What a certificate says. One that has `hosts` can serve under those names."""
 
-    authority: str
+    authority: str  # its CA; the record stores it under this name
     common_name: str
     group: str | None = None
     hosts: tuple[str, ...] = ()
@@ -35,12 +35,12 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Authority:
+class CA:
     certificate: str
     key: str = field(repr=False)
 
     @classmethod
-    def create(cls, name: str, now: datetime, days: int) -> "Authority":
+    def create(cls, name: str, now: datetime, days: int) -> "CA":
         key = ec.generate_private_key(ec.SECP256R1())
         subject = _subject(name[:_COMMON_NAME_LIMIT])
         certificate = (
@@ -77,16 +77,16 @@ class Authority:
 
 @dataclass(frozen=True)
 class Keyring:
-    """A cluster's own secrets. The authorities' keys never leave the master."""
+    """A cluster's own secrets. The CAs' keys never leave the master."""
 
-    authorities: Mapping[str, Authority]
+    authorities: Mapping[str, CA]
     service_account_key: str = field(repr=False)
     encryption_key: str = field(repr=False)
 
     @classmethod
     def create(cls, cluster: str, now: datetime, days: int) -> "Keyring":
         return cls(
-            {name: Authority.create(f"{name} CA of {cluster}", now, days) for name in AUTHORITIES},
+            {name: CA.create(f"{name} CA of {cluster}", now, days) for name in CAS},
             # RSA, because not everything that verifies service account tokens knows ES256.
             _private_text(rsa.generate_private_key(public_exponent=65537, key_size=2048)),
             base64.b64encode(secrets.token_bytes(_ENCRYPTION_KEY_BYTES)).decode(),
@@ -97,10 +97,10 @@ class Keyring:
         if len(base64.b64decode(self.encryption_key, validate=True)) != _ENCRYPTION_KEY_BYTES:
             raise ValueError("the encryption key has the wrong length")
         serialization.load_pem_private_key(self.service_account_key.encode(), password=None)
-        for name in AUTHORITIES:
-            authority = self.authorities[name]
-            if not certifies(authority.certificate, public_key_of(authority.key)):
-                raise ValueError(f"the {name} authority's key does not fit its certificate")
+        for name in CAS:
+            ca = self.authorities[name]
+            if not certifies(ca.certificate, public_key_of(ca.key)):
+                raise ValueError(f"the {name} CA's key does not fit its certificate")
 
 
 def new_private_key() -> str:

@@ -102,7 +102,7 @@ class Flow:
 
     def _plan(self, observed: ObservedState, loaded: Record, snapshot: Snapshot | None) -> Plan:
         if snapshot:
-            about, read = snapshot.manifest, partial(snapshot.pieces, chunks.FOR_PILLAR)
+            about, read = snapshot.manifest, partial(snapshot.read_chunks, chunks.FOR_PILLAR)
             source = Source(
                 snapshot.path,
                 about.time,

@@ -13,7 +13,7 @@ _MINION_CODE = (
 
 
 def root() -> Path:
-    """The folder that holds `pillar/`, `salt/`, `_modules/` and the rest."""
+    """The directory that holds `pillar/`, `salt/`, `_modules/` and the rest."""
     library = Path(__file__).resolve().parent
     for candidate in (library.parents[1], library.parent / "_saltern_tree"):
         if (candidate / "salt" / "saltern").is_dir():
@@ -28,7 +28,7 @@ def code_digest(synced_to: Path | None = None) -> str:
     """Tells whether a minion's synced modules, under `synced_to`, are the master's."""
     digest = hashlib.sha256()
     for kind, pattern in _MINION_CODE:
-        folder = synced_to / kind if synced_to else root() / f"_{kind}"
-        for path in sorted(folder.glob(pattern)):
-            digest.update(f"{kind}/{path.relative_to(folder)}".encode() + path.read_bytes())
+        directory = synced_to / kind if synced_to else root() / f"_{kind}"
+        for path in sorted(directory.glob(pattern)):
+            digest.update(f"{kind}/{path.relative_to(directory)}".encode() + path.read_bytes())
     return digest.hexdigest()

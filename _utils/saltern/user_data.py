@@ -46,7 +46,9 @@ def _node(cluster: Cluster, given: object) -> Node:
         raise InvalidInput("Name the node by its minion ID: salt-run saltern.user_data NODE")
     name = str(given)
     # Salt reads both 007 and 7 as the number 7.
-    padded = isinstance(given, int) and any(it != name == it.lstrip("0") for it in cluster.nodes)
+    padded = isinstance(given, int) and any(
+        other != name == other.lstrip("0") for other in cluster.nodes
+    )
     if padded or isinstance(given, bool) or not isinstance(given, str | int):
         raise InvalidInput(
             f"Salt read the node's name as {values.show(given)}. Quote it twice, as in \"'007'\"."
@@ -144,14 +146,16 @@ def _apt_files(settings: Settings) -> dict[str, str]:
 
 def _network(node: Node, settings: Settings) -> dict[str, Any]:
     address = ipaddress.ip_address(node.address)
-    holding = [it for it in map(ipaddress.ip_network, settings["subnets"]) if address in it]
+    holding = [
+        subnet for subnet in map(ipaddress.ip_network, settings["subnets"]) if address in subnet
+    ]
     if not holding:
         raise Refused(
             f"no subnet in user_data.subnets holds {node.name}'s address, {address}.",
             "Add its subnet to the pillar. A host that gets that address by DHCP needs no "
             "network config.",
         )
-    network = max(holding, key=lambda it: it.prefixlen)
+    network = max(holding, key=lambda subnet: subnet.prefixlen)
     subnet = settings["subnets"][str(network)]
     ends = (network[0], network[-1]) if network.version == 4 and network.prefixlen < 31 else ()
     if address in ends or node.address == subnet["gateway"]:

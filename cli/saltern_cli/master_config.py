@@ -18,7 +18,7 @@ from saltern.errors import InvalidInput, Refused
 
 Options = dict[str, Any]
 
-# Last in its folder, so that the user's roots are searched first.
+# Last in its directory, so that the user's roots are searched first.
 FILE_NAME = "zz-saltern.conf"
 _LISTS = ("module_dirs", "pillar_dirs", "ext_pillar")
 
@@ -33,8 +33,8 @@ class Layers:
     main_file: Path
 
     @classmethod
-    def read(cls, folder: Path) -> "Layers":
-        main_file = folder / "master"
+    def read(cls, directory: Path) -> "Layers":
+        main_file = directory / "master"
         main = _read(main_file) if main_file.exists() else {}
         default = salt.config.DEFAULT_MASTER_OPTS["default_include"]
         if main.get("default_include", default) != default:
@@ -42,7 +42,7 @@ class Layers:
                 f"{main_file} sets default_include, so Salt would not read master.d/{FILE_NAME}.",
                 "List those files under `include` instead.",
             )
-        drop_ins = sorted(path for path in folder.glob(default) if path.name != FILE_NAME)
+        drop_ins = sorted(path for path in directory.glob(default) if path.name != FILE_NAME)
         for path in drop_ins:
             _read(path)  # Salt would log the error and go on without the file.
 
@@ -116,9 +116,9 @@ def _read(path: Path) -> Options:
         raise InvalidInput(f"{path}: is not a YAML mapping.")
     roots = options.get("file_roots") or {}
     if not isinstance(roots, dict):
-        raise InvalidInput(f"{path}: file_roots must map environments to lists of folders.")
+        raise InvalidInput(f"{path}: file_roots must map environments to lists of directories.")
     lists = {key: options.get(key) for key in _LISTS}
-    lists |= {f"file_roots.{name}": folders for name, folders in roots.items()}
+    lists |= {f"file_roots.{name}": directories for name, directories in roots.items()}
     if wrong := [key for key, value in lists.items() if not isinstance(value, list | None)]:
         raise InvalidInput(f"{path}: {key} must be a list." for key in wrong)
     return options

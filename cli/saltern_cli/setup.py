@@ -14,7 +14,7 @@ from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.record import store
 from saltern_cli.master_config import FILE_NAME, Layers, Options, base_roots
 
-# A checkout also holds .git and .venv, so minions get a folder of links to these instead.
+# A checkout also holds .git and .venv, so minions get a directory of links to these instead.
 SYNCED_TREES = ("_modules", "_states", "_utils")
 HEADER = "# Written by `saltern setup`. Put your own settings in another file: Salt merges them.\n"
 NEXT_STEPS = """\
@@ -35,7 +35,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="DIR",
         type=Path,
         default=Path(os.environ.get("SALT_CONFIG_DIR", "/etc/salt")),
-        help="the master's configuration folder (default: %(default)s)",
+        help="the master's configuration directory (default: %(default)s)",
     )
     parser.add_argument("--dry-run", action="store_true", help="show it, but write nothing")
     parser.set_defaults(run=run)
@@ -50,18 +50,18 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _set_up(folder: Path, source: Path, dry_run: bool) -> None:
-    if not folder.is_dir():
-        raise InvalidInput(f"{folder} is not a folder. Name the master's with --config-dir.")
-    file, links = folder / "master.d" / FILE_NAME, folder / "saltern-files"
+def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
+    if not directory.is_dir():
+        raise InvalidInput(f"{directory} is not a directory. Name the master's with --config-dir.")
+    file, links = directory / "master.d" / FILE_NAME, directory / "saltern-files"
     needed: Options = {
         "module_dirs": [str(source)],
-        # module_dirs would take pillar/ for the folder of external pillars.
+        # module_dirs would take pillar/ for the directory of external pillars.
         "pillar_dirs": [str(source / "_pillar")],
         "ext_pillar": [{"saltern_node": {}}],
         "file_roots": {"base": [str(source / "salt"), str(links)]},
     }
-    layers = Layers.read(folder)
+    layers = Layers.read(directory)
     options = layers.effective
     text = HEADER + salt.utils.yaml.safe_dump(
         layers.with_additions(needed), default_flow_style=False
@@ -117,7 +117,7 @@ def _clashes(options: Options, source: Path) -> Iterator[str]:
     for name in SYNCED_TREES:
         ours |= {path.relative_to(source): path for path in (source / name).rglob("*.py")}
     # Salt expands patterns in its roots.
-    roots = [Path(root) for it in base_roots(options) for root in sorted(glob.glob(it))]  # noqa: PTH207
+    roots = [Path(root) for pattern in base_roots(options) for root in sorted(glob.glob(pattern))]  # noqa: PTH207
     for root in roots:
         for name_served, path in sorted(ours.items()):
             theirs = root / name_served
@@ -143,7 +143,7 @@ def _make_record(record: Path, owner: pwd.struct_passwd) -> bool:
 
 
 def _link(links: Path, source: Path) -> bool:
-    _make_public_folder(links)
+    _make_public_directory(links)
     stale = [name for name in SYNCED_TREES if (links / name).resolve() != (source / name).resolve()]
     for name in stale:
         (links / name).unlink(missing_ok=True)
@@ -155,7 +155,7 @@ def _write(file: Path, text: str, like: Path) -> bool:
     """What is copied from `like` may hold a password, so the same people may read both."""
     if file.exists() and file.read_bytes() == text.encode():
         return False
-    _make_public_folder(file.parent)
+    _make_public_directory(file.parent)
     atomic.write(file, text.encode())
     if like.exists():
         model = like.stat()
@@ -166,7 +166,7 @@ def _write(file: Path, text: str, like: Path) -> bool:
     return True
 
 
-def _make_public_folder(path: Path) -> None:
+def _make_public_directory(path: Path) -> None:
     """The master may run as another user, whatever the umask here."""
     if not path.is_dir():
         path.mkdir()

@@ -40,7 +40,7 @@ def entry_name(label: str, *inputs: object) -> str:
 
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:
-    """The folder `name`, which `build` fills the first time. It is either whole or absent."""
+    """The directory `name`, which `build` fills the first time. It is either whole or absent."""
     entry = cache_dir() / name
     if entry.exists():
         return entry
@@ -49,7 +49,7 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
     with attempts.with_name(f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not entry.exists():
-            # A new folder each time, since the children of a killed attempt may still be writing.
+            # A new directory each time: a killed attempt's children may still be writing.
             partial = attempts / secrets.token_hex(4)
             partial.mkdir(parents=True)
             partial.chmod(0o755)
@@ -62,15 +62,15 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
 
 
 def etcd_bin(version: str) -> Path:
-    """A folder with etcd, etcdctl and, from 3.5, etcdutl."""
+    """A directory with etcd, etcdctl and, from 3.5, etcdutl."""
     if version not in ETCD_SUITES:
         raise SalternError(f"The lab has etcd {' and '.join(ETCD_SUITES)}, not {version}.")
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         tree = debian_packages(ETCD_SUITES[version], "etcd-server", "etcd-client")
         for program in (tree / "usr/bin").glob("etcd*"):
-            os.link(program, folder / program.name)
-        found = call(folder / "etcd", "--version").splitlines()[0].split()[-1]
+            os.link(program, directory / program.name)
+        found = call(directory / "etcd", "--version").splitlines()[0].split()[-1]
         if found != version:
             raise SalternError(f"Debian {ETCD_SUITES[version]} has etcd {found}, not {version}.")
 
@@ -78,13 +78,13 @@ def etcd_bin(version: str) -> Path:
 
 
 def kubernetes_bin(version: str) -> Path:
-    """A folder with each of `KUBERNETES_PROGRAMS`."""
+    """A directory with each of `KUBERNETES_PROGRAMS`."""
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         parts = ("server", "node", "client")
         prefix = conda_packages(*(f"kubernetes-{part}=={version}" for part in parts))
         for program in KUBERNETES_PROGRAMS:
-            os.link((prefix / "bin" / program).resolve(), folder / program)
+            os.link((prefix / "bin" / program).resolve(), directory / program)
 
     return cached(f"kubernetes-{version}", build)
 

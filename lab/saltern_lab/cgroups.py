@@ -54,9 +54,9 @@ class Group:
         def attempt() -> None:
             with suppress(FileNotFoundError):
                 (self.path / "cgroup.kill").write_text("1")
-            for folder, _, _ in os.walk(self.path, topdown=False):
+            for directory, _, _ in os.walk(self.path, topdown=False):
                 try:
-                    Path(folder).rmdir()
+                    Path(directory).rmdir()
                 except OSError as error:
                     raise NotYet(str(error)) from error
 

@@ -31,7 +31,7 @@ class Host:
     def __init__(self, name: str, address: str, lab: Group, network: Network) -> None:
         self.name = name
         self.address = address
-        self.folder = STATE / "hosts" / name
+        self.directory = STATE / "hosts" / name
         self._group = lab / f"host-{name}"
         self._network = network
         self._port = f"to-{name}"
@@ -39,7 +39,7 @@ class Host:
     @property
     def disk(self) -> Path:
         """The host's own layer over the Debian that all share."""
-        return self.folder / "upper"
+        return self.directory / "upper"
 
     @property
     def is_running(self) -> bool:
@@ -62,7 +62,7 @@ class Host:
 
     @property
     def console(self) -> str:
-        return tail((self.folder / "console.log").read_text(errors="replace"))
+        return tail((self.directory / "console.log").read_text(errors="replace"))
 
     def is_connected_to(self, port: int) -> bool:
         table = Path(f"/proc/{self.pid}/net/tcp").read_text()
@@ -78,10 +78,10 @@ class Host:
             *(mac, f"{self.address}/{PREFIX_LENGTH}", GATEWAY),
             *("setsid", "--fork", "unshare", "--mount", "--cgroup", "--pid", "--fork"),
             *("--mount-proc", "sh", DATA / "boot.sh"),
-            *(self.name, self.folder, debian),
+            *(self.name, self.directory, debian),
             *binds,
         )
-        detach(boot, self.folder / "console.log")
+        detach(boot, self.directory / "console.log")
 
     def power_off(self) -> None:
         """Cut the power. The cable goes first, so that peers hear no goodbye from the kernel."""
@@ -97,7 +97,7 @@ class Host:
     def erase(self) -> None:
         self.power_off()
         with suppress(FileNotFoundError):
-            shutil.rmtree(self.folder)
+            shutil.rmtree(self.directory)
 
     def command(self, argv: Sequence[str | Path]) -> list[str]:
         """`argv`, run as the host's root. Killing the process that this starts kills it too."""

@@ -16,7 +16,7 @@ MASTER_KEY = "salt-master"
 DEX_PASSWORD_HASH = "$2b$10$M7OfoAWTNX59qnjM2Tny4OzB/i.vlYqegLiITUE/56uo2J/bsAqhi"  # of "password"
 
 
-def make_identities(folder: Path) -> None:
+def make_identities(directory: Path) -> None:
     """Make what outlasts a wipe: the Salt keys, and the pillar with its secret."""
     for name in (MASTER_KEY, *layout.addresses()):
         key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
@@ -28,9 +28,9 @@ def make_identities(folder: Path) -> None:
         public = key.public_key().public_bytes(
             serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
-        _write(folder / f"{name}.pem", private.decode(), 0o400)
-        _write(folder / f"{name}.pub", public.decode())
-    _write(folder / "cluster.sls", yaml.safe_dump(pillar(), sort_keys=False))
+        _write(directory / f"{name}.pem", private.decode(), 0o400)
+        _write(directory / f"{name}.pub", public.decode())
+    _write(directory / "cluster.sls", yaml.safe_dump(pillar(), sort_keys=False))
 
 
 def pillar() -> dict[str, object]:
@@ -76,7 +76,7 @@ def install(name: str, disk: Path, identities: Path) -> None:
 
 def _install_master(disk: Path, identities: Path) -> None:
     _copy_files(layout.DATA / "master", disk)
-    _make_folder(disk / "srv/salt")
+    _make_directory(disk / "srv/salt")
     _write(disk / "srv/pillar/cluster.sls", (identities / "cluster.sls").read_text())
     pki = disk / "etc/salt/pki/master"
     _copy_key(identities, MASTER_KEY, pki / "master")
@@ -103,18 +103,18 @@ def _enable(disk: Path, unit: str, target: str) -> None:
 
 
 def _link(path: Path, target: Path) -> None:
-    _make_folder(path.parent)
+    _make_directory(path.parent)
     path.symlink_to(target)
 
 
 def _write(path: Path, text: str, mode: int = 0o644) -> None:
-    _make_folder(path.parent)
+    _make_directory(path.parent)
     path.write_text(text)
     path.chmod(mode)
 
 
-def _make_folder(path: Path) -> None:
+def _make_directory(path: Path) -> None:
     if not path.exists():
-        _make_folder(path.parent)
+        _make_directory(path.parent)
         path.mkdir()
         path.chmod(0o755)

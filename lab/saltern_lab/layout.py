@@ -1,4 +1,4 @@
-"""The lab's names, addresses and folders."""
+"""The lab's names, addresses and directories."""
 
 from pathlib import Path
 from typing import Any

@@ -29,11 +29,11 @@ def files() -> Path:
 
 
 def add_kubernetes(root: Path, version: str, arch: str, programs: Path) -> None:
-    folder = root / f"dl.k8s.io/release/v{version}/bin/linux/{arch}"
-    folder.mkdir(parents=True)
+    directory = root / f"dl.k8s.io/release/v{version}/bin/linux/{arch}"
+    directory.mkdir(parents=True)
     for program in programs.iterdir():
-        os.link(program, folder / program.name)
-        (folder / f"{program.name}.sha256").write_text(_sha256(program))
+        os.link(program, directory / program.name)
+        (directory / f"{program.name}.sha256").write_text(_sha256(program))
 
 
 def add_etcd(root: Path, version: str, arch: str, programs: Path) -> None:
@@ -48,10 +48,10 @@ def add_cni_plugins(root: Path, version: str, arch: str, programs: Path) -> None
     _pack(archive, ".", programs, checksums=f"{name}.sha256")
 
 
-def _pack(archive: Path, folder: str, programs: Path, checksums: str) -> None:
+def _pack(archive: Path, directory: str, programs: Path, checksums: str) -> None:
     archive.parent.mkdir(parents=True)
     with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
-        tar.add(programs, folder)
+        tar.add(programs, directory)
     archive.with_name(checksums).write_text(f"{_sha256(archive)}  {archive.name}\n")
 
 

@@ -36,8 +36,8 @@ class Network:
         detach(holder, STATE / "network.log")
         call(*self.command("sh", DATA / "bridge.sh", f"{GATEWAY}/{PREFIX_LENGTH}"))
 
-    def serve(self, folder: Path, log: Path) -> None:
-        server = (sys.executable, "-m", "http.server", "--bind", GATEWAY, "--directory", folder)
+    def serve(self, directory: Path, log: Path) -> None:
+        server = (sys.executable, "-m", "http.server", "--bind", GATEWAY, "--directory", directory)
         detach(self.command("setsid", "--fork", *server, "80"), log)
 
     def unplug(self, port: str) -> None:

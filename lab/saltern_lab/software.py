@@ -92,12 +92,12 @@ def salt() -> Path:
 
 
 def image_archives(extra: Path | None) -> list[Path]:
-    """The lab's own archives, and after them those in the folder `extra`."""
+    """The lab's own archives, and after them those in the directory `extra`."""
     if extra is None:
         return images.archives()
     added = sorted(Path(extra).resolve().glob("*.tar"))
     if not added:
-        raise SalternError(f"{extra} is not a folder with image archives (*.tar).")
+        raise SalternError(f"{extra} is not a directory with image archives (*.tar).")
     replaced = {archive.name for archive in added}
     return [archive for archive in images.archives() if archive.name not in replaced] + added
 

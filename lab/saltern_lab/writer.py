@@ -94,9 +94,9 @@ class Writer:
     def __enter__(self) -> "Writer":
         """Return once each client has had a request answered."""
         with ExitStack() as cleanup:
-            self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+            self._directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
             for name, content in self._credentials.items():
-                (self._folder / name).write_text(content)
+                (self._directory / name).write_text(content)
             for action in self._actions:
                 self._clients[action] = self._start(replace(self._job, action=action), cleanup)
             until(Deadline(PATIENCE), "the client's first answer", self._require_answers)
@@ -143,19 +143,19 @@ class Writer:
             job = replace(self._job, action="list", timeout=PATIENCE / 3)
             if complaint := _finish(self._start(job, cleanup)):
                 raise NotYet(complaint)
-        return set(json.loads((self._folder / "list").read_text()))
+        return set(json.loads((self._directory / "list").read_text()))
 
     def _start(self, job: Job, cleanup: ExitStack) -> "subprocess.Popen[Any]":
-        argument = json.dumps(asdict(replace(job, credentials=str(self._folder))))
+        argument = json.dumps(asdict(replace(job, credentials=str(self._directory))))
         argv = [sys.executable, "-m", "saltern_lab.writer_client", argument]
-        with (self._folder / job.action).open("w") as output:
+        with (self._directory / job.action).open("w") as output:
             pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": subprocess.PIPE}
             client = cleanup.enter_context(self._popen(argv, **pipes, text=True))
         cleanup.callback(client.kill)
         return client
 
     def _attempts(self, action: str) -> list[dict[str, Any]]:
-        log = (self._folder / action).read_text() if action in self._clients else ""
+        log = (self._directory / action).read_text() if action in self._clients else ""
         return [json.loads(line) for line in log.split("\n")[:-1]]
 
     def _require_answers(self) -> None:

@@ -31,7 +31,7 @@ class Job:
     action: Action
     url: str
     credentials: str
-    """A folder with `ca.crt`, `client.crt` and `client.key`."""
+    """A directory with `ca.crt`, `client.crt` and `client.key`."""
     run: str
     """Tells this writer's ConfigMaps from any other's."""
     seconds: float

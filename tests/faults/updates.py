@@ -94,10 +94,18 @@ def haproxy_reload(trial):
 @contextmanager
 def _watching_namespaces(rig):
     """Yield the lines of one watch. curl, unlike a Kubernetes client, never opens another."""
-    folder = paths.folder("admin")
+    directory = paths.directory("admin")
     argv = [
-        *("curl", "--silent", "--no-buffer", "--max-time", "300", "--cacert", f"{folder}/ca.crt"),
-        *("--cert", f"{folder}/client.crt", "--key", f"{folder}/client.key"),
+        *(
+            "curl",
+            "--silent",
+            "--no-buffer",
+            "--max-time",
+            "300",
+            "--cacert",
+            f"{directory}/ca.crt",
+        ),
+        *("--cert", f"{directory}/client.crt", "--key", f"{directory}/client.key"),
         f"{API_URL}/api/v1/namespaces?watch=true",
     ]
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}

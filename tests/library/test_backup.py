@@ -59,15 +59,16 @@ def test_every_piece_fits_in_an_event_and_stays_out_of_the_job_cache(lab, monkey
 
 def test_only_its_reader_opens_what_is_sealed():
     reader = encryption.Reader()
-    sealed = encryption.seal(reader.address, b"plain-secret")
-    assert b"plain-secret" not in sealed
-    assert sealed != encryption.seal(reader.address, b"plain-secret")
-    assert reader.open(sealed) == b"plain-secret"
+    encrypted = encryption.encrypt(reader.address, b"plain-secret")
+    assert b"plain-secret" not in encrypted
+    assert encrypted != encryption.encrypt(reader.address, b"plain-secret")
+    assert reader.open(encrypted) == b"plain-secret"
     flipped = (
-        sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :] for at in range(len(sealed))
+        encrypted[:at] + bytes([encrypted[at] ^ 1]) + encrypted[at + 1 :]
+        for at in range(len(encrypted))
     )
     for opener, text in [
-        (encryption.Reader(), sealed),
+        (encryption.Reader(), encrypted),
         (reader, b""),
         *((reader, it) for it in flipped),
     ]:

@@ -29,8 +29,8 @@ HOSTILE = r"""a "b" 'c' $HOME ${X} $(id) `id` %h %% {{ 1 }} \n ; # é \ """.rstr
 KUBELET = "dl.k8s.io/release/v1.33.4/bin/linux/amd64/kubelet"
 
 
-def downloads(folder, cpu="x86_64", **overrides):
-    world = World(folder).edit(**overrides)
+def downloads(directory, cpu="x86_64", **overrides):
+    world = World(directory).edit(**overrides)
     world.fleet.hosts["m1"].facts = {"cpu": cpu}
     [host] = [it for it in world.flow("bootstrap").preview().steps[0].changes if it.node == "m1"]
     return {it.url: it.checksum for it in host.spec.downloads}

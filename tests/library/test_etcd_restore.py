@@ -14,10 +14,10 @@ LEAST_REVISION = 10**13
 
 
 def unpack(etcd, server, saved, **changed):
-    folder, content = etcd.folder / server.name / "restore", Path(saved.path).read_bytes()
-    restore.receive(folder, 0, content + b"from a longer snapshot, sent earlier")
+    directory, content = etcd.directory / server.name / "restore", Path(saved.path).read_bytes()
+    restore.receive(directory, 0, content + b"from a longer snapshot, sent earlier")
     for offset in range(0, len(content), 10_000):
-        restore.receive(folder, offset, content[offset : offset + 10_000])
+        restore.receive(directory, offset, content[offset : offset + 10_000])
     options = {
         "sha256": saved.sha256,
         "member": server.name,
@@ -25,8 +25,8 @@ def unpack(etcd, server, saved, **changed):
         "token": "new",
         "least_revision": LEAST_REVISION if versions.etcd_can_bump_revision(etcd.version) else None,
     }
-    restore.unpack(folder, etcd.bin, deadline=Deadline(60), **options | changed)
-    return folder
+    restore.unpack(directory, etcd.bin, deadline=Deadline(60), **options | changed)
+    return directory
 
 
 @pytest.mark.parametrize("version", [OLD, NEW])
@@ -41,7 +41,7 @@ def test_what_one_survivor_holds_makes_a_new_cluster(tmp_path, version, survivor
         if survivor == "stopped":
             last.process.terminate()
             last.process.wait()
-        database = etcd.folder / "c/member/snap/db"
+        database = etcd.directory / "c/member/snap/db"
         saved = snapshot.salvage(etcd.connection("c"), database, tmp_path / "out/saved.db", 30)
         assert bool(saved.revision) == (survivor == "running")
         last.kill()
@@ -67,5 +67,5 @@ def test_what_goes_wrong_on_a_member_leaves_its_data_alone(tmp_path):
         with pytest.raises(SalternError, match=r"etcdutl snapshot restore failed: .*scheme"):
             unpack(etcd, etcd["a"], saved, peers={"a": "nowhere:1"})
         with pytest.raises(SalternError, match="no snapshot has been unpacked"):
-            restore.swap(etcd.folder / "a/restore")
-        assert (etcd.folder / "a/member/snap/db").exists()
+            restore.swap(etcd.directory / "a/restore")
+        assert (etcd.directory / "a/member/snap/db").exists()

@@ -39,7 +39,7 @@ def test_a_snapshot_is_streamed_and_restores(tmp_path, version, tool, tls):
     copy = Cluster(tmp_path / "copy", version, ["b"])
     url = copy["b"].peer_url
     flags = ["--name=b", f"--initial-cluster=b={url}", f"--initial-advertise-peer-urls={url}"]
-    restore = [copy.bin / tool, "snapshot", "restore", path, f"--data-dir={copy.folder / 'b'}"]
+    restore = [copy.bin / tool, "snapshot", "restore", path, f"--data-dir={copy.directory / 'b'}"]
     subprocess.run([*restore, *flags], check=True, capture_output=True, env={})
     with copy:
         assert copy["b"].ctl("get", "precious", "--print-value-only") == "kept\n"

@@ -245,7 +245,9 @@ def test_a_founder_that_fails_to_start_joins_the_same_cluster_later(new):
 def test_two_clusters_on_one_master_stay_apart(lab):
     node = {"address": "198.51.100.9", "roles": ["admin", "etcd", "control-plane", "worker"]}
     before = lab.on_disk()
-    other = World(lab.folder, config.load({**lab_pillar(), "name": "b", "nodes": {"solo": node}}))
+    other = World(
+        lab.directory, config.load({**lab_pillar(), "name": "b", "nodes": {"solo": node}})
+    )
     other.run("bootstrap")
     assert {name: it for name, it in lab.on_disk().items() if name.startswith("lab/")} == before
     assert other.store.load().keyring.encryption_key != lab.store.load().keyring.encryption_key

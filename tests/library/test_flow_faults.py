@@ -17,8 +17,8 @@ POINTS = [
 ]
 
 
-def struck(folder, point, blow):
-    world = bootstrapped(folder, nodes={"w2": None})
+def struck(directory, point, blow):
+    world = bootstrapped(directory, nodes={"w2": None})
     world.fleet.after[point] = lambda: blow(world.fleet)
     world.attempt("removal", **REPLACE)
     assert world.fleet.after == {}

@@ -278,7 +278,7 @@ def test_decommissioning_takes_the_power_and_the_key(lab, answer, gone):
 def test_a_host_that_has_since_joined_another_cluster_is_not_decommissioned(lab):
     lab.run("removal", target="w1")
     node = {"address": "192.0.2.21", "roles": ["admin", "etcd", "control-plane", "worker"]}
-    other = World(lab.folder, config.load({**lab_pillar(), "name": "z", "nodes": {"w1": node}}))
+    other = World(lab.directory, config.load({**lab_pillar(), "name": "z", "nodes": {"w1": node}}))
     other.run("bootstrap")
     lab.fleet.hosts["w1"].files = {"host": other.fleet.hosts["w1"].files["host"]}
     assert "cluster z" in lab.refusal("removal", target="w1", decommission=True)

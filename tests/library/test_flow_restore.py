@@ -143,7 +143,7 @@ def test_an_unfinished_removal_does_not_block_it_and_its_replacement_is_stopped(
 
 def test_a_member_that_the_snapshots_record_does_not_know_stays_a_member(lab):
     lab.run("removal", target="m1")
-    (lab.store.folder / "cluster.json").unlink()
+    (lab.store.directory / "cluster.json").unlink()
     assert "s1 runs as" in lab.run("restore", snapshot="latest", confirm="lab").text
     assert (lab.fleet.voters, lab.fleet.data) == (["m2", "m3", "s1"], {"before": "kept"})
     lab.run("update")
@@ -152,7 +152,7 @@ def test_a_member_that_the_snapshots_record_does_not_know_stays_a_member(lab):
 
 def test_such_a_member_is_stopped_when_no_other_can_vouch_for_it(lab):
     lab.run("removal", target="m1")
-    (lab.store.folder / "cluster.json").unlink()
+    (lab.store.directory / "cluster.json").unlink()
     lab.fleet.wipe("m2")
     lab.fleet.wipe("m3")
     assert "This removes s1" in lab.run("restore", snapshot="latest").text
@@ -213,15 +213,17 @@ def test_a_damaged_record_is_set_aside_and_a_whole_one_stays(lab):
         in lab.run("restore", snapshot="latest", record_only=True).text
     )
     assert "w2" not in lab.state.nodes
-    (lab.store.folder / "keyring.json").write_text("ruined")
+    (lab.store.directory / "keyring.json").write_text("ruined")
     lab.run("restore", snapshot="latest", record_only=True)
     assert "w2" in lab.state.nodes
-    assert [it.read_text() for it in lab.store.folder.glob("replaced/*/keyring.json")] == ["ruined"]
+    assert [it.read_text() for it in lab.store.directory.glob("replaced/*/keyring.json")] == [
+        "ruined"
+    ]
 
 
 def test_a_record_from_before_a_replacement_is_brought_up_to_date(lab):
     lab.run("removal", target="m1")
-    (lab.store.folder / "cluster.json").unlink()
+    (lab.store.directory / "cluster.json").unlink()
     starts = lab.starts()
     lab.run("restore", snapshot="latest", record_only=True)
     assert (lab.starts(), list(lab.state.removed)) == (starts, ["m1"])
@@ -231,7 +233,7 @@ def test_a_record_from_before_a_replacement_is_brought_up_to_date(lab):
 def test_a_record_that_lacks_a_member_is_no_success_and_a_newer_one_replaces_it(lab):
     lab.run("removal", target="m1")
     newer = lab.snapshot().path.name
-    (lab.store.folder / "cluster.json").unlink()
+    (lab.store.directory / "cluster.json").unlink()
     outcome = lab.edit(nodes={"s1": None}).attempt(
         "restore", snapshot=lab.taken.name, record_only=True
     )

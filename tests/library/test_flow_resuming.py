@@ -62,7 +62,7 @@ def assert_every_rerun_converges(world, flow, **given):
     expected, failures = end_state(world), []
     assert len(found) > 20
     for number, (label, captured) in enumerate(found):
-        again = World.restored(world.folder / str(number), captured)
+        again = World.restored(world.directory / str(number), captured)
         try:
             again.run(flow, **given)
             assert end_state(again) == expected
@@ -136,7 +136,7 @@ def test_a_restore_after_two_members_were_wiped(tmp_path):
 def test_bringing_back_the_record(tmp_path):
     world = bootstrapped(tmp_path, nodes=SMALL)
     world.snapshot()
-    (world.store.folder / "cluster.json").unlink()
+    (world.store.directory / "cluster.json").unlink()
     world.fleet.wipe("admin")
     assert_every_rerun_converges(world, "restore", snapshot="latest", record_only=True)
 

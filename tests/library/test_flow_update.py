@@ -143,9 +143,9 @@ def test_a_bad_setting_stops_at_the_first_node_which_is_rolled_back(lab, section
     assert_settled(lab)
 
 
-def six_workers(folder, limit):
+def six_workers(directory, limit):
     more = {f"w{n}": {"address": f"192.0.2.2{n}", "roles": ["worker"]} for n in range(3, 7)}
-    world = bootstrapped(folder, nodes=more)
+    world = bootstrapped(directory, nodes=more)
     return world.edit(nodes=more, kubelet=VERBOSE, update={"max_unavailable": limit})
 
 

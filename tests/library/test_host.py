@@ -67,15 +67,15 @@ def test_a_stamps_digest_is_that_of_its_public_files(tmp_path):
     assert digest != stamps.digest_of({str(tmp_path / "unit"): ("0644", "other")})
 
 
-def mounts(folder, asked, *points):
-    table = folder / "mounts"
-    lines = (f"tmpfs {folder}/{point} tmpfs rw 0 0\n" for point in points)
+def mounts(directory, asked, *points):
+    table = directory / "mounts"
+    lines = (f"tmpfs {directory}/{point} tmpfs rw 0 0\n" for point in points)
     table.write_bytes("".join(lines).encode(errors="surrogateescape"))
-    found = pods.mounts_under(str(folder / asked), table)
-    return [point.removeprefix(f"{folder}/") for point in found]
+    found = pods.mounts_under(str(directory / asked), table)
+    return [point.removeprefix(f"{directory}/") for point in found]
 
 
-def test_mounts_are_listed_deepest_first_without_the_folder_or_its_neighbours(tmp_path):
+def test_mounts_are_listed_deepest_first_without_the_directory_or_its_neighbours(tmp_path):
     found = mounts(tmp_path, "k", "k", "k/a", "k-old/a", "k/a/b", "k/a", "other/k/a")
     assert found == ["k/a/b", "k/a", "k/a"]
 

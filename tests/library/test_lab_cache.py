@@ -15,7 +15,7 @@ def cache(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_folder_follows_the_environment(cache, monkeypatch):
+def test_the_directory_follows_the_environment(cache, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache / "xdg"))
     monkeypatch.setenv("HOME", str(cache / "home"))
     assert artifacts.cache_dir() == cache
@@ -26,25 +26,25 @@ def test_the_folder_follows_the_environment(cache, monkeypatch):
 
 
 def test_an_interrupted_build_leaves_no_entry(cache):
-    def interrupted(folder):
-        (folder / "half").touch()
+    def interrupted(directory):
+        (directory / "half").touch()
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         artifacts.cached("entry", interrupted)
     assert not list(cache.rglob("half"))
 
-    entry = artifacts.cached("entry", lambda folder: (folder / "whole").touch())
+    entry = artifacts.cached("entry", lambda directory: (directory / "whole").touch())
     assert [path.name for path in entry.iterdir()] == ["whole"]
 
 
 def test_concurrent_callers_share_one_build():
     builds, together = [], threading.Barrier(8)
 
-    def build(folder):
-        builds.append(folder)
+    def build(directory):
+        builds.append(directory)
         for number in range(200):
-            (folder / str(number)).touch()
+            (directory / str(number)).touch()
 
     def fetch(_):
         together.wait()

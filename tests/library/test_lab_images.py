@@ -17,7 +17,7 @@ from tests.support.clusters import cluster
 
 
 def test_an_archive_leads_from_its_name_to_its_files(tmp_path):
-    layer = oci.tar({"bin/tool": oci.File(b"code", 0o755), "tmp": oci.Folder(0o1777)})
+    layer = oci.tar({"bin/tool": oci.File(b"code", 0o755), "tmp": oci.Directory(0o1777)})
     oci.write_archive(tmp_path / "image.tar", "tool:1", [layer], {"User": "7"})
 
     with tarfile.open(tmp_path / "image.tar") as archive:

@@ -44,11 +44,11 @@ def dex_config():
 
 @pytest.fixture(scope="module")
 def ask(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dex")
-    authority = Authority(folder)
+    directory = tmp_path_factory.mktemp("dex")
+    authority = Authority(directory)
     pair = authority.issue("dex")
     web = {"https": "127.0.0.1:0", "tlsCert": pair.cert, "tlsKey": pair.key}
-    path = folder / "config.yaml"
+    path = directory / "config.yaml"
     path.write_text(json.dumps({**dex_config(), "web": web, "storage": {"type": "memory"}}))
     command = [sys.executable, "-c", LAUNCH, "serve", path]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as dex:

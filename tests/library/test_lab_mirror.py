@@ -11,18 +11,18 @@ from saltern_lab import mirror
 
 @pytest.fixture
 def programs(tmp_path):
-    folder = tmp_path / "programs"
-    folder.mkdir()
-    (folder / "tool").write_bytes(b"machine code")
-    (folder / "tool").chmod(0o755)
-    return folder
+    directory = tmp_path / "programs"
+    directory.mkdir()
+    (directory / "tool").write_bytes(b"machine code")
+    (directory / "tool").chmod(0o755)
+    return directory
 
 
 def test_a_kubernetes_checksum_is_a_bare_digest(tmp_path, programs):
     mirror.add_kubernetes(tmp_path, "1.2.3", "arm64", programs)
-    folder = tmp_path / "dl.k8s.io/release/v1.2.3/bin/linux/arm64"
-    assert (folder / "tool").read_bytes() == b"machine code"
-    assert (folder / "tool.sha256").read_text() == hashlib.sha256(b"machine code").hexdigest()
+    directory = tmp_path / "dl.k8s.io/release/v1.2.3/bin/linux/arm64"
+    assert (directory / "tool").read_bytes() == b"machine code"
+    assert (directory / "tool.sha256").read_text() == hashlib.sha256(b"machine code").hexdigest()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_kubernetes_checksum_is_a_bare_digest(tmp_path, programs):
 )
 def test_archives_pass_sha256sum(tmp_path, programs, add, project, archive, checksums, member):
     add(tmp_path, "1.2.3", "arm64", programs)
-    folder = tmp_path / "github.com" / project / "releases/download/v1.2.3"
-    subprocess.run(["sha256sum", "--check", "--strict", checksums], cwd=folder, check=True)
-    with tarfile.open(folder / archive) as tar:
+    directory = tmp_path / "github.com" / project / "releases/download/v1.2.3"
+    subprocess.run(["sha256sum", "--check", "--strict", checksums], cwd=directory, check=True)
+    with tarfile.open(directory / archive) as tar:
         assert tar.getmember(member).mode == 0o755

@@ -52,7 +52,7 @@ def test_the_package_list_covers_the_programs():
     assert set(prerequisites.PACKAGE_OF.values()) <= set(listed)
 
 
-def test_a_folder_without_images_is_refused(tmp_path):
+def test_a_directory_without_images_is_refused(tmp_path):
     with pytest.raises(SalternError, match="not a folder with image archives"):
         software.image_archives(tmp_path)
 

@@ -213,7 +213,7 @@ def test_migrations_run_in_turn_on_the_record_and_on_a_snapshot(tmp_path, monkey
     }
     monkeypatch.setattr(migrations, "_MIGRATIONS", [*migrations._MIGRATIONS, third])
     assert world.state.established == "migrated"
-    (world.store.folder / "cluster.json").unlink()
+    (world.store.directory / "cluster.json").unlink()
     assert (
         world.flow("restore", snapshot="latest", record_only=True).preview().begin.established
         == "migrated"
@@ -222,7 +222,7 @@ def test_migrations_run_in_turn_on_the_record_and_on_a_snapshot(tmp_path, monkey
 
 @pytest.mark.parametrize("name", ["cluster.json", "keyring.json", "nodes/m2.json"])
 def test_a_newer_file_is_refused_by_every_flow_and_never_replaced(lab, name):
-    (lab.store.folder / name).write_text(json.dumps({"format": store.FORMAT + 1}))
+    (lab.store.directory / name).write_text(json.dumps({"format": store.FORMAT + 1}))
     for flow, given in [
         ("update", {}),
         ("reset", {"confirm": "lab"}),
@@ -265,7 +265,7 @@ def test_an_inconsistent_record_is_neither_written_nor_read(lab, words):
     with pytest.raises(Inconsistent, match=words):
         own.save_state(broken)
     assert lab.on_disk() == before
-    (own.folder / "cluster.json").write_text(
+    (own.directory / "cluster.json").write_text(
         json.dumps({"format": store.FORMAT, "data": broken.to_dict()})
     )
     assert words in lab.refusal("update")

@@ -21,11 +21,11 @@ def api(request, tmp_path_factory):
     return apiserver.shared(request, tmp_path_factory)
 
 
-def write(folder, addon, **overrides):
+def write(directory, addon, **overrides):
     values = addon_values.values(
         cluster(**overrides), etcd_endpoints=["https://192.0.2.11:2379"], mtu=1500
     )
-    path = folder / addon / "manifest.yaml"
+    path = directory / addon / "manifest.yaml"
     path.parent.mkdir(exist_ok=True)
     path.write_text(apiserver.render(addon, values[addon]))
     return path

@@ -24,9 +24,9 @@ def run(*argv, **options):
     return done.stdout
 
 
-def files(folder):
-    found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
-    return {path.relative_to(folder): path for path in found if path.is_file()}
+def files(directory):
+    found = (path for path in directory.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(directory): path for path in found if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,8 @@ def site(source):
 def test_the_wheel_holds_every_file_and_nothing_else(source, site):
     expected = {
         Path(installed, name): os.access(path, os.X_OK)
-        for folder, installed in INSTALLED_AS.items()
-        for name, path in files(source / folder).items()
+        for directory, installed in INSTALLED_AS.items()
+        for name, path in files(source / directory).items()
     }
     packaged = {
         name: os.access(path, os.X_OK)

@@ -16,11 +16,11 @@ CLIENT = pki.Identity("etcd", "client")
 
 @pytest.fixture(scope="module")
 def authority():
-    return pki.Authority.create("one", NOW, 100)
+    return pki.CA.create("one", NOW, 100)
 
 
-def context(folder, protocol, trusted, issuer, identity):
-    key, bundle = pki.new_private_key(), folder / f"{protocol.name}.pem"
+def context(directory, protocol, trusted, issuer, identity):
+    key, bundle = pki.new_private_key(), directory / f"{protocol.name}.pem"
     bundle.write_text(issuer.issue(identity, pki.public_key_of(key), NOW, 1) + key)
     made = ssl.SSLContext(protocol)
     made.load_cert_chain(bundle)
@@ -30,10 +30,12 @@ def context(folder, protocol, trusted, issuer, identity):
     return made
 
 
-def handshake(folder, authority, host, server=SERVER, client=CLIENT, client_issuer=None):
+def handshake(directory, authority, host, server=SERVER, client=CLIENT, client_issuer=None):
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    serving = context(folder, ssl.PROTOCOL_TLS_SERVER, authority, authority, server)
-    asking = context(folder, ssl.PROTOCOL_TLS_CLIENT, authority, client_issuer or authority, client)
+    serving = context(directory, ssl.PROTOCOL_TLS_SERVER, authority, authority, server)
+    asking = context(
+        directory, ssl.PROTOCOL_TLS_CLIENT, authority, client_issuer or authority, client
+    )
     ends = asking.wrap_bio(down, up, server_hostname=host), serving.wrap_bio(up, down, True)
     for end in ends * 3:
         with suppress(ssl.SSLWantReadError):
@@ -52,7 +54,7 @@ def test_mutual_tls_works_under_each_name(tmp_path, authority, host):
         {"host": "192.0.2.2"},
         {"client": SERVER},
         {"server": CLIENT},
-        {"client_issuer": pki.Authority.create("one", NOW, 100)},
+        {"client_issuer": pki.CA.create("one", NOW, 100)},
     ],
     ids=lambda it: next(iter(it)),
 )

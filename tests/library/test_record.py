@@ -31,14 +31,14 @@ def lab(tmp_path):
 
 
 def test_a_second_flow_is_told_who_holds_the_lock_and_a_kill_frees_it(lab):
-    command = [sys.executable, "-c", HOLD, lab.folder / "locks" / "lab.lock"]
+    command = [sys.executable, "-c", HOLD, lab.directory / "locks" / "lab.lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"held\n"
         assert "run by alice" in lab.refusal("removal", target="w1")
         with pytest.raises(Refused, match="run by alice"):
             lab.flow("bootstrap").preview()
         assert lab.fleet.calls == []
-        with lock.held(lab.folder / "locks" / "other.lock", "another cluster's flow"):
+        with lock.held(lab.directory / "locks" / "other.lock", "another cluster's flow"):
             holder.kill()
     lab.run("removal", target="w1")
 
@@ -77,23 +77,25 @@ def test_a_job_that_never_ends_is_named(lab):
 
 
 DAMAGE = {
-    "lost": lambda folder: shutil.rmtree(folder),
-    "no state": lambda folder: (folder / "cluster.json").unlink(),
-    "no keyring": lambda folder: (folder / "keyring.json").unlink(),
-    "no node file": lambda folder: (folder / "nodes/m2.json").unlink(),
-    "empty state": lambda folder: (folder / "cluster.json").write_text(""),
-    "truncated state": lambda folder: truncate(folder / "cluster.json"),
-    "truncated keyring": lambda folder: truncate(folder / "keyring.json"),
-    "truncated node file": lambda folder: truncate(folder / "nodes/m2.json"),
-    "other data": lambda folder: (folder / "cluster.json").write_text('{"format": 1, "data": []}'),
-    "wrong authority key": lambda folder: edit_keyring(
-        folder, lambda it: it["authorities"]["etcd"].update(key=pki.new_private_key())
+    "lost": lambda directory: shutil.rmtree(directory),
+    "no state": lambda directory: (directory / "cluster.json").unlink(),
+    "no keyring": lambda directory: (directory / "keyring.json").unlink(),
+    "no node file": lambda directory: (directory / "nodes/m2.json").unlink(),
+    "empty state": lambda directory: (directory / "cluster.json").write_text(""),
+    "truncated state": lambda directory: truncate(directory / "cluster.json"),
+    "truncated keyring": lambda directory: truncate(directory / "keyring.json"),
+    "truncated node file": lambda directory: truncate(directory / "nodes/m2.json"),
+    "other data": lambda directory: (directory / "cluster.json").write_text(
+        '{"format": 1, "data": []}'
     ),
-    "no encryption key": lambda folder: edit_keyring(
-        folder, lambda it: it.update(encryption_key="")
+    "wrong authority key": lambda directory: edit_keyring(
+        directory, lambda it: it["authorities"]["etcd"].update(key=pki.new_private_key())
     ),
-    "cut service account key": lambda folder: edit_keyring(
-        folder, lambda it: it.update(service_account_key=it["service_account_key"][:400])
+    "no encryption key": lambda directory: edit_keyring(
+        directory, lambda it: it.update(encryption_key="")
+    ),
+    "cut service account key": lambda directory: edit_keyring(
+        directory, lambda it: it.update(service_account_key=it["service_account_key"][:400])
     ),
 }
 
@@ -102,21 +104,21 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:500])
 
 
-def edit_keyring(folder, edit):
-    content = json.loads((folder / "keyring.json").read_text())
+def edit_keyring(directory, edit):
+    content = json.loads((directory / "keyring.json").read_text())
     edit(content["data"])
-    (folder / "keyring.json").write_text(json.dumps(content))
+    (directory / "keyring.json").write_text(json.dumps(content))
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_no_flow_runs_on_a_damaged_record_and_each_says_how_to_recover(lab, damage):
-    DAMAGE[damage](lab.store.folder)
+    DAMAGE[damage](lab.store.directory)
     assert '"record_only": true' in lab.refusal("bootstrap")
     assert '"record_only": true' in lab.refusal("removal", target="m1")
 
 
 def test_a_record_of_a_newer_format_asks_for_an_upgrade(lab):
-    (lab.store.folder / "cluster.json").write_text(json.dumps({"format": store.FORMAT + 1}))
+    (lab.store.directory / "cluster.json").write_text(json.dumps({"format": store.FORMAT + 1}))
     assert "Upgrade" in lab.refusal("bootstrap")
 
 

@@ -18,25 +18,25 @@ OURS = {"saltern_node": {}}
 class Master:
     def __init__(self, root, capsys):
         self.root, self._capsys = root, capsys
-        self.folder = root / "etc: #salt"
-        self.file = self.folder / "master.d/zz-saltern.conf"
-        self.roots = [str(TREE / "salt"), str(self.folder / "saltern-files")]
+        self.directory = root / "etc: #salt"
+        self.file = self.directory / "master.d/zz-saltern.conf"
+        self.roots = [str(TREE / "salt"), str(self.directory / "saltern-files")]
         self.configure()
 
     def configure(self, **options):
         self.write("master", {"id": "boss", "root_dir": str(self.root), **options})
 
     def write(self, name, content):
-        path = self.folder / name
+        path = self.directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
 
     def setup(self, *arguments, status=0):
-        assert main(["setup", "--config-dir", str(self.folder), *arguments]) == status
+        assert main(["setup", "--config-dir", str(self.directory), *arguments]) == status
         return "".join(self._capsys.readouterr())
 
     def options(self):
-        return salt.config.master_config(str(self.folder / "master"))
+        return salt.config.master_config(str(self.directory / "master"))
 
     def files(self):
         return {path: path.lstat().st_mtime_ns for path in self.root.rglob("*")}
@@ -133,7 +133,7 @@ def test_base_keeps_what_the_catch_all_environment_gave_it(master):
 
 
 def test_a_copied_password_is_no_easier_to_read(master):
-    (master.folder / "master").chmod(0o640)
+    (master.directory / "master").chmod(0o640)
     master.setup()
     assert master.file.stat().st_mode & 0o777 == 0o640
 

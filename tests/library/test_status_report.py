@@ -93,7 +93,7 @@ def lose_quorum(world):
         (lose_quorum, "etcd has no quorum: no answer from m1"),
     ],
 )
-def test_a_fault_is_named_and_the_command_mends_it(lab, fault, cause):
+def test_a_fault_is_named_and_the_command_fixes_it(lab, fault, cause):
     fault(lab)
     report = lab.status()
     assert not report["healthy"]

@@ -70,8 +70,8 @@ def minion(**arguments):
 def schema(suite, name):
     """From Debian's package, which is unpacked and never installed."""
     unpacked = artifacts.debian_packages(suite, "cloud-init")
-    folder = unpacked / "usr/lib/python3/dist-packages/cloudinit/config/schemas"
-    return json.loads((folder / f"schema-{name}.json").read_text())
+    directory = unpacked / "usr/lib/python3/dist-packages/cloudinit/config/schemas"
+    return json.loads((directory / f"schema-{name}.json").read_text())
 
 
 def violations(rules, document):

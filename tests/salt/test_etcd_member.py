@@ -265,12 +265,12 @@ def test_an_etcd_without_learners_is_refused(states, relayed):
 
 
 def test_old_snapshots_are_pruned_only_after_a_new_one_is_saved(states, modules, three, tmp_path):
-    folder = tmp_path / "snapshots"
-    wanted = {"name": str(folder), "keep": 2, **three.arguments()}
+    directory = tmp_path / "snapshots"
+    wanted = {"name": str(directory), "keep": 2, **three.arguments()}
     assert states.etcd_member.snapshot_saved(test=True, **wanted).result is None
-    assert not folder.exists()
+    assert not directory.exists()
 
-    foreign = modules.etcd_member.snapshot(str(folder / "etcd-mine.db"), **three.arguments())
+    foreign = modules.etcd_member.snapshot(str(directory / "etcd-mine.db"), **three.arguments())
     runs = [states.etcd_member.snapshot_saved(label=label, **wanted) for label in ("z", "", "a")]
     first, *kept = [run.changes["path"] for run in runs]
     assert [run.changes["pruned"] for run in runs] == [[], [], [first]]
@@ -278,7 +278,7 @@ def test_old_snapshots_are_pruned_only_after_a_new_one_is_saved(states, modules,
 
     wanted |= {"keep": 1, "timeout": 1, "endpoints": [f"https://127.0.0.1:{free_port()}"]}
     failure(states.etcd_member.snapshot_saved(**wanted))
-    assert set(folder.iterdir()) == {Path(path) for path in (*kept, foreign["path"])}
+    assert set(directory.iterdir()) == {Path(path) for path in (*kept, foreign["path"])}
 
 
 @pytest.mark.parametrize(

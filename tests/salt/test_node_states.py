@@ -156,7 +156,7 @@ def test_a_minion_is_served_its_own_part_of_the_record(salt_fleet, minion, recor
         return fleet.call({minion.id: call}, 120)[minion.id].value
 
     assert "no saltern_node pillar" in show("saltern.kubelet")[0]
-    shutil.copytree(world.store.folder, records / "lab")
+    shutil.copytree(world.store.directory, records / "lab")
     try:
         revisions = {it.get("revision") for it in show("saltern.kubelet")} - {None}
         assert revisions == {world.store.assignments(minion.id).current["kubelet"].revision}

@@ -58,7 +58,7 @@ class Server:
     def start(self, initial_cluster=None, state="existing"):
         flags = {
             "name": self.name,
-            "data-dir": self.cluster.folder / self.name,
+            "data-dir": self.cluster.directory / self.name,
             "listen-client-urls": self.url,
             "advertise-client-urls": self.advertised_url,
             "listen-peer-urls": self.peer_url,
@@ -71,7 +71,7 @@ class Server:
             flags["client-cert-auth"] = "true"
             flags["trusted-ca-file"] = tls["ca_bundle"]
             flags["cert-file"], flags["key-file"] = tls["cert"], tls["key"]
-        with (self.cluster.folder / f"{self.name}.log").open("ab") as log:
+        with (self.cluster.directory / f"{self.name}.log").open("ab") as log:
             command = [self.cluster.bin / "etcd", *(f"--{k}={v}" for k, v in flags.items())]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={})
 
@@ -118,14 +118,14 @@ class Server:
 class Cluster:
     """A context manager that runs the named members, and kills every server it made."""
 
-    def __init__(self, folder, version, names=(), tls=False):
-        self.folder = folder
-        folder.mkdir(exist_ok=True)
+    def __init__(self, directory, version, names=(), tls=False):
+        self.directory = directory
+        directory.mkdir(exist_ok=True)
         self.bin = etcd_bin(version)
         self.version = version
         self.tls = {}
         if tls:
-            authority = Authority(folder / "pki")
+            authority = Authority(directory / "pki")
             pair = authority.issue("etcd")
             self.tls = {"ca_bundle": authority.cert, "cert": pair.cert, "key": pair.key}
         self.servers = {}

@@ -220,7 +220,7 @@ class StandInFleet:
 
     def _piece(self, host, offset, reader):
         piece = chunks.cut(io.BytesIO(host.outgoing[offset:]), chunks.FOR_EVENTS)
-        return base64.b64encode(encryption.seal(reader, piece)).decode()
+        return base64.b64encode(encryption.encrypt(reader, piece)).decode()
 
     def _discard(self, host):
         host.outgoing = b""

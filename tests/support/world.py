@@ -27,11 +27,11 @@ _JIDS = itertools.count(20260101000000000000)
 @functools.cache
 def actions(flow):
     """The table in the flow's own SLS file."""
-    folder = tree.root() / "salt"
-    text = (folder / "saltern" / "orch" / f"{flow}.sls").read_text()
+    directory = tree.root() / "salt"
+    text = (directory / "saltern" / "orch" / f"{flow}.sls").read_text()
     imports = r"\{%-? import_yaml '(.+?)' as (\w+) -?%\}"
     data = {
-        name: yaml.safe_load((folder / it).read_text()) for it, name in re.findall(imports, text)
+        name: yaml.safe_load((directory / it).read_text()) for it, name in re.findall(imports, text)
     }
     [state] = yaml.safe_load(jinja2.Template(re.sub(imports, "", text)).render(data)).values()
     return next(it["actions"] for it in state["saltern_flow.run"] if "actions" in it)
@@ -40,9 +40,9 @@ def actions(flow):
 class World:
     """A master's folder, a pillar and stand-in hosts: what an operator has."""
 
-    def __init__(self, folder, pillar=None):
-        self.folder = folder
-        self.records = folder / "records"
+    def __init__(self, directory, pillar=None):
+        self.directory = directory
+        self.records = directory / "records"
         self.fleet = StandInFleet(self.records)
         self.said = []
         self.use(pillar or cluster())
@@ -69,7 +69,7 @@ class World:
         return Master(
             fleet=self.fleet,
             records=self.records,
-            locks=self.folder / "locks",
+            locks=self.directory / "locks",
             saltenv="base",
             user="root",
             jid=str(next(_JIDS)),
@@ -121,9 +121,9 @@ class World:
         return self.pillar, self.on_disk(), copy.deepcopy(kept)
 
     @classmethod
-    def restored(cls, folder, captured):
+    def restored(cls, directory, captured):
         pillar, files, fleet = captured
-        world = cls(folder, pillar)
+        world = cls(directory, pillar)
         vars(world.fleet).update(copy.deepcopy(fleet))
         for name, content in files.items():
             (world.records / name).parent.mkdir(parents=True, exist_ok=True)
@@ -134,11 +134,11 @@ class World:
 _built = {}
 
 
-def bootstrapped(folder, **overrides):
+def bootstrapped(directory, **overrides):
     """A world of its own in which the lab's cluster, with these overrides, runs."""
     key = json.dumps(overrides, sort_keys=True)
     if key not in _built:
-        first = World(folder / "first", cluster(**overrides))
+        first = World(directory / "first", cluster(**overrides))
         first.run("bootstrap")
         _built[key] = first.capture()
-    return World.restored(folder, _built[key])
+    return World.restored(directory, _built[key])

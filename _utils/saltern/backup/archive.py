@@ -1,7 +1,7 @@
 """A snapshot's file. It is a plain zip, so that `unzip` and etcd's own tools can do without us.
 
 manifest.json  the formats, the cluster, and when and where it was taken
-record.json    the record, with its authorities and keys
+record.json    the record, with its CAs and keys
 nodes/ID.json  the rest of the record: what each node runs
 history.json   the flows that had run
 etcd.db        as `etcdctl snapshot save` writes it
@@ -51,8 +51,8 @@ class Snapshot:
     record: Record
     history: Mapping[str, Any]
 
-    def pieces(self, limit: int) -> Iterator[tuple[int, bytes]]:
-        """The database, each piece with its offset."""
+    def read_chunks(self, limit: int) -> Iterator[tuple[int, bytes]]:
+        """The database, each chunk with its offset."""
         with _opened(self.path, self.path) as archive, archive.open(_DATABASE) as file:
             while (offset := file.tell()) < self.manifest.size:
                 yield offset, chunks.cut(file, limit)

@@ -1,4 +1,4 @@
-"""The folder of one cluster's snapshots. Their names sort by time."""
+"""The directory of one cluster's snapshots. Their names sort by time."""
 
 import re
 from dataclasses import replace
@@ -16,13 +16,15 @@ LATEST = "latest"
 _NAME = re.compile(r".+-(\d{8}T\d{6}\.\d{6})Z\.zip")
 
 
-def path_for(folder: Path, cluster: str, taken: datetime) -> Path:
-    return folder / f"{cluster}-{taken:%Y%m%dT%H%M%S.%f}Z.zip"
+def path_for(directory: Path, cluster: str, taken: datetime) -> Path:
+    return directory / f"{cluster}-{taken:%Y%m%dT%H%M%S.%f}Z.zip"
 
 
-def newest_first(folder: Path) -> list[Path]:
+def newest_first(directory: Path) -> list[Path]:
     """Files that were given other names are the operator's."""
-    times = {path: it[1] for path in folder.glob("[!.]*") if (it := _NAME.fullmatch(path.name))}
+    times = {
+        path: match[1] for path in directory.glob("[!.]*") if (match := _NAME.fullmatch(path.name))
+    }
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
@@ -41,7 +43,7 @@ def for_restore(
     The master's own record knows the nodes as they are now, so it wins unless it is lost.
     """
     snapshot = fetch(store.snapshots, wanted)
-    theirs, name = snapshot.manifest, store.folder.name
+    theirs, name = snapshot.manifest, store.directory.name
     try:
         own = store.load()
     except Lost:
@@ -61,21 +63,21 @@ def for_restore(
     return replace(snapshot, record=copy), copy
 
 
-def fetch(folder: Path, wanted: str) -> archive.Snapshot:
-    """`wanted` is `latest`, a name in the folder, or an absolute path."""
-    kept = newest_first(folder)
+def fetch(directory: Path, wanted: str) -> archive.Snapshot:
+    """`wanted` is `latest`, a name in the directory, or an absolute path."""
+    kept = newest_first(directory)
     if wanted == LATEST and not kept:
         raise Refused(
-            f"there is no snapshot in {folder}.",
+            f"there is no snapshot in {directory}.",
             "Name a copy by its path. Or, if a member still has its data, take one from it:",
             runner("snapshot", member="NODE"),
         )
-    path = kept[0] if wanted == LATEST else folder / wanted
+    path = kept[0] if wanted == LATEST else directory / wanted
     try:
         return archive.read(path)
     except Damaged as error:
         # Falling back unasked would lose more than the operator has agreed to.
-        if other := next((it for it in kept if it != path), None):
+        if other := next((older for older in kept if older != path), None):
             command = orchestrate("restore", snapshot=other.name)
             raise Refused(str(error), "The newest of the others is restored by:", command) from None
         raise Refused(str(error), "Name another copy by its path.") from None

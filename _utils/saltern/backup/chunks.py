@@ -1,4 +1,4 @@
-"""A database travels in compressed pieces, so that no process ever holds more than one."""
+"""A database travels in compressed chunks, so that no process ever holds more than one."""
 
 import zlib
 from typing import IO
@@ -15,20 +15,20 @@ _LARGEST_UNPACKED = 1 << 23  # free pages shrink to almost nothing
 
 def cut(file: IO[bytes], limit: int) -> bytes:
     """As much of the file, from where it stands, as fits in about `limit` bytes."""
-    packer, piece = zlib.compressobj(level=1), bytearray()
+    packer, chunk = zlib.compressobj(level=1), bytearray()
     for _ in range(_LARGEST_UNPACKED // _BLOCK):
-        if len(piece) + _BLOCK > limit or not (block := file.read(_BLOCK)):
+        if len(chunk) + _BLOCK > limit or not (block := file.read(_BLOCK)):
             break
-        piece += packer.compress(block) + packer.flush(zlib.Z_SYNC_FLUSH)
-    return bytes(piece + packer.flush())
+        chunk += packer.compress(block) + packer.flush(zlib.Z_SYNC_FLUSH)
+    return bytes(chunk + packer.flush())
 
 
-def unpack(piece: bytes) -> bytes:
+def unpack(chunk: bytes) -> bytes:
     unpacker = zlib.decompressobj()
     try:
-        data = unpacker.decompress(piece, _LARGEST_UNPACKED + 1)
+        data = unpacker.decompress(chunk, _LARGEST_UNPACKED + 1)
     except zlib.error as error:
-        raise SalternError(f"a piece of the snapshot is damaged: {error}") from None
+        raise SalternError(f"a chunk of the snapshot is damaged: {error}") from None
     if not unpacker.eof:
-        raise SalternError("a piece of the snapshot is cut short, or too large")
+        raise SalternError("a chunk of the snapshot is cut short, or too large")
     return data

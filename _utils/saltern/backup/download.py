@@ -63,9 +63,9 @@ class SnapshotDownloader:
     def _download(self, member: str, size: int) -> Iterator[bytes]:
         reader, offset = encryption.Reader(), 0
         while offset < size:
-            sealed = self._ask(member, "piece", {"offset": offset, "reader": reader.address})
+            encrypted = self._ask(member, "piece", {"offset": offset, "reader": reader.address})
             try:
-                data = chunks.unpack(reader.open(base64.b64decode(sealed)))
+                data = chunks.unpack(reader.open(base64.b64decode(encrypted)))
             except (SalternError, ValueError) as error:
                 raise MemberFailed(f"{member}: {error}") from None
             if not data:

@@ -19,16 +19,16 @@ class Reader:
         self._key = X25519PrivateKey.generate()
         self.address = self._key.public_key().public_bytes_raw().hex()
 
-    def open(self, sealed: bytes) -> bytes:
-        writer, text = sealed[:_KEY_SIZE], sealed[_KEY_SIZE:]
+    def open(self, encrypted: bytes) -> bytes:
+        writer, text = encrypted[:_KEY_SIZE], encrypted[_KEY_SIZE:]
         try:
             cipher = _cipher(self._key, writer, writer + bytes.fromhex(self.address))
             return cipher.decrypt(_NONCE, text, None)
         except (InvalidTag, ValueError):
-            raise SalternError("what arrived was altered, or was not sealed for us") from None
+            raise SalternError("what arrived was altered, or was not encrypted for us") from None
 
 
-def seal(address: str, data: bytes) -> bytes:
+def encrypt(address: str, data: bytes) -> bytes:
     key, reader = X25519PrivateKey.generate(), bytes.fromhex(address)
     writer = key.public_key().public_bytes_raw()
     return writer + _cipher(key, reader, writer + reader).encrypt(_NONCE, data, None)

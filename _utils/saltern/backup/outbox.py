@@ -27,7 +27,7 @@ class Outbox:
                 packed = chunks.cut(file, chunks.FOR_EVENTS)
         except OSError as error:
             raise SalternError(f"Cannot read {self.path}: {error.strerror}.") from error
-        return base64.b64encode(encryption.seal(reader, packed)).decode()
+        return base64.b64encode(encryption.encrypt(reader, packed)).decode()
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

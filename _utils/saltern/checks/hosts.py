@@ -16,7 +16,11 @@ _PROBLEMS_SHOWN = 10
 
 
 def require_fit(observed: ObservedState, nodes: Iterable[Node], settings: Settings) -> None:
-    problems = [f"{node.name} {it}" for node in nodes for it in _problems(observed, node, settings)]
+    problems = [
+        f"{node.name} {problem}"
+        for node in nodes
+        for problem in _problems(observed, node, settings)
+    ]
     if len(problems) > _PROBLEMS_SHOWN:
         problems[_PROBLEMS_SHOWN:] = [f"... and {len(problems) - _PROBLEMS_SHOWN} more."]
     if problems:
@@ -34,7 +38,8 @@ def machine(observed: ObservedState, node: Node) -> Machine:
 def with_machines(observed: ObservedState, state: State, rebuilt: Iterable[Node]) -> State:
     """A reinstalled host may have another system, processor or MTU."""
     entries = {
-        it.name: replace(state.nodes[it.name], machine=machine(observed, it)) for it in rebuilt
+        node.name: replace(state.nodes[node.name], machine=machine(observed, node))
+        for node in rebuilt
     }
     return replace(state, nodes={**state.nodes, **entries})
 

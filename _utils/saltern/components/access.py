@@ -34,10 +34,10 @@ def _haproxy(context: RenderContext) -> Spec:
         }
         for name, port, backend, check in services
     ]
-    authority = paths.certificate("haproxy", "ca")
-    text = render.template("haproxy/files/haproxy.cfg.j2", listeners=listeners, authority=authority)
+    ca = paths.certificate("haproxy", "ca")
+    text = render.template("haproxy/files/haproxy.cfg.j2", listeners=listeners, ca=ca)
     return Spec(
-        files={authority: context.authority("kubernetes"), paths.HAPROXY_CONFIG: File(text)},
+        files={ca: context.ca("kubernetes"), paths.HAPROXY_CONFIG: File(text)},
         shown={
             "servers": ", ".join(node.name for node in servers),
             "ports": ", ".join(str(port) for _, port, _, _ in services),
@@ -83,7 +83,7 @@ def _dex_files(context: RenderContext) -> Spec:
             "node_name": context.node.node_name,
             "folder_mode": "0750",
         },
-        files={f"{paths.folder('dex')}/config.yaml": configuration},
+        files={f"{paths.directory('dex')}/config.yaml": configuration},
         identities={"server": Identity("kubernetes", "dex", None, tuple(sorted(hosts)), False)},
     )
 

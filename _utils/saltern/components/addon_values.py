@@ -135,9 +135,9 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
         "network": network,
         "cni_config": cni_config,
         "digest": _digest(network, cni_config),
-        "cni_binaries_folder": paths.CNI_BINARIES,
-        "cni_config_folder": paths.CNI_CONFIG,
-        "etcd_folder": paths.folder("flannel") if in_etcd else None,
+        "cni_binaries_directory": paths.CNI_BINARIES,
+        "cni_config_directory": paths.CNI_CONFIG,
+        "etcd_directory": paths.directory("flannel") if in_etcd else None,
     }
 
 
@@ -184,8 +184,8 @@ def _dex(cluster: Cluster) -> Values:
         "image": config.image(settings, settings["dex"]["image"]),
         "port": DEX_PORT,
         "node_port": settings["dex"]["node_port"],
-        "folder": paths.folder("dex"),
-        "config_file": f"{paths.folder('dex')}/config.yaml",
+        "directory": paths.directory("dex"),
+        "config_file": f"{paths.directory('dex')}/config.yaml",
     }
 
 

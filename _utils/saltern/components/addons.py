@@ -34,7 +34,7 @@ def _flannel_credentials(context: RenderContext) -> Spec:
     return Spec(
         downloads=(kubectl,),
         inputs={"kubectl": kubectl.path, "node_name": context.node.node_name},
-        files={paths.certificate("flannel", "ca"): context.authority("etcd")},
+        files={paths.certificate("flannel", "ca"): context.ca("etcd")},
         identities={"client": Identity("etcd", "flannel")},
     )
 

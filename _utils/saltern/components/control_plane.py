@@ -33,14 +33,14 @@ def daemon(
 
 def _apiserver(context: RenderContext) -> Spec:
     api, kubernetes = context.settings["api"], context.settings["kubernetes"]
-    folder, address = paths.folder("apiserver"), context.node.address
+    directory, address = paths.directory("apiserver"), context.node.address
     service_name = f"kubernetes.default.svc.{kubernetes['dns_domain']}"
     files = {
-        f"{folder}/ca.crt": context.authority("kubernetes"),
-        f"{folder}/etcd-ca.crt": context.authority("etcd"),
-        f"{folder}/front-proxy-ca.crt": context.authority("front-proxy"),
-        f"{folder}/service-account.key": secret_file(context.keyring.service_account_key),
-        f"{folder}/encryption.yaml": secret_file(_encryption(context)),
+        f"{directory}/ca.crt": context.ca("kubernetes"),
+        f"{directory}/etcd-ca.crt": context.ca("etcd"),
+        f"{directory}/front-proxy-ca.crt": context.ca("front-proxy"),
+        f"{directory}/service-account.key": secret_file(context.keyring.service_account_key),
+        f"{directory}/encryption.yaml": secret_file(_encryption(context)),
     }
     flags = {
         "advertise-address": address,
@@ -50,26 +50,26 @@ def _apiserver(context: RenderContext) -> Spec:
         "authorization-mode": "Node,RBAC",
         "enable-admission-plugins": "NodeRestriction",
         "profiling": "false",
-        "client-ca-file": f"{folder}/ca.crt",
-        "tls-cert-file": f"{folder}/server.crt",
-        "tls-private-key-file": f"{folder}/server.key",
+        "client-ca-file": f"{directory}/ca.crt",
+        "tls-cert-file": f"{directory}/server.crt",
+        "tls-private-key-file": f"{directory}/server.key",
         "etcd-servers": ",".join(etcd.endpoints(context)),
-        "etcd-cafile": f"{folder}/etcd-ca.crt",
-        "etcd-certfile": f"{folder}/etcd-client.crt",
-        "etcd-keyfile": f"{folder}/etcd-client.key",
-        "encryption-provider-config": f"{folder}/encryption.yaml",
-        "kubelet-certificate-authority": f"{folder}/ca.crt",
-        "kubelet-client-certificate": f"{folder}/kubelet-client.crt",
-        "kubelet-client-key": f"{folder}/kubelet-client.key",
+        "etcd-cafile": f"{directory}/etcd-ca.crt",
+        "etcd-certfile": f"{directory}/etcd-client.crt",
+        "etcd-keyfile": f"{directory}/etcd-client.key",
+        "encryption-provider-config": f"{directory}/encryption.yaml",
+        "kubelet-certificate-authority": f"{directory}/ca.crt",
+        "kubelet-client-certificate": f"{directory}/kubelet-client.crt",
+        "kubelet-client-key": f"{directory}/kubelet-client.key",
         "kubelet-preferred-address-types": "InternalIP",
         "service-account-issuer": f"https://{service_name}",
-        "service-account-key-file": f"{folder}/service-account.key",
-        "service-account-signing-key-file": f"{folder}/service-account.key",
+        "service-account-key-file": f"{directory}/service-account.key",
+        "service-account-signing-key-file": f"{directory}/service-account.key",
         "service-cluster-ip-range": kubernetes["service_cidr"],
-        "proxy-client-cert-file": f"{folder}/front-proxy-client.crt",
-        "proxy-client-key-file": f"{folder}/front-proxy-client.key",
+        "proxy-client-cert-file": f"{directory}/front-proxy-client.crt",
+        "proxy-client-key-file": f"{directory}/front-proxy-client.key",
         "requestheader-allowed-names": _AGGREGATOR,
-        "requestheader-client-ca-file": f"{folder}/front-proxy-ca.crt",
+        "requestheader-client-ca-file": f"{directory}/front-proxy-ca.crt",
         "requestheader-extra-headers-prefix": "X-Remote-Extra-",
         "requestheader-group-headers": "X-Remote-Group",
         "requestheader-username-headers": "X-Remote-User",
@@ -80,11 +80,11 @@ def _apiserver(context: RenderContext) -> Spec:
         "shutdown-watch-termination-grace-period": "2s",
     }
     if dex_enabled(context.settings):
-        flags |= _oidc_flags(context, f"{folder}/ca.crt")
+        flags |= _oidc_flags(context, f"{directory}/ca.crt")
     if api["audit_policy"]:
-        files[f"{folder}/audit-policy.yaml"] = File(render.document(api["audit_policy"]))
+        files[f"{directory}/audit-policy.yaml"] = File(render.document(api["audit_policy"]))
         flags |= {
-            "audit-policy-file": f"{folder}/audit-policy.yaml",
+            "audit-policy-file": f"{directory}/audit-policy.yaml",
             "audit-log-path": "/var/log/kubernetes/audit.log",
             "audit-log-maxsize": "100",
             "audit-log-maxbackup": "10",
@@ -104,18 +104,18 @@ def _apiserver(context: RenderContext) -> Spec:
 
 
 def _controller_manager(context: RenderContext) -> Spec:
-    kubernetes, folder = context.settings["kubernetes"], paths.folder("controller_manager")
+    kubernetes, directory = context.settings["kubernetes"], paths.directory("controller_manager")
     flags = {
         "cluster-name": context.cluster.name,
         "allocate-node-cidrs": "true",
         "cluster-cidr": kubernetes["pod_cidr"],
         "node-cidr-mask-size": str(kubernetes["node_prefix"]),
         "service-cluster-ip-range": kubernetes["service_cidr"],
-        "root-ca-file": f"{folder}/ca.crt",
-        "service-account-private-key-file": f"{folder}/service-account.key",
+        "root-ca-file": f"{directory}/ca.crt",
+        "service-account-private-key-file": f"{directory}/service-account.key",
         "use-service-account-credentials": "true",
     }
-    files = {f"{folder}/service-account.key": secret_file(context.keyring.service_account_key)}
+    files = {f"{directory}/service-account.key": secret_file(context.keyring.service_account_key)}
     return _controller(context, "controller_manager", flags, files)
 
 
@@ -163,10 +163,10 @@ def _encryption(context: RenderContext) -> str:
     )
 
 
-def _oidc_flags(context: RenderContext, authority: str) -> dict[str, str]:
+def _oidc_flags(context: RenderContext, ca: str) -> dict[str, str]:
     return {
         "oidc-issuer-url": addon_values.dex_issuer(context.cluster),
-        "oidc-ca-file": authority,
+        "oidc-ca-file": ca,
         "oidc-client-id": context.settings["dex"]["client_id"],
         "oidc-username-claim": "email",
         "oidc-groups-claim": "groups",

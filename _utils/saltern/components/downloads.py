@@ -15,10 +15,10 @@ def etcd(context: RenderContext) -> Download:
     version = context.settings["etcd"]["version"]
     release = f"github.com/etcd-io/etcd/releases/download/v{version}"
     upstream = f"{release}/etcd-v{version}-linux-{context.machine.arch}.tar.gz"
-    folder = paths.etcd_programs(version)
-    programs = (f"{folder}/etcd", f"{folder}/etcdctl")
+    directory = paths.etcd_programs(version)
+    programs = (f"{directory}/etcd", f"{directory}/etcdctl")
     source = _source(context, upstream, f"{release}/SHA256SUMS")
-    return Download(*source, folder, programs, archive=True, strip=1)
+    return Download(*source, directory, programs, archive=True, strip=1)
 
 
 def cni_plugins(context: RenderContext) -> Download:
@@ -27,10 +27,12 @@ def cni_plugins(context: RenderContext) -> Download:
         f"github.com/containernetworking/plugins/releases/download/v{version}"
         f"/cni-plugins-linux-{context.machine.arch}-v{version}.tgz"
     )
-    folder = f"{paths.BINARIES}/cni/{version}"
-    programs = tuple(f"{folder}/{name}" for name in ("bridge", "host-local", "loopback", "portmap"))
+    directory = f"{paths.BINARIES}/cni/{version}"
+    programs = tuple(
+        f"{directory}/{name}" for name in ("bridge", "host-local", "loopback", "portmap")
+    )
     return Download(
-        *_source(context, upstream, f"{upstream}.sha256"), folder, programs, archive=True
+        *_source(context, upstream, f"{upstream}.sha256"), directory, programs, archive=True
     )
 
 

@@ -10,7 +10,7 @@ from saltern.model import ETCD, Node, Settings, https_url
 from saltern.pki import Identity
 
 NAME = "etcd"
-_FIRST_START = f"{paths.folder(NAME)}/first-start.env"
+_FIRST_START = f"{paths.directory(NAME)}/first-start.env"
 
 
 def client_url(node: Node, settings: Settings) -> str:
@@ -32,14 +32,16 @@ def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
         "ETCD_INITIAL_CLUSTER_STATE": "new" if founding else "existing",
         "ETCD_INITIAL_CLUSTER_TOKEN": token,
     }
-    return "".join(f"{name}={render.environment_value(it)}\n" for name, it in variables.items())
+    return "".join(
+        f"{name}={render.environment_value(value)}\n" for name, value in variables.items()
+    )
 
 
 def _member(context: RenderContext) -> Spec:
     node, settings = context.node, context.settings["etcd"]
     download = downloads.etcd(context)
     server, etcdctl = download.programs
-    url, authority = client_url(node, context.settings), paths.certificate(NAME, "ca")
+    url, ca = client_url(node, context.settings), paths.certificate(NAME, "ca")
     ports = sorted({settings["client_port"], *context.topology.old_etcd_ports})
     flags = {
         "name": node.name,
@@ -51,23 +53,23 @@ def _member(context: RenderContext) -> Spec:
         "cert-file": paths.certificate(NAME, "server"),
         "key-file": paths.key(NAME, "server"),
         "client-cert-auth": "true",
-        "trusted-ca-file": authority,
+        "trusted-ca-file": ca,
         "peer-cert-file": paths.certificate(NAME, "peer"),
         "peer-key-file": paths.key(NAME, "peer"),
         "peer-client-cert-auth": "true",
-        "peer-trusted-ca-file": authority,
-        # The API servers' and flannel's certificates come from the same authority.
+        "peer-trusted-ca-file": ca,
+        # The API servers' and flannel's certificates come from the same CA.
         "peer-cert-allowed-cn": "etcd-peer",
         "pre-vote": "true",  # off by default in 3.4, where a returning member forces an election
         "logger": "zap",
         **settings["extra_args"],
     }
     wrapper = render.template(
-        "etcd/files/etcdctl.j2", etcdctl=etcdctl, endpoint=url, folder=paths.folder(NAME)
+        "etcd/files/etcdctl.j2", etcdctl=etcdctl, endpoint=url, directory=paths.directory(NAME)
     )
     return Spec(
         files={
-            authority: context.authority("etcd"),
+            ca: context.ca("etcd"),
             "/usr/local/bin/etcdctl": File(wrapper, "0755"),
             **render.unit(
                 NAME, server, flags, "etcd/files/etcd.service.j2", first_start=_FIRST_START

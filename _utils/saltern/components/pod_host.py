@@ -50,18 +50,18 @@ def _containerd(context: RenderContext) -> Spec:
 
 
 def _kubelet(context: RenderContext) -> Spec:
-    node, folder = context.node, paths.folder("kubelet")
+    node, directory = context.node, paths.directory("kubelet")
     configuration = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "authentication": {
             "anonymous": {"enabled": False},
             "webhook": {"enabled": True},
-            "x509": {"clientCAFile": f"{folder}/ca.crt"},
+            "x509": {"clientCAFile": f"{directory}/ca.crt"},
         },
         "authorization": {"mode": "Webhook"},
-        "tlsCertFile": f"{folder}/server.crt",
-        "tlsPrivateKeyFile": f"{folder}/server.key",
+        "tlsCertFile": f"{directory}/server.crt",
+        "tlsPrivateKeyFile": f"{directory}/server.key",
         "cgroupDriver": "systemd",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "clusterDNS": [service_address(context.settings, 10)],
@@ -70,7 +70,7 @@ def _kubelet(context: RenderContext) -> Spec:
         "healthzBindAddress": context.loopback,
     }
     flags = {
-        "config": f"{folder}/config.yaml",
+        "config": f"{directory}/config.yaml",
         "kubeconfig": paths.kubeconfig("kubelet"),
         "hostname-override": node.node_name,
         "node-ip": node.address,
@@ -79,7 +79,7 @@ def _kubelet(context: RenderContext) -> Spec:
         # From its first moment, so that no Pod lands here before the admin node taints it.
         flags["register-with-taints"] = _CONTROL_PLANE_TAINT
     flags |= context.settings["kubelet"]["extra_args"]
-    files = {f"{folder}/config.yaml": File(render.document(configuration))}
+    files = {f"{directory}/config.yaml": File(render.document(configuration))}
     identities = {
         "client": Identity("kubernetes", f"system:node:{node.node_name}", "system:nodes"),
         "server": Identity("kubernetes", "kubelet", hosts=(node.address,), client=False),

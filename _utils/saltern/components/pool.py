@@ -22,5 +22,5 @@ def _like(value: Any, model: Any) -> Any:
     if isinstance(value, Spec):
         return Spec(**_like(vars(value), vars(model)))
     if isinstance(value, dict) and isinstance(model, dict):
-        return {sys.intern(key): _like(it, model.get(key)) for key, it in value.items()}
+        return {sys.intern(key): _like(item, model.get(key)) for key, item in value.items()}
     return value

@@ -64,10 +64,10 @@ def shown_flags(flags: Mapping[str, str]) -> dict[str, str]:
 def api_client(context: RenderContext, component: str) -> dict[str, File]:
     """A kubeconfig that reaches the API through this node's haproxy, and the CA that it names."""
     name = context.cluster.name
-    authority = paths.certificate(component, "ca")
+    ca = paths.certificate(component, "ca")
     server = {
         "server": https_url(context.loopback, context.settings["api"]["port"]),
-        "certificate-authority": authority,
+        "certificate-authority": ca,
     }
     user = {
         "client-certificate": paths.certificate(component, "client"),
@@ -82,6 +82,6 @@ def api_client(context: RenderContext, component: str) -> dict[str, File]:
         "current-context": name,
     }
     return {
-        authority: context.authority("kubernetes"),
+        ca: context.ca("kubernetes"),
         paths.kubeconfig(component): File(document(config), "0600"),
     }

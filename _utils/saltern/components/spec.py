@@ -24,7 +24,7 @@ def secret_file(text: str, mode: str = "0600") -> File:
 class Download:
     url: str
     checksum: str  # `sha256=HEX`, or the URL of a checksum file
-    path: str  # the file itself, or the folder that an archive is unpacked into
+    path: str  # the file itself, or the directory that an archive is unpacked into
     programs: tuple[str, ...]
     archive: bool = False
     strip: int = 0
@@ -78,7 +78,7 @@ class Assignment:
         return {
             **spec.inputs,
             "name": component,
-            "folder": paths.folder(component),
+            "folder": paths.directory(component),
             "revision": self.revision,
             "unit": spec.unit,
             "files": files,
@@ -126,5 +126,5 @@ class RenderContext:
     def loopback(self) -> str:
         return "::1" if ":" in self.node.address else "127.0.0.1"
 
-    def authority(self, name: str) -> File:
+    def ca(self, name: str) -> File:
         return File(self.keyring.authorities[name].certificate)

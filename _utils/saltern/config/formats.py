@@ -133,7 +133,7 @@ def mirror(key: str, value: object) -> str:
     ):
         raise InvalidInput(
             f"{key}: {show(written)} is not the http://, https://, salt:// or file:/// URL of a "
-            "folder."
+            "directory."
         )
     return f"{scheme}://{rest}"
 

@@ -157,7 +157,7 @@ def _etcd_members(flat: Flat, nodes: Nodes) -> Iterator[str]:
 
 
 def _lifetimes(flat: Flat) -> Iterator[str]:
-    renew, days, authority = (
+    renew, days, ca = (
         flat.get(f"certificates.{name}") for name in ("renew_days", "days", "authority_days")
     )
     if renew and days and renew >= days:
@@ -165,10 +165,10 @@ def _lifetimes(flat: Flat) -> Iterator[str]:
             f"certificates.renew_days: {renew} would renew certificates on every update. "
             f"Make it less than certificates.days, {days}."
         )
-    if days and authority and days > authority:
+    if days and ca and days > ca:
         yield (
-            f"certificates.days: {days} would outlast the authority. "
-            f"Make it at most certificates.authority_days, {authority}."
+            f"certificates.days: {days} would outlast the CA. "
+            f"Make it at most certificates.authority_days, {ca}."
         )
 
 

@@ -64,8 +64,8 @@ def _failures(reply: Reply) -> Iterator[str]:
     elif not isinstance(reply.value, dict) or not reply.value:
         yield str(reply.value or "no state ran")
     else:
-        failed = [it for it in reply.value.values() if it["result"] is not True]
-        causes = [it for it in failed if "requisite failed" not in str(it["comment"])]
-        for state in sorted(causes or failed, key=lambda it: it["__run_num__"]):
+        failed = [state for state in reply.value.values() if state["result"] is not True]
+        causes = [state for state in failed if "requisite failed" not in str(state["comment"])]
+        for state in sorted(causes or failed, key=lambda state: state["__run_num__"]):
             said = filter(None, (str(state["comment"]), state["changes"].get("stderr")))
             yield f"{state.get('__id__', state.get('name'))}: " + "\n".join(said)

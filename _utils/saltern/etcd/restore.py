@@ -1,6 +1,6 @@
-"""On a member: receive a snapshot, make a data folder of it, and put that in the old one's place.
+"""On a member: receive a snapshot, unpack it, and put it in the place of the old data.
 
-Everything waits in `folder`, inside etcd's own, until the old data and the new trade places.
+Everything waits in `directory`, inside etcd's own, until the old data and the new trade places.
 """
 
 import json
@@ -19,16 +19,16 @@ from saltern.etcd import snapshot
 _RECEIVED, _UNPACKED = "snapshot.db", "new"
 
 
-def receive(folder: Path, offset: int, data: bytes) -> None:
-    atomic.make_folder(folder)
-    with os.fdopen(os.open(folder / _RECEIVED, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+def receive(directory: Path, offset: int, data: bytes) -> None:
+    atomic.make_directory(directory)
+    with os.fdopen(os.open(directory / _RECEIVED, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.truncate(offset)
         file.seek(offset)
         file.write(data)
 
 
 def unpack(
-    folder: Path,
+    directory: Path,
     programs: Path,
     *,
     sha256: str,
@@ -39,7 +39,7 @@ def unpack(
     deadline: Deadline,
 ) -> None:
     """`peers` gives each member's peer URL. A new `token` keeps every old member out."""
-    received, target = folder / _RECEIVED, folder / _UNPACKED
+    received, target = directory / _RECEIVED, directory / _UNPACKED
     if snapshot.verify(received) != sha256:
         raise snapshot.Damaged(f"{received} is not the snapshot that the master sent.")
     tool = programs / ("etcdutl" if (programs / "etcdutl").exists() else "etcdctl")
@@ -60,18 +60,18 @@ def unpack(
     received.unlink()
 
 
-def swap(folder: Path) -> Path | None:
+def swap(directory: Path) -> Path | None:
     """With etcd stopped. Return where the old data went, if there was any."""
-    new, live, aside = folder / _UNPACKED / "member", folder.parent / "member", None
+    new, live, aside = directory / _UNPACKED / "member", directory.parent / "member", None
     if not new.is_dir():
         raise SalternError(f"{new} is missing: no snapshot has been unpacked here.")
     os.sync()  # the tool leaves its copy of the database to the page cache
     if live.exists():
-        aside = folder / f"old-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}"
-        atomic.make_folder(aside)
+        aside = directory / f"old-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}"
+        atomic.make_directory(aside)
         live.rename(aside / "member")
     new.rename(live)
-    atomic.sync_folder(live.parent)
+    atomic.sync_directory(live.parent)
     new.parent.rmdir()
     return aside
 

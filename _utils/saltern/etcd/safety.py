@@ -1,7 +1,7 @@
 """What may be done to a cluster, as pure functions of a survey.
 
 etcd accepts changes that destroy its quorum, so these rules are the only guard. Each `plan_`
-function returns the steps that remain, or raises `Unsafe` (time may mend it) or `Refused`.
+function returns the steps that remain, or raises `Unsafe` (time may fix it) or `Refused`.
 """
 
 import json

@@ -86,7 +86,7 @@ def salvage(connection: Connection, database: Path, path: Path, timeout: float) 
     """
     watch, url = Watch(connection, timeout), connection.endpoints[0]
     try:
-        atomic.make_folder(path.parent)
+        atomic.make_directory(path.parent)
         try:
             connection.call(url, "maintenance/status", {}, watch.probe_timeout)
         except CallFailed:
@@ -119,12 +119,12 @@ def verify_stream(file: IO[bytes], size: int, name: str) -> str:
     return digest.hexdigest()
 
 
-def next_path(folder: str | Path, label: str = "") -> Path:
+def next_path(directory: str | Path, label: str = "") -> Path:
     """A name for a snapshot taken now. Such names sort by time."""
     if label != "" and not re.fullmatch(_LABEL, arguments.text("label", label)):
         raise InvalidInput(f"label takes up to 128 letters, digits, '.', '_' and '-': {label!r}")
     stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%S.%fZ")
-    return Path(folder, f"etcd-{stamp}-{label}.db" if label else f"etcd-{stamp}.db")
+    return Path(directory, f"etcd-{stamp}-{label}.db" if label else f"etcd-{stamp}.db")
 
 
 def surplus(newest: Path, keep: int) -> list[Path]:
@@ -160,7 +160,7 @@ def _download(watch: Watch, url: str, target: Path) -> Saved:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-    atomic.sync_folder(target.parent)
+    atomic.sync_directory(target.parent)
     return Saved(str(target), target.stat().st_size, sha256, int(status["header"]["revision"]))
 
 

@@ -53,7 +53,7 @@ def _has_drifted(name: str) -> bool:
     try:
         return manifests.differs(Kubectl(), paths.manifest(name), _API_TIMEOUT)
     except SalternError:
-        return True  # applying it again either mends it or says why not
+        return True  # applying it again either fixes it or says why not
 
 
 def _dex_problem(dex: Mapping[str, str] | None) -> str:

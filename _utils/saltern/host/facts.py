@@ -20,7 +20,7 @@ def gather(components: Mapping[str, str | None]) -> dict[str, Any]:
     """`components` are those to look for, each with its unit if it has one."""
     systemd = Path("/run/systemd/system").is_dir()
     units = _units(list(filter(None, components.values()))) if systemd else {}
-    present = [name for name in components if Path(paths.folder(name)).is_dir()]
+    present = [name for name in components if Path(paths.directory(name)).is_dir()]
     try:
         found, too_new = {name: stamps.read(Path(paths.STAMPS), name) for name in present}, ""
         belongs_to = owner()
@@ -99,10 +99,10 @@ def owner() -> dict[str, str] | None:
 
 
 def _foreign_haproxy() -> bool:
-    """The distribution's own file proxies nothing, and Saltern's names its folder."""
+    """The distribution's own file proxies nothing, and Saltern's names its directory."""
     lines = _lines(Path(paths.HAPROXY_CONFIG))
     proxies = any(line.split()[:1] in (["frontend"], ["listen"]) for line in lines)
-    return proxies and not any(paths.folder("haproxy") in line for line in lines)
+    return proxies and not any(paths.directory("haproxy") in line for line in lines)
 
 
 def _lines(path: Path) -> list[str]:

@@ -47,13 +47,13 @@ def remove(deadline: Deadline) -> None:
     until(deadline, "this host's Pods to end", attempt)
 
 
-def mounts_under(folder: str, table: Path = Path("/proc/self/mounts")) -> list[str]:
-    """Deepest first. The folder itself may be the operator's own mount, and is not listed."""
-    inside = f"{Path(folder).resolve()}/"
+def mounts_under(directory: str, table: Path = Path("/proc/self/mounts")) -> list[str]:
+    """Deepest first. The directory itself may be the operator's own mount, and is not listed."""
+    inside = f"{Path(directory).resolve()}/"
     escaped = (line.split(b" ")[1] for line in table.read_bytes().split(b"\n") if line)
     points = (
-        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), it))
-        for it in escaped
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))
+        for field in escaped
     )
     return sorted((point for point in points if point.startswith(inside)), reverse=True)
 

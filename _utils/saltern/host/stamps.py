@@ -57,23 +57,23 @@ def _digest(files: Mapping[str, tuple[str, str]]) -> str:
     return hashlib.sha256(json.dumps(public).encode()).hexdigest()[:16]
 
 
-def read(folder: Path, component: str) -> Stamp | None:
+def read(directory: Path, component: str) -> Stamp | None:
     try:
-        content = json.loads((folder / component).read_bytes())
+        content = json.loads((directory / component).read_bytes())
         if content["format"] > _FORMAT:
-            raise NewerFormat(folder / component, content["format"], _FORMAT)
+            raise NewerFormat(directory / component, content["format"], _FORMAT)
         return Stamp(**content["stamp"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None  # an unreadable stamp proves nothing, like a missing one
 
 
-def write(folder: Path, component: str, stamp: Stamp) -> None:
+def write(directory: Path, component: str, stamp: Stamp) -> None:
     content = {"format": _FORMAT, "stamp": asdict(stamp)}
-    atomic.write(folder / component, json.dumps(content).encode())
+    atomic.write(directory / component, json.dumps(content).encode())
 
 
-def remove(folder: Path, component: str) -> None:
-    (folder / component).unlink(missing_ok=True)
+def remove(directory: Path, component: str) -> None:
+    (directory / component).unlink(missing_ok=True)
 
 
 def _fingerprint(path: Path) -> str | None:

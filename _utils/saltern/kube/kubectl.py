@@ -38,7 +38,7 @@ _LOG_LINE = re.compile(r"[IWE]\d{4} \d\d:")
 
 
 class KubectlFailed(SalternError):
-    """kubectl failed in a way that repeating the same call would not mend."""
+    """kubectl failed in a way that repeating the same call would not fix."""
 
     def __init__(self, verb: str, output: str) -> None:
         super().__init__(f"kubectl {verb} failed: {output}")

@@ -51,9 +51,9 @@ class Master:
     def _observe(self, pillar: Cluster, record: Record, nodes: Collection[str]) -> ObservedState:
         seen = Observer(self.fleet, self.saltenv).observe(nodes, _question(record))
         elsewhere = {
-            node: other.folder.name
+            node: other.directory.name
             for other in store.every(self.records)
-            if other.folder.name != pillar.name
+            if other.directory.name != pillar.name
             for node in nodes
             if other.has_node(node)
         }
@@ -66,7 +66,9 @@ def now() -> datetime:
 
 def _question(record: Record) -> dict[str, Any]:
     """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
-    held = [part for it in record.assignments.values() for part in (it.current, it.previous)]
+    held = [part for each in record.assignments.values() for part in (each.current, each.previous)]
     urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
-    admins = (it.current["admin"] for it in record.assignments.values() if "admin" in it.current)
-    return {"etcd": sorted(urls), "dex": next((it.spec.inputs["dex"] for it in admins), None)}
+    admins = (
+        each.current["admin"] for each in record.assignments.values() if "admin" in each.current
+    )
+    return {"etcd": sorted(urls), "dex": next((admin.spec.inputs["dex"] for admin in admins), None)}

@@ -185,7 +185,7 @@ class Receive(Action):
     key = "restore-receive"
     offset: int = 0
     piece: str = ""  # a chunk of the snapshot, in base64
-    folder: str = paths.RESTORE
+    directory: str = paths.RESTORE
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ class Unpack(Action):
     programs: Mapping[str, str]
     cluster_token: str
     least_revision: int | None
-    folder: str = paths.RESTORE
+    directory: str = paths.RESTORE
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,7 @@ class Halt(Action):
 @dataclass(frozen=True)
 class Swap(Action):
     key = "restore-swap"
-    folder: str = paths.RESTORE
+    directory: str = paths.RESTORE
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ class DesiredState:
         )
 
     def _is_due(self, recorded: Assignment, margin: timedelta) -> bool:
-        """Near its end, unless that is also its authority's, which no renewal can move."""
+        """Near its end, unless that is also its CA's, which no renewal can move."""
         authorities = self.observed.record.keyring.authorities
         for name, certificate in recorded.certificates.items():
             end = pki.expiry(certificate)
@@ -173,7 +173,9 @@ def _differences(old: Spec, new: Spec) -> Iterator[str]:
         said.append("the names in its certificates change")
     fetched = {download.path for download in old.downloads}
     said += [
-        f"fetches {it.url.rpartition('/')[2]}" for it in new.downloads if it.path not in fetched
+        f"fetches {download.url.rpartition('/')[2]}"
+        for download in new.downloads
+        if download.path not in fetched
     ]
     paths = sorted(old.files.keys() | new.files.keys())
     files = [PurePath(path).name for path in paths if old.files.get(path) != new.files.get(path)]
@@ -185,10 +187,10 @@ def _changed_values(old: Mapping[str, str | None], new: Mapping[str, str | None]
         before, after = old.get(key), new.get(key)
         if before == after:
             continue
-        was, becomes = (set(re.split(", ?", it or "")) for it in (before, after))
+        was, becomes = (set(re.split(", ?", text or "")) for text in (before, after))
         if was & becomes and was != becomes:  # a list, of which only the difference is news
             parts = (("drops", was - becomes), ("gains", becomes - was))
-            yield f"{key} " + ", ".join(f"{verb} {listed(it)}" for verb, it in parts if it)
+            yield f"{key} " + ", ".join(f"{verb} {listed(items)}" for verb, items in parts if items)
         else:
             yield f"{key} {_or_unset(before)} -> {_or_unset(after)}"
 

@@ -170,7 +170,7 @@ def _by_node(changes: Sequence[Change]) -> dict[str, list[Change]]:
     grouped = defaultdict(list)
     for change in changes:
         grouped[change.node].append(change)
-    return dict(sorted(grouped.items(), key=lambda item: all(it.proven for it in item[1])))
+    return dict(sorted(grouped.items(), key=lambda item: all(change.proven for change in item[1])))
 
 
 def _labels(changes: Sequence[Change]) -> str:

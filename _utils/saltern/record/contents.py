@@ -6,7 +6,7 @@ from typing import Any
 
 from saltern.components.pool import Pool
 from saltern.components.spec import Assignment
-from saltern.pki import Authority, Keyring
+from saltern.pki import CA, Keyring
 from saltern.record import invariants
 from saltern.record.migrations import Data, migrated
 from saltern.record.state import State
@@ -74,7 +74,7 @@ class Record:
 
 
 def keyring_from_dict(data: Mapping[str, Any]) -> Keyring:
-    authorities = {name: Authority(**pair) for name, pair in data["authorities"].items()}
+    authorities = {name: CA(**pair) for name, pair in data["authorities"].items()}
     keyring = Keyring(**{**data, "authorities": authorities})
     keyring.check()
     return keyring

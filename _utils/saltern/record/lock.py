@@ -16,7 +16,7 @@ _PATIENCE = 0.5
 
 @contextlib.contextmanager
 def held(path: Path, holder: str) -> Iterator[None]:
-    atomic.make_folder(path.parent)
+    atomic.make_directory(path.parent)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         _take(descriptor, path, fcntl.LOCK_EX)

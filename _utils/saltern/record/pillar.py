@@ -10,14 +10,16 @@ from saltern.record import store
 def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
     clusters = store.every(root)
     # A removed node is in no record, and gets only the step that cleans it.
-    for cluster in [it for it in clusters if it.has_node(minion)] or clusters:
+    for cluster in [each for each in clusters if each.has_node(minion)] or clusters:
         step, is_node = cluster.step_of(minion), cluster.has_node(minion)
         if is_node or step:
             assigned = cluster.assignments(minion).current if is_node else {}
             return {
                 "name": minion,
-                "cluster": cluster.folder.name,
-                "components": {name: it.as_pillar(name) for name, it in assigned.items()},
+                "cluster": cluster.directory.name,
+                "components": {
+                    name: assignment.as_pillar(name) for name, assignment in assigned.items()
+                },
                 "paths": paths.FOR_STATES,
                 "step": step,
             }

@@ -1,7 +1,7 @@
-"""The record on the master's disk: one private folder a cluster, each file replaced atomically.
+"""The record on the master's disk: one private directory a cluster, each file replaced atomically.
 
 cluster.json     the State
-keyring.json     the authorities and shared keys
+keyring.json     the CAs and shared keys
 nodes/ID.json    what that node should run now, and what it ran before
 step.json        the arguments of the step that is running
 history/JID.json one flow: who ran it, its plan and its result
@@ -41,30 +41,32 @@ class Lost(Refused):
 
 
 def root(opts: Mapping[str, Any]) -> Path:
-    """The folder of all records, from the Salt master's options."""
+    """The directory of all records, from the Salt master's options."""
     return Path(opts.get("saltern_record_dir") or Path(opts["root_dir"], "var/lib/saltern"))
 
 
-def every(folder: Path) -> list["Store"]:
-    found = sorted(folder.iterdir()) if folder.is_dir() else []
+def every(directory: Path) -> list["Store"]:
+    found = sorted(directory.iterdir()) if directory.is_dir() else []
     return [Store(path) for path in found if path.is_dir() and not path.name.startswith(".")]
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.snapshots = folder / "snapshots"
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.snapshots = directory / "snapshots"
         self._state: State | None = None  # as last read or written, to check writes against
 
     def is_empty(self) -> bool:
-        return not (self.folder / "cluster.json").exists() and not any(self.folder.glob("nodes/*"))
+        return not (self.directory / "cluster.json").exists() and not any(
+            self.directory.glob("nodes/*")
+        )
 
     def load(self) -> Record | None:
         """The whole record, or None if there has never been one. Damage is refused."""
         if self.is_empty():
             return None
         state, pool = self._read_state(), Pool()
-        keyring = self._read("keyring", self.folder / "keyring.json", keyring_from_dict)
+        keyring = self._read("keyring", self.directory / "keyring.json", keyring_from_dict)
         held = {name: self._read_node(name, state).sharing(pool) for name in state.nodes}
         self._state = state
         return Record(state, keyring, held)
@@ -75,7 +77,7 @@ class Store:
         Each file says its own format, so the record can be read at every moment. `cluster.json`
         goes last, so the next flow finishes a migration that was killed.
         """
-        cluster, keyring = self.folder / "cluster.json", self.folder / "keyring.json"
+        cluster, keyring = self.directory / "cluster.json", self.directory / "keyring.json"
         found = json.loads(cluster.read_bytes())["format"]
         if found == FORMAT:
             return
@@ -83,18 +85,18 @@ class Store:
             self._node_file(name): "node" for name in self._read_state().nodes
         }
         files |= {keyring: "keyring", cluster: "cluster"}
-        kept = self.folder / "migrated" / f"format-{found}"
+        kept = self.directory / "migrated" / f"format-{found}"
         # A copy from an earlier attempt is the better one once that attempt has rewritten a file.
         if all(json.loads(path.read_bytes())["format"] == found for path in files):
             for path in files:
-                atomic.write(kept / path.relative_to(self.folder), path.read_bytes())
+                atomic.write(kept / path.relative_to(self.directory), path.read_bytes())
         for path, kind in files.items():
             self._write(path, self._read(kind, path, dict))
 
     def create(self, record: Record) -> None:
-        atomic.make_folder(self.folder)
-        self.folder.chmod(0o700)
-        self._write(self.folder / "keyring.json", asdict(record.keyring))
+        atomic.make_directory(self.directory)
+        self.directory.chmod(0o700)
+        self._write(self.directory / "keyring.json", asdict(record.keyring))
         self.save_state(replace(record.state, nodes={}))
 
     def correct(self, loaded: Record, corrected: Record) -> None:
@@ -107,13 +109,13 @@ class Store:
     def reinstate(self, record: Record, history: Mapping[str, Any], jid: str) -> None:
         """`cluster.json` leaves first and comes last, so half a record never looks whole."""
         record.check()
-        aside, self._state = self.folder / "replaced" / jid, record.state
+        aside, self._state = self.directory / "replaced" / jid, record.state
         for name in ("cluster.json", "keyring.json", "nodes"):
-            if (self.folder / name).exists():
-                atomic.make_folder(aside)
-                (self.folder / name).rename(aside / name)
-        self._write(self.folder / "keyring.json", asdict(record.keyring))
-        self.folder.chmod(0o700)
+            if (self.directory / name).exists():
+                atomic.make_directory(aside)
+                (self.directory / name).rename(aside / name)
+        self._write(self.directory / "keyring.json", asdict(record.keyring))
+        self.directory.chmod(0o700)
         for name, assignments in record.assignments.items():
             self.save_assignments(name, assignments)
         for missing in history.keys() - self.history().keys():
@@ -121,11 +123,11 @@ class Store:
         self.save_state(record.state)
 
     def archive(self, jid: str) -> Path:
-        """Move the whole folder to where no flow and no minion's pillar looks."""
-        target = self.folder.parent / _ARCHIVE / f"{self.folder.name}-{jid}"
-        atomic.make_folder(target.parent)
-        self.folder.rename(target)
-        atomic.sync_folder(self.folder.parent)
+        """Move the whole directory to where no flow and no minion's pillar looks."""
+        target = self.directory.parent / _ARCHIVE / f"{self.directory.name}-{jid}"
+        atomic.make_directory(target.parent)
+        self.directory.rename(target)
+        atomic.sync_directory(self.directory.parent)
         return target
 
     def save_state(self, state: State) -> None:
@@ -138,9 +140,9 @@ class Store:
         for name in state.nodes:
             if not self.has_node(name):
                 self.save_assignments(name, Assignments())
-        self._write(self.folder / "cluster.json", state.to_dict())
+        self._write(self.directory / "cluster.json", state.to_dict())
         listed = {self._node_file(name) for name in state.nodes}
-        for path in set(self.folder.glob("nodes/*.json")) - listed:
+        for path in set(self.directory.glob("nodes/*.json")) - listed:
             path.unlink()
 
     def has_node(self, name: str) -> bool:
@@ -157,38 +159,38 @@ class Store:
     def step_of(self, node: str) -> dict[str, Any] | None:
         """The running step's arguments and this node's actions, if it has any."""
         try:
-            step = self._read("step", self.folder / "step.json", dict)
+            step = self._read("step", self.directory / "step.json", dict)
         except Refused:
             return None  # gone or ruined, it is no step; the next one replaces it
         actions = step["work"].get(node)
         return {**step["arguments"], "actions": actions} if actions else None
 
     def save_step(self, step: Mapping[str, Any]) -> None:
-        self._write(self.folder / "step.json", step)
+        self._write(self.directory / "step.json", step)
 
     def clear_step(self) -> None:
-        (self.folder / "step.json").unlink(missing_ok=True)
+        (self.directory / "step.json").unlink(missing_ok=True)
 
     def history(self, last: int = 0) -> dict[str, dict[str, Any]]:
         """Flows by job ID, oldest first: the `last` ones, or all. Nothing depends on them."""
         found = {}
-        for path in sorted(self.folder.glob("history/*.json"))[-last:]:
+        for path in sorted(self.directory.glob("history/*.json"))[-last:]:
             with contextlib.suppress(Refused):
                 found[path.stem] = self._read("history", path, dict)
         return found
 
     def save_history(self, jid: str, entry: Mapping[str, Any]) -> None:
-        self._write(self.folder / "history" / f"{quote(jid, safe='')}.json", entry)
+        self._write(self.directory / "history" / f"{quote(jid, safe='')}.json", entry)
 
     def _node_file(self, name: str) -> Path:
-        return self.folder / "nodes" / f"{quote(name, safe='')}.json"
+        return self.directory / "nodes" / f"{quote(name, safe='')}.json"
 
     def _read_state(self) -> State:
         def parse(data: migrations.Data) -> State:
             invariants.check_state(state := State.from_dict(data))
             return state
 
-        return self._read("cluster", self.folder / "cluster.json", parse)
+        return self._read("cluster", self.directory / "cluster.json", parse)
 
     def _read_node(self, name: str, state: State) -> Assignments:
         def parse(data: migrations.Data) -> Assignments:

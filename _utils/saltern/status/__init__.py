@@ -1,1 +1,1 @@
-"""`saltern.status`: how a cluster is, what is wrong with it, and what mends that."""
+"""`saltern.status`: how a cluster is, what is wrong with it, and what fixes that."""

@@ -15,10 +15,10 @@ class Expiry:
 
 
 def nearest(record: Record) -> Expiry:
-    """An authority comes before the certificates that end with it, as no renewal helps those."""
-    authorities = (
-        Expiry(pki.expiry(it.certificate), f"the {name} authority", renewable=False)
-        for name, it in record.keyring.authorities.items()
+    """A CA comes before the certificates that end with it, as no renewal helps those."""
+    cas = (
+        Expiry(pki.expiry(ca.certificate), f"the {name} CA", renewable=False)
+        for name, ca in record.keyring.authorities.items()
     )
     issued = (
         Expiry(pki.expiry(certificate), f"{components.label(name)} on {node}", renewable=True)
@@ -26,4 +26,4 @@ def nearest(record: Record) -> Expiry:
         for name, assignment in record.assigned(node).items()
         for certificate in assignment.certificates.values()
     )
-    return min((*authorities, *issued), key=lambda it: (it.time, it.renewable, it.holder))
+    return min((*cas, *issued), key=lambda expiry: (expiry.time, expiry.renewable, expiry.holder))

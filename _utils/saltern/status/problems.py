@@ -1,4 +1,4 @@
-"""What is wrong with a cluster, the gravest first, each with the command that mends it."""
+"""What is wrong with a cluster, the gravest first, each with the command that fixes it."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -69,7 +69,7 @@ def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
     if expiry.renewable:
         yield Problem(ERROR, what, orchestrate("update"))
     else:
-        advice = "No flow renews an authority: move the workloads to a new cluster, then"
+        advice = "No flow renews a CA: move the workloads to a new cluster, then"
         yield Problem(ERROR, f"{what} {advice}", orchestrate("reset"))
 
 
@@ -86,9 +86,7 @@ def _etcd(observed: ObservedState, flow_runs: bool) -> Iterator[Problem]:
         yield Problem(ERROR, f"etcd has a {alarm} alarm: {meaning}:", command)
     for name, member in sorted(observed.members.items()):
         if not (member.learner or member.healthy):
-            yield Problem(
-                ERROR, f"etcd on {name} is dead: {member.problem}.", _mend(observed, name)
-            )
+            yield Problem(ERROR, f"etcd on {name} is dead: {member.problem}.", _fix(observed, name))
     if not flow_runs:
         yield from _membership(observed, seen)
 
@@ -123,10 +121,10 @@ def _hosts(observed: ObservedState) -> Iterator[Problem]:
     for name in sorted(observed.state.nodes):
         if name not in observed.hosts:
             what = f"{name} does not answer: {observed.seen.silent[name]}."
-            yield Problem(ERROR, what, _mend(observed, name))
+            yield Problem(ERROR, what, _fix(observed, name))
         elif observed.is_rebuilt(name):
             lost = "its etcd data" if observed.is_ours(name) else "all that it was given"
-            yield Problem(ERROR, f"{name} has lost {lost}.", _mend(observed, name))
+            yield Problem(ERROR, f"{name} has lost {lost}.", _fix(observed, name))
         else:
             yield from _components(observed, name)
     for name in sorted(filter(observed.is_ours, observed.state.removed)):
@@ -144,11 +142,11 @@ def _components(observed: ObservedState, node: str) -> Iterator[Problem]:
             drifted.append(components.label(name))
     if stopped:
         yield Problem(
-            ERROR, f"Not running on {node}: {listed(stopped, most=8)}.", _mend(observed, node)
+            ERROR, f"Not running on {node}: {listed(stopped, most=8)}.", _fix(observed, node)
         )
     if drifted:
         what = f"Not as recorded on {node}: {listed(drifted, most=8)}."
-        yield Problem(WARNING, what, _mend(observed, node))
+        yield Problem(WARNING, what, _fix(observed, node))
 
 
 def _kubernetes(observed: ObservedState) -> Iterator[Problem]:
@@ -157,11 +155,13 @@ def _kubernetes(observed: ObservedState) -> Iterator[Problem]:
         if observed.is_ours(observed.admin) and observed.leader:
             what = f"The API does not answer on {observed.admin}."
             # API servers take a while to give up on a member that has just died.
-            dead = [name for name, it in sorted(observed.members.items()) if not it.healthy]
-            yield Problem(ERROR, what, _mend(observed, dead[0]) if dead else orchestrate("update"))
+            dead = [name for name, member in sorted(observed.members.items()) if not member.healthy]
+            yield Problem(ERROR, what, _fix(observed, dead[0]) if dead else orchestrate("update"))
         return
     nodes = {
-        it.node.node_name: name for name, it in observed.state.nodes.items() if it.node.runs_kubelet
+        entry.node.node_name: name
+        for name, entry in observed.state.nodes.items()
+        if entry.node.runs_kubelet
     }
     for node_name, name in sorted(nodes.items()):
         seen = api.nodes.get(node_name)
@@ -172,9 +172,11 @@ def _kubernetes(observed: ObservedState) -> Iterator[Problem]:
         ):
             what = f"Node {node_name} is {'not Ready' if seen else 'not registered'}."
             journal = f"salt {shlex.quote(name)} cmd.run 'journalctl -n 30 -u kubelet'"
-            yield Problem(ERROR, what, journal if seen else _mend(observed, name))
-    joining = {it.progress.get("replacement") for it in observed.state.unfinished.values()}
-    expected = {it.node.node_name for name, it in observed.state.nodes.items() if name in joining}
+            yield Problem(ERROR, what, journal if seen else _fix(observed, name))
+    joining = {flow.progress.get("replacement") for flow in observed.state.unfinished.values()}
+    expected = {
+        entry.node.node_name for name, entry in observed.state.nodes.items() if name in joining
+    }
     for node_name in sorted(api.nodes.keys() - nodes.keys() - expected):
         what = f"Kubernetes has a Node {node_name} that is not in the record."
         yield Problem(WARNING, what, f"kubectl delete node {shlex.quote(node_name)}")
@@ -204,7 +206,7 @@ def _pending(observed: ObservedState, templates: Sequence[str]) -> Iterator[Prob
         )
 
 
-def _mend(observed: ObservedState, node: str) -> str:
+def _fix(observed: ObservedState, node: str) -> str:
     """What puts this node right, going by how much of it is left."""
     for flow in observed.state.unfinished.values():
         involved = (

@@ -50,9 +50,9 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
         "history": [
             {
                 "jid": jid,
-                **{key: it[key] for key in ("flow", "arguments", "user", "started", "result")},
+                **{key: flow[key] for key in ("flow", "arguments", "user", "started", "result")},
             }
-            for jid, it in store.history(_FLOWS_SHOWN).items()
+            for jid, flow in store.history(_FLOWS_SHOWN).items()
         ],
         "snapshot": snapshot,
     }
@@ -101,8 +101,8 @@ def _etcd(observed: ObservedState) -> dict[str, Any] | None:
     }
 
 
-def _last_snapshot(folder: Path) -> dict[str, str] | None:
-    for path in catalog.newest_first(folder):
+def _last_snapshot(directory: Path) -> dict[str, str] | None:
+    for path in catalog.newest_first(directory):
         with contextlib.suppress(SalternError):
             return {"path": str(path), "taken": archive.describe(path).taken}
     return None

@@ -48,7 +48,7 @@ class Tls:
     def context(self, with_identity: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if self.verify:
-            self._load_authorities(context)
+            self._load_cas(context)
         else:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
@@ -90,7 +90,7 @@ class Tls:
             return f"has an issuer that is not in {trusted} ({error.verify_message})"
         return f"was refused: {error.verify_message}"
 
-    def _load_authorities(self, context: ssl.SSLContext) -> None:
+    def _load_cas(self, context: ssl.SSLContext) -> None:
         try:
             if not self.ca_bundle:
                 context.load_default_certs()

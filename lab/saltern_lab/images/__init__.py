@@ -47,9 +47,9 @@ def archive(label: str) -> Path:
     name = config.defaults()[section][key]
     parts = [_layer(recipe) for recipe in image.recipes]
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         contents = [part.read_bytes() for part in parts]
-        oci.write_archive(folder / f"{label}.tar", name, contents, image.runs)
+        oci.write_archive(directory / f"{label}.tar", name, contents, image.runs)
 
     entry = entry_name(f"image-{label}", name, image.runs, [part.parent.name for part in parts])
     return cached(entry, build) / f"{label}.tar"
@@ -60,8 +60,8 @@ def _layer(recipe: layers.Recipe) -> Path:
     if recipe is layers.stand_ins:
         sources += sorted(HERE.glob("standins/**/*.py"))
 
-    def build(folder: Path) -> None:
-        (folder / "layer.tar").write_bytes(oci.tar(recipe()))
+    def build(directory: Path) -> None:
+        (directory / "layer.tar").write_bytes(oci.tar(recipe()))
 
     entry = entry_name(f"layer-{recipe.__name__}", *(path.read_bytes() for path in sources))
     return cached(entry, build) / "layer.tar"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from saltern_lab.artifacts import conda_packages, debian_packages
-from saltern_lab.images.oci import Entry, File, Folder, Link
+from saltern_lab.images.oci import Directory, Entry, File, Link
 from saltern_lab.programs import call
 
 Layer = dict[str, Entry]
@@ -49,7 +49,12 @@ MAY_BIND_LOW_PORTS = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
 def busybox() -> Layer:
     program = _debian() / "bin/busybox"
     applets: Layer = {f"bin/{name}": Link("busybox") for name in call(program, "--list").split()}
-    return {**applets, "bin/busybox": _program(program), "etc": Folder(), "tmp": Folder(0o1777)}
+    return {
+        **applets,
+        "bin/busybox": _program(program),
+        "etc": Directory(),
+        "tmp": Directory(0o1777),
+    }
 
 
 def coredns() -> Layer:
@@ -118,8 +123,8 @@ def _loader() -> tuple[str | Path, ...]:
     """A command that runs the tree's programs with the tree's libraries, not this machine's."""
     tree = _debian()
     loader = next(tree.glob("lib/*/ld-linux*"))
-    folders = f"{loader.parent}:{tree / 'usr/lib' / loader.parent.name}"
-    return loader, "--inhibit-cache", "--library-path", folders
+    directories = f"{loader.parent}:{tree / 'usr/lib' / loader.parent.name}"
+    return loader, "--inhibit-cache", "--library-path", directories
 
 
 def _libraries(binaries: Iterable[Path]) -> dict[str, Path]:

@@ -27,24 +27,24 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Folder:
+class Directory:
     mode: int = 0o755
 
 
-Entry = File | Link | Folder
+Entry = File | Link | Directory
 
 
 def tar(entries: Mapping[str, Entry]) -> bytes:
-    """Owned by root, dated 1970, with every parent folder."""
+    """Owned by root, dated 1970, with every parent directory."""
     parents = {str(parent) for name in entries for parent in PurePosixPath(name).parents} - {"."}
-    everything: dict[str, Entry] = {**dict.fromkeys(parents, Folder()), **entries}
+    everything: dict[str, Entry] = {**dict.fromkeys(parents, Directory()), **entries}
     output = io.BytesIO()
     with tarfile.open(fileobj=output, mode="w", format=tarfile.PAX_FORMAT) as archive:
         for name, entry in sorted(everything.items()):
             header, content = tarfile.TarInfo(name), None
             if isinstance(entry, Link):
                 header.type, header.linkname = tarfile.SYMTYPE, entry.target
-            elif isinstance(entry, Folder):
+            elif isinstance(entry, Directory):
                 header.type, header.mode = tarfile.DIRTYPE, entry.mode
             else:
                 header.size, header.mode = len(entry.content), entry.mode

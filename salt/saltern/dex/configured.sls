@@ -4,7 +4,7 @@
 
 {{ component.files(dex) }}
 
-# The group is Dex's inside its image. On the host, the private folder above keeps it out.
+# The group is Dex's inside its image. On the host, the private directory above keeps it out.
 Dex can read its files:
   cmd.run:
     - name: chgrp -R 1001 {{ dex.folder }} && chmod 0640 {{ dex.folder }}/server.key

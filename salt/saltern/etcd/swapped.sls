@@ -6,4 +6,4 @@
 
 The old data is set aside, and the new is in its place:
   saltern_restore.swapped:
-    - name: {{ node.step.folder }}
+    - name: {{ node.step.directory }}

@@ -3,7 +3,7 @@
 
 This member's new data is ready:
   saltern_restore.unpacked:
-    - name: {{ node.step.folder }}
+    - name: {{ node.step.directory }}
     - programs: {{ node.step.programs[node.name] | tojson }}
     - sha256: {{ node.step.sha256 | tojson }}
     - member: {{ node.name | tojson }}

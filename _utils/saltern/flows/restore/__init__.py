@@ -103,7 +103,9 @@ def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
         reason = f"no answer from the admin node {observed.admin} ({cause})."
         raise Refused(reason, "Bring it back, or reinstall it under the same name.")
     off = fencing.powered_off(observed, fencing.servers(observed), KEY, arguments)
-    nodes = {name: it for name, it in state.nodes.items() if it.node.roles and name not in off}
+    nodes = {
+        name: entry for name, entry in state.nodes.items() if entry.node.roles and name not in off
+    }
     for role in (ETCD, CONTROL_PLANE):
         if not any(role in entry.node.roles for entry in nodes.values()):
             raise Refused(
@@ -159,9 +161,11 @@ def _departed(state: State, source: Source) -> list[Node]:
 
 def _etcd_ports_in_use(observed: ObservedState) -> frozenset[int]:
     """More than one only if an update stopped while it was moving etcd's client port."""
-    held = (it for node in observed.state.nodes for it in observed.record.assigned(node).values())
+    held = (
+        each for node in observed.state.nodes for each in observed.record.assigned(node).values()
+    )
     used = {assignment.settings_id for assignment in held}
-    return frozenset(observed.state.all_settings[it]["etcd"]["client_port"] for it in used)
+    return frozenset(observed.state.all_settings[key]["etcd"]["client_port"] for key in used)
 
 
 def _warnings(desired: DesiredState, members: list[str], down: Collection[str]) -> list[str]:

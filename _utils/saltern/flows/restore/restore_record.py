@@ -77,7 +77,7 @@ def _rebuild_admin(desired: DesiredState, faults: final_check.Faults, etcd_node:
 
 
 def _obstacle(observed: ObservedState, whole: str) -> str:
-    """Why the cluster cannot be checked. The record is needed to mend any of these."""
+    """Why the cluster cannot be checked. The record is needed to fix any of these."""
     if observed.admin not in observed.hosts:
         return (
             f"the admin node {observed.admin} does not answer. Bring it back, and run this again."

@@ -178,7 +178,9 @@ def _entry(observed: ObservedState, node: Node) -> Entry:
 def _without_unused_settings(observed: ObservedState, state: State) -> State:
     held = observed.record.assignments.values()
     used = {
-        it.settings_id for each in held for it in (*each.current.values(), *each.previous.values())
+        assignment.settings_id
+        for each in held
+        for assignment in (*each.current.values(), *each.previous.values())
     }
     used |= {state.settings_id, settings_id(observed.pillar.settings)}
     return replace(state, all_settings={k: v for k, v in state.all_settings.items() if k in used})
@@ -188,7 +190,7 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
     observed, found = desired.observed, []
     restarts = {change.component for change in changes if change.live}
     for component, name in (("etcd", "etcd member"), ("apiserver", "API server")):
-        if any(it.component == component and it.changes_minor for it in changes):
+        if any(change.component == component and change.changes_minor for change in changes):
             found.append(
                 f"There is no going back once the last {name} runs the new minor version, "
                 "except from the snapshot."
