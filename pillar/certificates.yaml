@@ -3,5 +3,5 @@ certificates:
   days: 365
   # Update renews a certificate that has fewer days left than this.
   renew_days: 30
-  # Lifetime of a certificate authority.
+  # Lifetime of a CA.
   authority_days: 3650

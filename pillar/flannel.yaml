@@ -23,6 +23,6 @@ flannel:
   mtu: null
   # Where flannel keeps its subnets: kubernetes or etcd.
   subnet_manager: kubernetes
-  # etcd mode lets every node read and write all of etcd, Secrets included. This accepts that.
+  # etcd mode lets every node read and write all of etcd, Secrets included. true accepts that.
   give_every_node_full_etcd_access: false
   extra_args: {}

@@ -4,11 +4,11 @@ update:
 
 # In seconds.
 timeouts:
-  # A minion that says nothing for this long is down.
+  # A minion that does not respond for this long counts as down.
   silence: 10
   # Packages and downloads on one node.
   install: 900
-  # One daemon's health gate.
+  # One daemon's health check.
   service: 120
   # One change of etcd's membership.
   etcd: 120
