@@ -53,7 +53,7 @@ def test_the_package_list_covers_the_programs():
 
 
 def test_a_directory_without_images_is_refused(tmp_path):
-    with pytest.raises(SalternError, match="not a folder with image archives"):
+    with pytest.raises(SalternError, match="not a directory with image archives"):
         software.image_archives(tmp_path)
 
 

@@ -193,6 +193,13 @@ def test_a_worker_cannot_talk_its_way_into_a_role(lab):
     assert not {"etcd", "apiserver"} & lab.store.assignments("w1").current.keys()
 
 
+def test_a_label_gives_a_worker_no_role_that_the_pillar_does_not(lab):
+    lab.fleet.nodes["w1"]["labels"]["node-role.kubernetes.io/control-plane"] = ""
+    lab.run("update")
+    assert "apiserver" not in lab.store.assignments("w1").current
+    assert lab.fleet.nodes["w1"]["labels"] == {"node-role.kubernetes.io/worker": ""}
+
+
 def test_two_clusters_with_a_quorum_are_refused(lab):
     lab.fleet.hosts["m3"].facts = {"etcd": {**lab.fleet.survey().to_dict(), "cluster_id": "c2"}}
     assert "more than one etcd cluster: on m1 and m2; and on m3" in lab.refusal(

@@ -86,8 +86,18 @@ def _unrecorded_labels(
         name: roles
         for name in owners.values()
         if name in new_voters or name not in observed.hosts or observed.is_ours(name)
-        if (roles := (observed.labelled_roles(known[name]) & KUBELET_ROLES) - _roles(state, name))
+        if (roles := _gained(observed, known[name], name in new_voters))
     }
+
+
+def _gained(observed: ObservedState, node: Node, is_new_voter: bool) -> set[str]:
+    held = _roles(observed.state, node.name)
+    gained = (observed.labelled_roles(node) & KUBELET_ROLES) - held
+    if held & KUBELET_ROLES and not is_new_voter:
+        # Only the pillar adds to these, so the right to label Nodes earns a worker no secret.
+        written = observed.pillar.nodes.get(node.name)
+        gained &= written.roles if written else frozenset()
+    return gained
 
 
 def _entry(observed: ObservedState, node: Node, found: set[str]) -> Entry:
