@@ -226,6 +226,9 @@ SETTINGS = settings(
 
 def test_no_history_breaks_a_promise(tmp_path, monkeypatch):
     skip_repeated_work(monkeypatch)
+    # Hypothesis mixes in constants from whichever modules are loaded, which would defeat the seed.
+    no_constant = "hypothesis.internal.conjecture.providers.HypothesisProvider._maybe_draw_constant"
+    monkeypatch.setattr(no_constant, lambda *_, **__: None, raising=False)
     player = Player(tmp_path)
 
     @seed(SEED)

@@ -52,19 +52,26 @@ def test_a_stamp_or_owner_file_of_a_later_release_is_refused(tmp_path, monkeypat
     assert "has format 2" in facts.gather({})["too_new"]
 
 
-def test_a_stamps_digest_is_that_of_its_public_files(tmp_path):
-    files = {"unit": ("0644", "é\n"), "server.crt": ("0644", "leaf"), "secret": ("0600", "hunter2")}
-    files = {str(tmp_path / name): file for name, file in files.items()}
-    for path, (mode, text) in files.items():
-        Path(path).write_text(text, encoding="utf-8")
-        Path(path).chmod(int(mode, 8))
-    digest = stamps.Stamp.of("r1", files).digest()
+def test_a_stamps_digests_are_those_of_its_public_files(tmp_path):
+    def files_with(**texts):
+        modes = {"unit": "0644", "crt": "0644", "secret": "0600"}
+        return {
+            str(tmp_path / f"a.{name}"): {"mode": modes[name], "text": text}
+            for name, text in texts.items()
+        }
+
+    files = files_with(unit="é\n", crt="leaf", secret="hunter2")
+    for path, file in files.items():
+        Path(path).write_text(file["text"], encoding="utf-8")
+        Path(path).chmod(int(file["mode"], 8))
+    found = stamps.Stamp.of("r1", files).digests()
     assert (
-        digest
-        == stamps.digest_of(files)
-        == stamps.digest_of({str(tmp_path / "unit"): ("0644", "é\n")})
+        found == stamps.digests_of(files) == stamps.digests_of(files_with(unit="é\n", crt="leaf"))
     )
-    assert digest != stamps.digest_of({str(tmp_path / "unit"): ("0644", "other")})
+    renewed = stamps.digests_of(files_with(unit="é\n", crt="other"))
+    edited = stamps.digests_of(files_with(unit="other", crt="leaf"))
+    assert [name for name in found if found[name] != renewed[name]] == ["certificates"]
+    assert [name for name in found if found[name] != edited[name]] == ["configuration"]
 
 
 def mounts(directory, asked, *points):

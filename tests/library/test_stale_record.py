@@ -91,6 +91,13 @@ def test_only_the_unrecorded_node_restarts_to_get_certificates_that_the_record_h
     assert stale.run("bootstrap").changed == []
 
 
+def test_a_host_that_was_reinstalled_since_is_not_given_its_old_certificates(lab):
+    lab.fleet.wipe("m2")
+    lab.run("removal", target="m2", replacement="m2")
+    put_back(lab).run("update", reboot=True)
+    assert_healthy(lab, ["m1", "m2", "m3"])
+
+
 def test_a_reset_fences_and_cleans_the_unrecorded_member(stale):
     stale.fleet.power_off("s1")
     assert '"powered_off": ["s1"]' in stale.refusal("reset", confirm="lab")
@@ -181,7 +188,8 @@ def test_a_worker_cannot_talk_its_way_into_a_role(lab):
     own = {"id": "ff", "name": "w1", "peer_urls": ["https://192.0.2.21:2380"]}
     seen["members"].append({**seen["members"][0], **own})
     stamps = {
-        name: {"revision": "x", "drifted": [], "digest": ""} for name in ("etcd", "apiserver")
+        name: {"revision": "x", "drifted": [], "configuration": "", "certificates": ""}
+        for name in ("etcd", "apiserver")
     }
     lab.fleet.hosts["w1"].facts = {"etcd": seen, "stamps": stamps}
     for name in ("m1", "m2", "m3"):

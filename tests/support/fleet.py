@@ -185,7 +185,7 @@ class StandInFleet:
             "foreign_haproxy": False,
             "components": sorted({*host.files, *host.keys}),
             "stamps": {
-                name: {"revision": revision, "drifted": [], "digest": host.digests.get(name)}
+                name: {"revision": revision, "drifted": [], **host.digests.get(name, {})}
                 for name, revision in host.stamps.items()
             },
             "jobs": list(host.jobs),
@@ -290,9 +290,7 @@ class StandInFleet:
             self._require_api(host)
             self.addons.add(name)
         host.stamps[name] = it["revision"]
-        host.digests[name] = stamps.digest_of(
-            {path: (file["mode"], file["text"]) for path, file in it["files"].items()}
-        )
+        host.digests[name] = stamps.digests_of(it["files"])
 
     # etcd
 

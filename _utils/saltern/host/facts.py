@@ -45,7 +45,7 @@ def gather(components: Mapping[str, str | None]) -> dict[str, Any]:
         "foreign_haproxy": _foreign_haproxy(),
         "components": present,
         "stamps": {
-            name: {"revision": stamp.revision, "drifted": stamp.drifted(), "digest": stamp.digest()}
+            name: {"revision": stamp.revision, "drifted": stamp.drifted(), **stamp.digests()}
             for name, stamp in found.items()
             if stamp
         },

@@ -30,31 +30,32 @@ class Stamp:
     def drifted(self) -> list[str]:
         return [path for path, was in self.files.items() if _fingerprint(Path(path)) != was]
 
-    def digest(self) -> str:
-        """Lets the master recognise these files when its record lacks their revision."""
+    def digests(self) -> dict[str, str]:
+        """These let the master recognise the files when its record lacks their revision."""
         known = {path: mark.split(" ", 1) for path, mark in self.files.items() if mark}
-        return _digest({path: (mode, sha256) for path, (mode, sha256) in known.items()})
+        return _digests({path: (mode, sha256) for path, (mode, sha256) in known.items()})
 
 
-def digest_of(files: Mapping[str, tuple[str, str]]) -> str:
-    """The digest of a stamp for these files, each given as its octal mode and its text."""
-    return _digest(
+def digests_of(files: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """The digests of a stamp for these files, each with its `mode` and `text`."""
+    return _digests(
         {
-            path: (mode, hashlib.sha256(text.encode()).hexdigest())
-            for path, (mode, text) in files.items()
+            path: (file["mode"], hashlib.sha256(file["text"].encode()).hexdigest())
+            for path, file in files.items()
         }
     )
 
 
-def _digest(files: Mapping[str, tuple[str, str]]) -> str:
-    """Leaves out private files, since it travels in clear, and what a spec does not hold."""
-    public = [
-        (path, sha256)
-        for path, (mode, sha256) in sorted(files.items())
-        if int(mode, 8) & stat.S_IROTH
-        and not (path.endswith(".crt") or path.startswith(paths.BINARIES))
-    ]
-    return hashlib.sha256(json.dumps(public).encode()).hexdigest()[:16]
+def _digests(files: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    """Private files are left out, since digests travel in clear. So are binaries."""
+    groups: dict[str, list[str]] = {"configuration": [], "certificates": []}
+    for path, (mode, sha256) in sorted(files.items()):
+        if int(mode, 8) & stat.S_IROTH and not path.startswith(paths.BINARIES):
+            groups["certificates" if path.endswith(".crt") else "configuration"] += [path, sha256]
+    return {
+        name: hashlib.sha256(json.dumps(group).encode()).hexdigest()[:16]
+        for name, group in groups.items()
+    }
 
 
 def read(directory: Path, component: str) -> Stamp | None:

@@ -140,13 +140,15 @@ def _recognised(
         for key in dict.fromkeys([state.settings_id, *state.all_settings])
     ]
     for key, spec in candidates:
-        if (
-            stamps.digest_of({path: (file.mode, file.text) for path, file in spec.files.items()})
-            == stamp["digest"]
-        ):
-            same = recorded and recorded.spec.identities == spec.identities
-            certificates = recorded.certificates if recorded and same else {}
-            return Assignment(spec, key, certificates, stamp["revision"])
+        same = recorded and recorded.spec.identities == spec.identities
+        found = Assignment(
+            spec, key, recorded.certificates if recorded and same else {}, stamp["revision"]
+        )
+        digests = stamps.digests_of(found.as_pillar(name)["files"])
+        if digests["configuration"] == stamp["configuration"]:
+            # A host that was reinstalled since has keys that the old certificates do not fit.
+            has_them = digests["certificates"] == stamp["certificates"]
+            return found if has_them else replace(found, certificates={})
     return None
 
 
