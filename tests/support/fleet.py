@@ -398,9 +398,16 @@ class StandInFleet:
         host.enabled -= set(step["units"])
         host.stamps = {name: it for name, it in host.stamps.items() if name not in step["stamps"]}
 
+    def _is_lost(self, host):
+        """It was removed while its minion was silent, so no flow can stop what it still runs."""
+        is_known = node_pillar.for_minion(self.records, host.name) or host in self._reachable()
+        return not (host.minion_up or is_known)
+
     def _do_restore_swap(self, host, step):
         running = [
-            it.name for it in self.hosts.values() if it.runs("etcd") or it.runs("kube-apiserver")
+            other.name
+            for other in self.hosts.values()
+            if (other.runs("etcd") or other.runs("kube-apiserver")) and not self._is_lost(other)
         ]
         assert not running, f"the old cluster still runs on {running}"
         new, host.unpacked = host.unpacked, None
