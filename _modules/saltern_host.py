@@ -1,6 +1,7 @@
 """What Saltern's flows ask of a node."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,23 @@ import saltern_loader
 saltern_loader.use_library_beside(__file__)
 
 from saltern import components, paths, tree
+from saltern.components.host import SYSCTLS
+from saltern.deadline import Deadline
+from saltern.errors import SalternError
 from saltern.host import cluster as host_cluster
 from saltern.host import facts, keys
+from saltern.kube import gates, nodes
+from saltern.kube.kubectl import Kubectl
+from saltern.kube.workloads import Obstacle, Workloads
+from saltern.waits.units import Unit
 
+__context__: dict[str, Any]
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]
 __salt__: dict[str, Any]
+
+_API_TIMEOUT = 30
 
 
 def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> dict[str, Any]:
@@ -38,7 +49,7 @@ def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> d
     return {
         # First, so that a job which ends while the rest is gathered is still reported.
         "jobs": jobs(),
-        **facts.gather({name: each.unit for name, each in components.ALL.items()}),
+        **facts.gather({name: each.unit for name, each in components.ALL.items()}, list(SYSCTLS)),
         "code": tree.code_digest(Path(__opts__["extension_modules"])),
         "os": __grains__["os"],
         "cpu": __grains__["cpuarch"],
@@ -88,6 +99,72 @@ def public_keys(names: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]
     }
 
 
+def obstacles(
+    batches: Sequence[Sequence[str]] = (),
+    leaving: Sequence[str] = (),
+    joining: Mapping[str, Mapping[str, Any]] | None = None,
+) -> list[Obstacle]:
+    """Say what stands in the way of draining these batches of Nodes. Nothing is changed.
+
+    The Nodes in ``leaving`` never come back. ``joining`` has the labels and taints of new ones.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt admin saltern_host.obstacles batches='[[w1], [w2]]'
+    """
+    with _explained():
+        seen = Workloads.read(Kubectl(), Deadline(_API_TIMEOUT))
+    return seen.obstacles(
+        batches, leaving, [nodes.joining(*new) for new in (joining or {}).items()]
+    )
+
+
+def baseline(names: Sequence[str]) -> dict[str, gates.Baseline]:
+    """Describe these Nodes and their Pods, for a gate to compare with after a restart.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt admin saltern_host.baseline names='[w1]'
+    """
+    with _explained():
+        return gates.baseline(Kubectl(), Deadline(_API_TIMEOUT), names)
+
+
+def sls_errors(mods: Sequence[str], saltenv: str = "base") -> list[str]:
+    """Render these SLS files, and return only what is wrong: the rest may hold secrets.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt w1 saltern_host.sls_errors mods='[os.patches]'
+    """
+    # Any `pillar` makes Salt compile the pillar anew, as it does for the flow's own run.
+    options = {"saltenv": saltenv, "concurrent": True, "pillar": {"saltern_step": None}}
+    rendered = __salt__["state.show_low_sls"](list(mods), **options)
+    __context__["retcode"] = 0
+    # Salt follows a rendering error with the lines of the template around it.
+    errors = [each.partition("\n\n---")[0] for each in rendered if isinstance(each, str)]
+    return errors if rendered else ["They hold no state."]
+
+
+def journal(units: Sequence[str]) -> str:
+    """Return the state and the last journal lines of these units.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_host.journal units='[kube-scheduler]'
+    """
+    with _explained():
+        return "\n".join(Unit.parse(unit).report() for unit in units)
+
+
 def assignment(action: str | None = None) -> dict[str, Any]:
     """Return what the record assigns to this node, without the text of any file.
 
@@ -121,3 +198,11 @@ def assignment(action: str | None = None) -> dict[str, Any]:
         for name, component in node["components"].items()
     }
     return {**node, "components": components, "step": step or {}}
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except SalternError as error:
+        raise salt.exceptions.CommandExecutionError(str(error)) from None

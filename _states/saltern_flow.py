@@ -8,7 +8,7 @@ import saltern_loader
 saltern_loader.use_library_beside(__file__, master=True)
 
 import saltern_master
-from saltern import commands, states
+from saltern import commands, interrupts, states
 from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
 from saltern.run import FLOWS, Flow
@@ -36,9 +36,13 @@ def run(name: str, actions: Mapping[str, str]) -> states.Result:
     """
     # Not `states.explained`: Salt would give `__env__` and `__low__` to the decorator's module.
     try:
-        return _run(name, actions)
+        with interrupts.deferred():
+            result = _run(name, actions)
     except SalternError as error:
-        return states.failed(name, str(error))
+        result = states.failed(name, str(error))
+    if result["result"] is False and __opts__.get("__cli") == "salt-run":
+        saltern_master.show_once(result["comment"])
+    return result
 
 
 def _run(name: str, actions: Mapping[str, str]) -> states.Result:

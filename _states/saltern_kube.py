@@ -15,7 +15,16 @@ saltern_loader.use_library_beside(__file__)
 from saltern import states
 from saltern.deadline import Deadline
 from saltern.errors import InvalidInput, Refused, SalternError
-from saltern.kube import drain, manifests, network_check, objects, pods, rollout
+from saltern.kube import (
+    control_plane,
+    drain,
+    evicted,
+    manifests,
+    network_check,
+    objects,
+    pods,
+    rollout,
+)
 from saltern.kube import nodes as kube_nodes
 from saltern.kube.kubectl import Kubectl
 
@@ -98,18 +107,22 @@ def drained(
     timeout: float = _TIMEOUT,
     kubectl: str = Kubectl.binary,
     kubeconfig: str = Kubectl.kubeconfig,
+    evict_bare_pods: bool = False,
 ) -> states.Result:
-    """Cordon Nodes and evict their Pods, within the disruption budgets.
+    """Cordon Nodes, evict their Pods within the disruption budgets, and wait for volumes to detach.
 
     A failure names the Pods in the way and lifts Saltern's cordons. A node that is not Ready is
-    only cordoned, and one that is not registered is passed over.
+    only cordoned, and one that is not registered is passed over. A Pod with no controller is
+    evicted only with ``evict_bare_pods: true``.
 
     .. code-block:: bash
 
         salt-call state.single saltern_kube.drained w1 nodes='[w1]' timeout=300
     """
     api, deadline = _connect(kubectl, kubeconfig, timeout)
-    work = drain.survey(api, deadline, _names("nodes", nodes))
+    emptying = drain.Drain(api, deadline, _names("nodes", nodes), evict_bare_pods is True)
+    work = emptying.survey()
+    emptying.require_controllers(work)
     changes: dict[str, dict[str, Any]] = {}
     for node, one in work.items():
         if one.cordon:
@@ -121,13 +134,47 @@ def drained(
         for node, one in work.items()
         if not one.ready
     )
-    if not changes:
-        return states.succeeded(name, f"Nothing to drain.{notes}")
-    if __opts__["test"]:
-        drain.require_controllers(work)
+    if __opts__["test"] and changes:
         return states.pending(name, f"Would drain {', '.join(changes)}.{notes}", changes)
-    drain.drain(api, deadline, work)
-    return states.succeeded(name, f"Drained {', '.join(changes)}.{notes}", changes)
+    # Even with no Pod left, an earlier drain's volumes may still be attached.
+    warnings = [] if __opts__["test"] else emptying.run()
+    done = f"Drained {', '.join(changes)}." if changes else "Nothing to drain."
+    return states.warning(states.succeeded(name, done + notes, changes), warnings)
+
+
+@states.explained
+def workloads_ready(
+    name: str,
+    nodes: Sequence[str],
+    wait: bool = True,
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Wait until what ``drained`` evicted from Nodes has as many ready Pods as it had before.
+
+    While a Node is cordoned, a workload that only it could run is not waited for. With
+    ``wait: false``, they are only forgotten.
+
+    .. code-block:: bash
+
+        salt-call state.single saltern_kube.workloads_ready w1 nodes='[w1]'
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    names, live = _names("nodes", nodes), kube_nodes.read(api, deadline)
+    noted = [
+        node
+        for node in names
+        if node in live and kube_nodes.EVICTED in objects.annotations(live[node])
+    ]
+    if noted and __opts__["test"]:
+        return states.pending(name, f"Would wait for the workloads from {', '.join(noted)}.")
+    for node in noted:
+        if wait:
+            evicted.wait_ready(api, deadline, live[node])
+        else:
+            evicted.forget(api, deadline, node)
+    return states.succeeded(name, "No evicted workload is waited for any more.")
 
 
 @states.explained
@@ -284,10 +331,10 @@ def pod_network_works(
     kubectl: str = Kubectl.binary,
     kubeconfig: str = Kubectl.kubeconfig,
 ) -> states.Result:
-    """Have a Pod reach one on another node, directly and through a Service that DNS resolves.
+    """Have a Job reach a Deployment on another node, its Service by name, and the API.
 
     Two of ``nodes`` are used, the earlier ones by preference. Each of ``also`` must pass as a
-    client too. ``image`` is a busybox. Test mode starts no Pod.
+    client too, unless it is full. ``image`` is a busybox. Test mode starts no Pod.
 
     .. code-block:: yaml
 
@@ -298,12 +345,42 @@ def pod_network_works(
             - dns_domain: cluster.local
     """
     api, deadline = _connect(kubectl, kubeconfig, timeout)
-    server, clients = network_check.places(_names("nodes", nodes), _names("also", also))
+    names, others = _names("nodes", nodes), _names("also", also)
+    server, clients = network_check.places(names, others)
+    if not __opts__["test"]:
+        server, clients = network_check.check(api, deadline, names, others, image, dns_domain)
     route = f"from {', '.join(clients)} to {server}"
     if __opts__["test"]:
         return states.succeeded(name, f"Would check the Pod network, Services and DNS {route}.")
-    network_check.check(api, deadline, server, clients, image, dns_domain)
-    return states.succeeded(name, f"The Pod network, Services and DNS work {route}.")
+    full = [f"{node} is full, so no Pod was tried there." for node in others if node not in clients]
+    done = states.succeeded(name, f"The Pod network, Services and DNS work {route}.")
+    return states.warning(done, full)
+
+
+@states.explained
+def server_gone(
+    name: str,
+    address: str,
+    timeout: float = control_plane.ENDPOINT_EXPIRY,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Warn if the removed host ``name`` is still an endpoint of the API after ``timeout``.
+
+    .. code-block:: yaml
+
+        m1:
+          saltern_kube.server_gone:
+            - address: 192.0.2.11
+    """
+    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    if control_plane.endpoint_ends(api, deadline, address):
+        return states.succeeded(name, "It is no endpoint of the API.")
+    warning = (
+        f"{name} still runs: Pods are sent to its API server at {address}, and its scheduler and "
+        "controller manager can lead. It must be powered off."
+    )
+    return states.warning(states.succeeded(name, "It is still an endpoint of the API."), [warning])
 
 
 def _connect(kubectl: str, kubeconfig: str, timeout: object) -> tuple[Kubectl, Deadline]:

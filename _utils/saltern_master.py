@@ -1,6 +1,7 @@
 """Salt's client and pillar compiler, as the flows on the master need them."""
 
 import json
+import logging
 import sys
 import time
 from collections import defaultdict
@@ -19,7 +20,7 @@ import salt.utils.jid
 import salt.utils.minions
 import salt.utils.user
 
-from saltern import config
+from saltern import config, interrupts
 from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.model import Cluster
 from saltern.observe.fleet import Call, Reply
@@ -43,6 +44,7 @@ class SaltFleet:
         self._opts = salt.config.client_config(conf_file)
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
+        interrupts.check()
         if not calls:
             return {}
         matcher = salt.utils.minions.CkMinions(self._opts)
@@ -90,6 +92,7 @@ class _Watch:
         replies: dict[str, Reply] = {}
         start = probed = time.monotonic()
         while self._pending:
+            interrupts.check()
             event = self._client.event.get_event(_EVENT_WAIT, "salt/job/", auto_reconnect=True)
             if event and "return" in event:
                 replies |= self._take(event)
@@ -157,6 +160,17 @@ def master(opts: Mapping[str, Any], silence: float, saltenv: str, jid: str | Non
 def _say(text: str) -> None:
     # Standard output is Salt's, and has to stay parseable under --out=json.
     print(text, end="", file=sys.stderr, flush=True)
+
+
+def show_once(comment: str) -> None:
+    """Salt logs a failed state's comment as an error, to the terminal that then prints it again."""
+
+    def demote(record: logging.LogRecord) -> bool:
+        if record.msg == comment:
+            record.levelno, record.levelname = logging.INFO, "INFO"
+        return True
+
+    logging.getLogger("salt.state").addFilter(demote)
 
 
 def command_line_pillar(opts: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -11,3 +11,5 @@ etcd:
 snapshots:
   # How many of the newest snapshots are kept.
   keep: 5
+  # Status warns when the newest on the master is older than this.
+  warn_days: 7

@@ -10,6 +10,8 @@ timeouts:
   install: 900
   # One daemon's health check.
   service: 120
+  # For a changed daemon to show that it does its job.
+  gate: 60
   # One change of etcd's membership.
   etcd: 120
   drain: 300

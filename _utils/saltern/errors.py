@@ -1,8 +1,9 @@
 """The one exception family. Each message is written for an operator and needs no traceback."""
 
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Sequence
 
-_UNCHANGED = "Nothing was changed."
+UNCHANGED = "Nothing was changed."
 
 
 class SalternError(Exception):
@@ -25,20 +26,45 @@ class TimedOut(SalternError):
     """A deadline passed."""
 
 
+class Interrupted(SalternError):
+    """The operator, or a service manager, has asked this process to stop."""
+
+
 class Refused(SalternError):
     """The request is unsafe or impossible, and nothing was changed."""
 
-    def __init__(self, reason: str, advice: str = "", command: str = "") -> None:
+    def __init__(
+        self,
+        reason: str,
+        advice: str = "",
+        command: str = "",
+        *,
+        cancel: str = "",  # the other way forward
+        details: Sequence[str] = (),
+        warnings: Sequence[str] = (),
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.advice = advice
         self.command = command
+        self.cancel = cancel
+        self.details = details
+        self.warnings = warnings
 
     def __str__(self) -> str:
-        lines = [f"Refused: {self.reason}", f"{_UNCHANGED} {self.advice}".rstrip()]
-        if self.command:
-            lines.append(f"  {self.command}")
-        return "\n".join(lines)
+        commands = [f"  {self.command}"] if self.command else []
+        if self.cancel:
+            commands += ["Or cancel it:", f"  {self.cancel}"]
+        if not self.details:
+            advice = f"{UNCHANGED} {self.advice}".rstrip()
+            return "\n".join([f"Refused: {self.reason}", advice, *commands])
+        paragraphs = (
+            [f"Refused: {self.reason} {UNCHANGED}"],
+            [textwrap.indent(detail, "  ") for detail in self.details],
+            [f"Warning: {warning}" for warning in self.warnings],
+            [self.advice, *commands],
+        )
+        return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
 class NewerFormat(Refused):
@@ -51,4 +77,4 @@ class NewerFormat(Refused):
 
 def after_changes(error: SalternError) -> str:
     """The error's text for a flow that has begun: without the claim that nothing changed."""
-    return str(error).replace(f"{_UNCHANGED} ", "").replace(f"\n{_UNCHANGED}", "")
+    return str(error).replace(f"{UNCHANGED} ", "").replace(f"\n{UNCHANGED}", "")

@@ -14,6 +14,8 @@ CNI_BINARIES = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
 KUBECTL = "/usr/local/bin/kubectl"
 HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
+# Where flows need free space.
+GROWING = (BINARIES, ETCD_DATA, SNAPSHOTS)
 
 FOR_STATES = {
     "config": CONFIG,

@@ -1,5 +1,6 @@
 """A flow from start to end: lock, observe, plan, then show the plan or have the engine run it."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,11 +13,13 @@ from saltern.backup.download import SnapshotDownloader
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.deadline import Deadline
-from saltern.engine import progress
+from saltern.engine import progress, stop
 from saltern.engine.executor import Executor
 from saltern.engine.progress import Outcome
-from saltern.errors import Refused, SalternError, after_changes
-from saltern.flows import bootstrap, removal, reset, restore, update
+from saltern.engine.rehearsal import Rehearsal
+from saltern.errors import UNCHANGED, Interrupted, Refused, SalternError
+from saltern.flows import bootstrap, defrag, removal, reset, restore, update
+from saltern.flows.arguments import targets_of
 from saltern.flows.restore.source import Source
 from saltern.model import Cluster
 from saltern.observe.master import Master, now
@@ -31,6 +34,7 @@ _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "bootstrap": bootstrap.plan,
     "removal": removal.plan,
     "update": update.plan,
+    "defrag": defrag.plan,
     "reset": reset.plan,
 }
 FLOWS = (*_PLANNERS, "restore")
@@ -50,6 +54,19 @@ class Flow:
         return self._plan(self._observe(record), record, snapshot)
 
     def run(self, sls_table: Mapping[str, str]) -> Outcome:
+        try:
+            return self._run(sls_table)
+        except (Interrupted, OSError) as error:
+            return self._stopped(f"Stopped before the first step. {UNCHANGED}", error)
+
+    def _stopped(self, headline: str, error: SalternError | OSError) -> Outcome:
+        lines = [headline, stop.cause(error), *stop.ways_on(error, self._command())]
+        return Outcome(False, "\n".join(lines))
+
+    def _command(self, **more: object) -> str:
+        return orchestrate(self._name, **{**self._arguments, **more})
+
+    def _run(self, sls_table: Mapping[str, str]) -> Outcome:
         master, clock = self._master, Deadline(0)
         holder = (
             f"{self._name}, run by {master.user} since {now():%H:%M:%S} UTC "
@@ -67,8 +84,8 @@ class Flow:
             try:
                 self._save(record, observed, snapshot)
                 return self._carry_out(plan, executor, clock)
-            except SalternError as error:  # from the record, between two steps
-                return Outcome(False, f"Stopped: {after_changes(error)}")
+            except (SalternError, OSError) as error:
+                return self._stopped("Stopped: the record could not be kept.", error)
 
     def _load(self) -> tuple[Snapshot | None, Record]:
         name, arguments = self._pillar.name, self._arguments
@@ -88,8 +105,8 @@ class Flow:
             *self._arguments.get("skip", ()),
         }
         # A node that was removed while it was down may have come back with all that it had.
-        target = self._arguments.get("target")
-        nodes |= {name for name in state.removed if name == target or self._name == "reset"}
+        targets = targets_of(self._arguments)
+        nodes |= {name for name in state.removed if name in targets or self._name == "reset"}
         return self._master.look(self._pillar, record, nodes)
 
     def _observe_when_idle(self, record: Record) -> ObservedState:
@@ -117,7 +134,8 @@ class Flow:
         stale = (
             [f"{observed.staleness} This flow records that first."] if observed.staleness else []
         )
-        return replace(plan, warnings=[*stale, *plan.warnings])
+        plan, master = replace(plan, warnings=[*stale, *plan.warnings]), self._master
+        return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
     def _executor(self, record: Record, sls_table: Mapping[str, str]) -> Executor:
         master, days = self._master, self._pillar.options["certificates"]["days"]
@@ -142,11 +160,10 @@ class Flow:
         entry = {"flow": self._name, "arguments": self._arguments, "user": master.user}
         entry |= {"started": now().isoformat(timespec="seconds"), "plan": plan.render()}
         self._store.save_history(master.jid, {**entry, "result": "unfinished"})
-        outcome = progress.carry_out(
-            plan, executor, master.say, orchestrate(self._name, **self._arguments), clock
-        )
+        outcome = progress.carry_out(plan, executor, master.say, self._command(), clock)
         result = "complete" if outcome.ok else "stopped"
-        self._store.save_history(master.jid, {**entry, "result": result, "text": outcome.text})
+        with contextlib.suppress(OSError):  # on a full disk, the outcome matters more
+            self._store.save_history(master.jid, {**entry, "result": result, "text": outcome.text})
         if outcome.ok and plan.ends_cluster:
             kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
             return replace(outcome, text=f"{outcome.text}\n{kept}")

@@ -12,7 +12,7 @@ def present(name: str) -> states.Result:
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict
 
 from saltern.errors import SalternError
@@ -20,7 +20,11 @@ from saltern.errors import SalternError
 P = ParamSpec("P")
 
 
-class Result(TypedDict):
+class _Optional(TypedDict, total=False):
+    warnings: list[str]
+
+
+class Result(_Optional):
     name: str
     result: bool | None
     comment: str
@@ -38,6 +42,11 @@ def pending(name: str, comment: str, changes: Mapping[str, Any] | None = None) -
 
 def failed(name: str, comment: str, changes: Mapping[str, Any] | None = None) -> Result:
     return Result(name=name, result=False, comment=comment, changes=dict(changes or {}))
+
+
+def warning(result: Result, warnings: Sequence[str]) -> Result:
+    """Salt shows these after the run, and a flow repeats them in its result."""
+    return {**result, "warnings": list(warnings)} if warnings else result
 
 
 def explained(state: Callable[P, Result]) -> Callable[P, Result]:

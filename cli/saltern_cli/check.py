@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from saltern import config
+from saltern.errors import InvalidInput
 from saltern.model import Cluster, dex_enabled, https_url
 from saltern_cli import pillar_file
 
@@ -22,6 +23,8 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(arguments: argparse.Namespace) -> int:
     cluster = pillar_file.read(arguments.file)
+    if problems := config.obstacles(cluster):
+        raise InvalidInput(problems)
     print(*_summary(cluster), "", *_node_table(cluster), sep="\n")
     if warnings := config.warnings(cluster):
         print("", *(f"Warning: {warning}" for warning in warnings), sep="\n")

@@ -13,7 +13,7 @@ from saltern_lab.operator import Operator
 
 PILLAR = "/srv/pillar/cluster.sls"
 SPENT = STATE / "spent"
-SHORT_TIMEOUTS = {"etcd": 15, "service": 45, "step": 30, "drain": 45, "check": 60}
+SHORT_TIMEOUTS = {"etcd": 15, "service": 45, "gate": 40, "step": 30, "drain": 45, "check": 60}
 PATIENCE = 600
 JOURNAL = ("journalctl", "--no-pager", "--output=short-iso-precise", "--lines=20000")
 
@@ -182,10 +182,22 @@ class Rig:
         self.lab.freeze(host)
         self.down[host] = "frozen"
 
+    def cut_off(self, host, *rules):
+        """Drop the host's packets that match these nftables rules, in both directions."""
+        drops = " ".join(f"{rule} drop;" for rule in rules)
+        chains = (
+            f"chain {hook} {{ type filter hook {hook} priority -300; {drops} }};"
+            for hook in ("input", "output")
+        )
+        self.output(host, "nft", f"table inet partition {{ {' '.join(chains)} }}")
+        self.down[host] = "cut off"
+
     def heal(self):
         for host, fault in list(self.down.items()):
             if fault == "frozen":
                 self.lab.thaw(host)
+            elif fault == "cut off" and self.lab.is_running(host):
+                self.succeeds(host, "nft", "delete table inet partition")
             self.lab.start(host)
             del self.down[host]
 

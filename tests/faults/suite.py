@@ -9,22 +9,30 @@ import traceback
 from saltern.errors import InvalidInput, SalternError
 from tests.faults import (
     checks,
+    damage,
     dead,
     disasters,
     hosts,
     kills,
+    partition,
     patching,
     release,
+    space,
     stale,
     updates,
     upgrade,
+    workloads,
 )
 from tests.faults.rig import SHORT_TIMEOUTS, Rig
 from tests.faults.trial import Trial
 
 SCENARIOS = [
     scenario
-    for module in (kills, hosts, dead, updates, upgrade, patching, disasters, stale, release)
+    for module in (
+        *(kills, hosts, partition, dead, workloads),
+        *(updates, damage, space, upgrade, patching),
+        *(disasters, stale, release),
+    )
     for scenario in module.SCENARIOS
 ]
 CASES = [f"{it.group}/{case}" for it in SCENARIOS for case in it.cases]

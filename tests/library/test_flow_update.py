@@ -265,4 +265,5 @@ def test_the_quorum_gate_has_passed_before_a_users_states_are_sent(lab):
     outcome = lab.attempt("update", apply=["os.patches"], only=["m1"])
     assert "wait until etcd can do without m1" in outcome.text
     assert "Nothing was changed" not in outcome.text
-    assert not any("os.patches" in call.arguments.get("mods", ()) for _, call in lab.fleet.calls)
+    sent = [call.arguments["mods"] for _, call in lab.fleet.calls if call.function == "state.apply"]
+    assert not any("os.patches" in mods for mods in sent)

@@ -34,6 +34,7 @@ def test_a_healthy_cluster(lab):
     assert list(report) == [
         *("format", "cluster", "time", "healthy", "problems", "nodes", "etcd", "certificate"),
         *("pending", "pending_templates", "running", "unfinished", "history", "snapshot"),
+        *("state", "addons", "leaders", "host_settings"),
     ]
     assert (report["healthy"], report["problems"], report["pending"]) == (True, [], [])
     assert (report["etcd"]["leader"], report["etcd"]["can_lose"]) == ("m1", 1)
@@ -106,7 +107,15 @@ def test_a_fault_is_named_and_the_command_fixes_it(lab, fault, cause):
 def test_a_silent_minion_on_a_working_node_is_not_sent_for_removal(lab):
     lab.fleet.hosts["m2"].minion_up = lab.fleet.hosts["w1"].minion_up = False
     report = lab.status()
-    assert {it["command"] for it in report["problems"]} == {"systemctl restart salt-minion"}
+    assert [(it["severity"], it["command"]) for it in report["problems"]] == [
+        ("unknown", "salt --timeout=60 m2 test.ping"),
+        ("unknown", "salt --timeout=60 w1 test.ping"),
+    ]
+    assert (report["state"], report["healthy"]) == ("unknown", False)
+    text = screen.render(report)
+    assert text.startswith("Could not tell whether cluster lab is healthy.")
+    assert "but its etcd member answers" in text
+    assert "but its Node is Ready" in text
     assert report["etcd"]["can_lose"] == 1
 
 
@@ -116,7 +125,8 @@ def test_a_silent_minion_on_a_working_node_is_not_sent_for_removal(lab):
 def test_a_certificate_near_its_end(lab, monkeypatch, days, words):
     later = master.now() + timedelta(days=days)
     monkeypatch.setattr(master, "now", lambda: later)
-    [problem] = lab.status()["problems"]
+    problem, snapshot = lab.status()["problems"]
+    assert snapshot["what"] == f"The last snapshot is {days} days old."
     assert words in problem["what"]
     assert problem["command"] == "salt-run state.orchestrate saltern.orch.update"
 
@@ -129,7 +139,7 @@ def test_strangers_and_alarms(lab):
         "etcd": alarmed
     }
     assert [it["command"] for it in lab.status()["problems"]] == [
-        "etcdctl defrag --cluster && etcdctl alarm disarm",
+        "salt-run state.orchestrate saltern.orch.defrag",
         f"etcdctl member remove {seat.id}",
         "kubectl delete node 'a b'",
     ]

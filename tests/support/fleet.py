@@ -19,6 +19,7 @@ from saltern import components, paths, pki, tree
 from saltern.backup import chunks, encryption
 from saltern.errors import SalternError
 from saltern.etcd import arguments, safety
+from saltern.etcd.maintenance import has_room
 from saltern.etcd.survey import Member, Survey
 from saltern.host import stamps
 from saltern.kube.nodes import is_at
@@ -59,10 +60,17 @@ class StandInHost:
     received: bytes = b""
     unpacked: dict | None = None
     set_aside: list = field(default_factory=list)
+    binaries: set = field(default_factory=set)
+    sysctls: dict = field(default_factory=dict)
+    free: int = 10**11
     starts: Counter = field(default_factory=Counter)
 
     def runs(self, unit):
         return self.on and unit in self.running
+
+    def install(self, sysctls, downloads):
+        self.sysctls = {key: str(value) for key, value in sysctls.items()}
+        self.binaries |= {"/".join(each["path"].split("/")[:5]) for each in downloads}
 
     def text(self, component, path):
         return self.files.get(component, {}).get(path, "")
@@ -101,6 +109,12 @@ class StandInFleet:
         self.calls = []
         self.failing = set()  # (node, action) whose gate fails
         self.poison = ""  # no component starts with this text in its files
+        self.useless = ""  # a component with this text starts, and fails the cluster's gate
+        self.obstacles = []  # what the admin node finds in the way of a drain
+        self.broken_sls = {}  # name -> error
+        self.alarms = []
+        self.db_size = self.db_size_in_use = 10**6
+        self.cut_off = set()  # hosts whose etcd reaches no peer
         self.outages = []  # (node, action) after which a working API no longer worked
         self.deleted_keys = []
         self.code = ""
@@ -164,7 +178,8 @@ class StandInFleet:
         api = None
         if "admin" in host.files and self.api_works(host):
             nodes = {name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()}
-            api = {"nodes": copy.deepcopy(nodes), "drifted": [], "dex_problem": ""}
+            api = {"nodes": copy.deepcopy(nodes), "addons": {}, "dex_problem": ""}
+            api |= {"leaders": self._leaders(), "endpoints": self._endpoints()}
         return {
             "code": self.code,
             "time": time.time(),
@@ -172,6 +187,10 @@ class StandInFleet:
             "cpu": "x86_64",
             "addresses": {host.address: 1500},
             "boot_id": self._boot_id(host),
+            "hostname": host.name,
+            "sysctls": host.sysctls,
+            "disks": {it: {"device": 1, "free": host.free} for it in paths.GROWING},
+            "binaries": sorted(host.binaries),
             "systemd": True,
             "swap": False,
             "listening": [],
@@ -193,6 +212,35 @@ class StandInFleet:
             "api": api,
             **host.facts,
         }
+
+    def _leaders(self):
+        return {
+            unit: {"host": running[0], "current": True}
+            for unit in ("kube-controller-manager", "kube-scheduler")
+            if (running := [name for name, it in self.hosts.items() if it.runs(unit)])
+        }
+
+    def _endpoints(self):
+        return [it.address for it in self.hosts.values() if self._serves_api(it)]
+
+    def _obstacles(self, host, batches, leaving, joining):
+        self._require_api(host)
+        drained = {name for batch in batches for name in batch}
+        return [
+            it
+            for it in self.obstacles
+            if it["node"] in drained or (it["node"] in leaving and it["kind"] == "local-volume")
+        ]
+
+    def _sls_errors(self, host, mods, saltenv):
+        return [self.broken_sls[name] for name in mods if name in self.broken_sls]
+
+    def _baseline(self, host, names):
+        self._require_api(host)
+        return {name: {"pods": [], "pressures": [], "allocatable": {}} for name in names}
+
+    def _journal(self, host, units):
+        return f"The journal of {', '.join(units)} on {host.name}."
 
     def _boot_id(self, host):
         return f"{host.name}-{host.boots}"
@@ -232,18 +280,19 @@ class StandInFleet:
         for number, (action, sls) in enumerate(zip(node["step"]["actions"], mods, strict=True)):
             path = tree.root() / "salt" / f"{sls.replace('.', '/')}.sls"
             assert path.is_file() or action == f"apply {sls}"
-            results[sls] = {"__id__": sls, "__run_num__": number, "changes": {}}
-            results[sls] |= {"result": True, "comment": ""}
+            result = results[f"saltern_|-{sls}"] = {"__id__": sls, "__run_num__": number}
+            result |= {"result": True, "comment": "", "changes": {}}
             try:
-                self._play(host, action, node)
+                result["warnings"] = self._play(host, action, node) or []
             except SalternError as error:
-                results[sls] |= {"result": False, "comment": str(error)}
+                result |= {"result": False, "comment": str(error)}
                 break
         return results
 
     def _play(self, host, action, node):
         had_quorum, had_api = self._has_quorum(), self._admin_reaches_api()
         self.log.append((host.name, action))
+        warnings = None
         if action in components.ALL:
             self._component(host, node["components"][action], node["step"])
         else:
@@ -252,7 +301,7 @@ class StandInFleet:
                 assert "etcd" in node["components"], f"{host.name} cannot render {action}"
                 _require(host in self._reachable(), "its own etcd does not answer")
             if not action.startswith("apply "):  # the operator's own states are only logged
-                getattr(self, "_do_" + action.replace("-", "_"))(host, node["step"])
+                warnings = getattr(self, "_do_" + action.replace("-", "_"))(host, node["step"])
         self._settle()
         lost_quorum = had_quorum and not self._has_quorum()
         assert self.may_lose_quorum or not lost_quorum, f"{action} on {host.name} cost the quorum"
@@ -260,6 +309,7 @@ class StandInFleet:
             self.outages.append((host.name, action))
         if happening := self.after.pop((host.name, action), None):
             happening()
+        return warnings
 
     def _component(self, host, it, step):
         name, unit = it["name"], it["unit"]
@@ -278,6 +328,16 @@ class StandInFleet:
         if is_poisoned or (host.name, name) in self.failing:
             host.running.discard(unit)
             raise StateFailed("made to fail")
+        self._start(host, it, step)
+        needed = re.findall(
+            r"ExecStart=\"(/opt/saltern/\w+/[^/]+)", "".join(host.files[name].values())
+        )
+        assert host.binaries >= {*needed}, f"{host.name} has no program for {name}"
+        if not step.get("hold_stamp"):
+            self._stamp(host, it)
+
+    def _start(self, host, it, step):
+        name = it["name"]
         if name == "etcd":
             self._start_etcd(host, step.get("join"))
         elif name == "apiserver":
@@ -289,8 +349,59 @@ class StandInFleet:
         elif name in components.in_stages(components.Stage.ADDONS):
             self._require_api(host)
             self.addons.add(name)
-        host.stamps[name] = it["revision"]
-        host.digests[name] = stamps.digests_of(it["files"])
+        elif name == "host":
+            host.install(it["sysctls"], it["downloads"])
+
+    def _stamp(self, host, it):
+        host.stamps[it["name"]] = it["revision"]
+        host.digests[it["name"]] = stamps.digests_of(it["files"])
+
+    def _do_stamp(self, host, step):
+        assigned = node_pillar.for_minion(self.records, host.name)["components"]
+        for name in step["passed"][host.name]:
+            self._stamp(host, assigned[name])
+
+    # Gates
+
+    def _require_useful(self, host, *names):
+        for name in names:
+            text = "".join(host.files[name].values())
+            _require(host.runs(components.ALL[name].unit), f"{name} does not run")
+            _require(not (self.useless and self.useless in text), f"{name} does not do its job")
+
+    def _require_writes(self):
+        _require("NOSPACE" not in self.alarms, "mvcc: database space exceeded")
+
+    def _do_gate_etcd(self, host, step):
+        self._require_writes()
+        self._require_useful(host, "etcd")
+
+    def _do_gate_apiserver(self, host, step):
+        self._require_writes()
+        for url in filter(None, (step["peer"], step["server"])):
+            [server] = [it for it in self.hosts.values() if it.on and f"/{it.address}:" in url] or [
+                None
+            ]
+            _require(server and self._serves_api(server), f"{url} does not answer")
+        self._require_useful(server, "apiserver")
+
+    def _do_yield_leases(self, host, step):
+        host.starts.update(components.ALL[name].unit for name in step["leases"])
+
+    def _do_gate_leaders(self, host, step):
+        self._require_api(host)
+        self._require_writes()
+        self._require_useful(self.hosts[step["hostname"]], *step["leases"])
+
+    def _do_gate_kubelets(self, host, step):
+        self._do_verify_pods(host, {"nodes": step["before"]})
+        for name in step["before"]:
+            self._require_useful(self._kubelets()[name], "kubelet")
+
+    def _do_gate_kube_proxies(self, host, step):
+        self._do_verify_pods(host, step)
+        for name in step["nodes"]:
+            self._require_useful(self._kubelets()[name], "kube_proxy")
 
     # etcd
 
@@ -319,7 +430,8 @@ class StandInFleet:
 
     def _reachable(self):
         ids = {seat.id for seat in self.seats}
-        return [it for it in self.hosts.values() if it.runs("etcd") and it.etcd_data in ids]
+        hosts = (it for it in self.hosts.values() if it.name not in self.cut_off)
+        return [it for it in hosts if it.runs("etcd") and it.etcd_data in ids]
 
     def _answers(self, urls):
         return any(host.etcd_urls & {*urls} for host in self._reachable())
@@ -342,9 +454,10 @@ class StandInFleet:
                 urls = (hosts[seat.id].flag("etcd", "advertise-client-urls"),)
                 version = hosts[seat.id].version("etcd")
             problem = "" if healthy else "reaches no quorum" if up else "timed out after 2 s"
-            state = (seat.learner, up, healthy, problem, version)
+            state = (seat.learner, up, healthy, problem, version, 0)
+            state += (self.db_size * up, self.db_size_in_use * up)
             members.append(Member(seat.id, seat.name, (seat.peer_url,), urls, *state))
-        return Survey("c1", tuple(members), self.leader)
+        return Survey("c1", tuple(members), self.leader, tuple(self.alarms))
 
     def _change(self, planned):
         for step in planned:
@@ -377,6 +490,16 @@ class StandInFleet:
 
     def _do_verify_etcd(self, host, step):
         safety.require_health(self.survey(), step["members"], step["dead_members"])
+
+    def _do_etcd_defragment(self, host, step):
+        assert step["programs"] in host.binaries
+        assert len(self.voters) == 1 or host.etcd_data != self.leader
+        host.starts["etcd"] += 1
+        self.db_size = self.db_size_in_use
+
+    def _do_etcd_disarm(self, host, step):
+        _require(not self.alarms or has_room(self.db_size, step["quota"]), "the alarm stays")
+        self.alarms = []
 
     def _do_snapshot(self, host, step):
         host.snapshots += 1
@@ -458,15 +581,17 @@ class StandInFleet:
         for host in self.hosts.values():
             if not (host.runs("kubelet") and self.api_works(host)):
                 continue
-            if not host.registered:
+            if not host.registered and not self.alarms:
                 host.registered = True
                 new = {"unschedulable": False, "cordoned_by_saltern": False, "boot_id": "first"}
+                new["evicted"] = False
                 self.nodes.setdefault(host.node_name, {**new, "labels": {}, "taints": []})
             if node := self.nodes.get(host.node_name):
                 node |= {"address": host.address, "version": host.version("kubelet")}
 
     def _mark(self, host, marks):
         self._require_api(host)
+        self._require_writes()
         for name, values in marks.items():
             _require(name in self.nodes, f"no Node named {name}")
             self.nodes[name] |= values
@@ -475,8 +600,11 @@ class StandInFleet:
         self._mark(host, step["labels_and_taints"])
 
     def _do_drain(self, host, step):
-        cordon = {"unschedulable": True, "cordoned_by_saltern": True}
+        cordon = {"unschedulable": True, "cordoned_by_saltern": True, "evicted": True}
         self._mark(host, {name: cordon for name in step["nodes"] if name in self.nodes})
+
+    def _do_workloads_ready(self, host, step):
+        self._mark(host, {name: {"evicted": False} for name in step["nodes"] if name in self.nodes})
 
     def _do_uncordon(self, host, step):
         lifted = {"unschedulable": False, "cordoned_by_saltern": False}
@@ -487,7 +615,13 @@ class StandInFleet:
         for name in step["nodes"]:
             _require(name in self.nodes and self._is_ready(name), f"{name} is not Ready")
 
-    _do_verify_pods = _do_ready
+    def _do_verify_pods(self, host, step):
+        self._require_writes()
+        self._do_ready(host, step)
+
+    def _do_verify_gone(self, host, step):
+        is_listed = step["address"] in self._endpoints()
+        return [f"{step['host']} still runs. It must be powered off."] * is_listed
 
     def _do_verify_api(self, host, step):
         self._require_api(host)
@@ -496,6 +630,7 @@ class StandInFleet:
 
     def _do_delete_node(self, host, step):
         self._require_api(host)
+        self._require_writes()
         name = step["node"]
         if name in self.nodes and is_at(self.nodes[name]["address"], step["address"]):
             _require(not (step["only_if_dead"] and self._is_ready(name)), "it is Ready now")
@@ -537,7 +672,10 @@ class StandInFleet:
             if name == "etcd":
                 host.etcd_data, host.snapshots = None, 0
             elif name == "host":
-                host.files, host.keys, host.stamps = {}, {}, {}
+                host.files, host.keys, host.stamps, host.binaries = {}, {}, {}, set()
+
+    def _do_prune(self, host, step):
+        host.binaries -= {*step["unused"][host.name]}
 
     def _do_verify_vacant(self, host, step):
         _require(not (host.files or host.enabled or host.etcd_data), "something is left")

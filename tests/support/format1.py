@@ -36,7 +36,20 @@ def load(name, directory):
     fleet["hosts"] = {name: _host(fields) for name, fields in fleet["hosts"].items()}
     fleet["seats"] = [_Seat(**fields) for fields in fleet["seats"]]
     fleet["addons"] = set(fleet["addons"])
-    return World.restored(directory, (config.load(fixture["pillar"]), fixture["files"], fleet))
+    for node in fleet["nodes"].values():
+        node["evicted"] = False
+    world = World.restored(directory, (config.load(fixture["pillar"]), fixture["files"], fleet))
+    for name, text in fixture["files"].items():
+        if "/nodes/" in name:
+            _install(world.fleet.hosts[Path(name).stem], json.loads(text)["data"]["current"])
+    return world
+
+
+def _install(host, assigned):
+    """That release's stand-in kept no binaries and no sysctls."""
+    if "host" in assigned and "host" in host.files:
+        spec = assigned["host"]["spec"]
+        host.install(spec["inputs"]["sysctls"], spec["downloads"])
 
 
 def _bytes_or_mapping(mapping):

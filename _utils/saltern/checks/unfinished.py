@@ -1,9 +1,15 @@
-"""Which flows may run beside one that has not finished."""
+"""Which flows may run beside one that has not finished, and which of those can be cancelled."""
 
 from collections.abc import Collection
 
+from saltern import components, versions
+from saltern.commands import orchestrate
 from saltern.errors import Refused
-from saltern.record.state import State
+from saltern.observe.state import ObservedState
+from saltern.record.state import State, Unfinished
+
+# Once every instance of one of these runs a new minor version, so does the data. With its section.
+ONE_WAY = {"etcd": "etcd", "apiserver": "kubernetes"}
 
 
 def blocking(state: State, harmless: Collection[str]) -> list[str]:
@@ -14,11 +20,64 @@ def blocking(state: State, harmless: Collection[str]) -> list[str]:
     ]
 
 
-def require_none(state: State, harmless: Collection[str]) -> None:
-    for key in blocking(state, harmless):
-        flow = state.unfinished[key]
-        raise Refused(
-            f"the {key} has not finished, and this flow would be unsafe beside it.",
-            "Finish it first:",
-            flow.command,
-        )
+def require_none(observed: ObservedState, harmless: Collection[str]) -> None:
+    for key in blocking(observed.state, harmless):
+        reason = f"the {key} has not finished, and this flow would be unsafe beside it."
+        raise finish_first(observed, observed.state.unfinished[key], reason)
+
+
+def finish_first(observed: ObservedState, flow: Unfinished, reason: str) -> Refused:
+    return Refused(reason, "Finish it first:", flow.command, cancel=cancel_command(observed, flow))
+
+
+def cancel_command(observed: ObservedState, flow: Unfinished) -> str:
+    """Empty if it cannot be cancelled."""
+    if flow.flow not in ("removal", "update") or flow.arguments.get("cancel"):
+        return ""
+    if flow.only_check_left or point_of_no_return(observed, flow):
+        return ""
+    target = {"target": flow.arguments["target"]} if flow.flow == "removal" else {}
+    return orchestrate(flow.flow, **target, cancel=True)
+
+
+def point_of_no_return(observed: ObservedState, flow: Unfinished) -> str:
+    """What a removal or an update has done that cannot be undone, if anything."""
+    return _of_removal(observed, flow) if flow.flow == "removal" else _of_update(observed)
+
+
+def _of_removal(observed: ObservedState, flow: Unfinished) -> str:
+    state, target = observed.state, flow.arguments["target"]
+    if target not in state.nodes:
+        return f"{target} has left the cluster"
+    node, replacement = state.nodes[target].node, flow.progress.get("replacement")
+    member = flow.progress.get("old_member")
+    if member and observed.etcd and all(member != each.id for each in observed.etcd.members):
+        return f"{target} has left etcd"
+    if replacement == target and observed.is_ours(target) and not observed.is_rebuilt(target):
+        return f"{target} has been set up anew"
+    if not node.runs_kubelet:
+        return ""
+    if observed.api and not observed.kube_node(node):
+        return f"{target}'s Node is gone"
+    if (
+        replacement in state.nodes.keys() - {target}
+        and state.nodes[replacement].node.node_name == node.node_name
+        and "kubelet" in observed.record.assigned(replacement)
+    ):
+        return f"{replacement} has taken over {target}'s Node"
+    return ""
+
+
+def _of_update(observed: ObservedState) -> str:
+    state = observed.state
+    held = [observed.record.assigned(node) for node in state.nodes]
+    for name, section in ONE_WAY.items():
+        minors = [versions.minor(str(each[name].spec.version)) for each in held if name in each]
+        if minors and min(minors) > versions.minor(state.settings[section]["version"]):
+            return f"every {components.label(name)} runs the new minor version"
+    settings = (state.all_settings[each["etcd"].settings_id] for each in held if "etcd" in each)
+    if any(
+        each["etcd"]["client_port"] != state.settings["etcd"]["client_port"] for each in settings
+    ):
+        return "etcd has begun to move to its new client port"
+    return ""

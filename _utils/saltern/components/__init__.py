@@ -1,10 +1,20 @@
 """The one list of components. To add a daemon, write its descriptor, its SLS and its template."""
 
 from saltern.components import access, addons, control_plane, etcd, host, pod_host
-from saltern.components.descriptor import Component, Stage
+from saltern.components.descriptor import Component, Gate, Stage
 from saltern.model import Node, Settings
 
-__all__ = ["ALL", "HOST", "Component", "Stage", "in_stages", "label", "names_for", "own_units"]
+__all__ = [
+    "ALL",
+    "HOST",
+    "Component",
+    "Gate",
+    "Stage",
+    "in_stages",
+    "label",
+    "names_for",
+    "own_units",
+]
 
 HOST = host.HOST.name
 

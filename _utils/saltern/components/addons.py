@@ -6,7 +6,7 @@ from functools import partial
 
 from saltern import paths
 from saltern.components import addon_values, downloads, etcd, render, rewiring
-from saltern.components.descriptor import Component, Stage
+from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
 from saltern.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
 from saltern.pki import Identity
@@ -83,6 +83,7 @@ FLANNEL_CREDENTIALS = Component(
     sls="saltern.flannel.configured",
     render=_flannel_credentials,
     enabled=flannel_uses_etcd,
+    gate=Gate.PODS,
 )
 ROLE_BINDINGS = _addon("access", "role bindings")
 FLANNEL = _addon("flannel", "flannel", _rewire_flannel)

@@ -1,13 +1,14 @@
 """The API server, the controller manager and the scheduler."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from saltern import paths
 from saltern.components import addon_values, downloads, etcd, render, rewiring
-from saltern.components.descriptor import Component, Stage
+from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 from saltern.config import ports
-from saltern.model import CONTROL_PLANE, dex_enabled, https_url, service_address
+from saltern.model import CONTROL_PLANE, Settings, dex_enabled, https_url, service_address
 from saltern.pki import Identity
 
 _AGGREGATOR = "front-proxy-client"
@@ -129,7 +130,7 @@ def _controller(
     flags: Mapping[str, str],
     files: Mapping[str, File],
 ) -> Spec:
-    program = "kube-" + component.replace("_", "-")
+    program = _program(component)
     kubeconfig = paths.kubeconfig(component)
     all_flags = {
         "kubeconfig": kubeconfig,
@@ -148,6 +149,15 @@ def _controller(
     }
     all_files = {**render.api_client(context, component), **files}
     return daemon(context, program, all_flags, all_files, identities)
+
+
+def _program(component: str) -> str:
+    return "kube-" + component.replace("_", "-")
+
+
+def _lease(component: str, settings: Settings) -> str:
+    flags = settings[component]["extra_args"]
+    return str(flags.get("leader-elect-resource-name", _program(component)))
 
 
 def _encryption(context: RenderContext) -> str:
@@ -190,6 +200,7 @@ APISERVER = Component(
     unit="kube-apiserver",
     ports=lambda node, settings: [settings["api"]["backend_port"]],
     health_url=_apiserver_health,
+    gate=Gate.API,
     version_lag=1,
     rewire=rewiring.copying(r'--etcd-servers=[^"]*', "--etcd-servers"),
 )
@@ -203,6 +214,8 @@ CONTROLLER_MANAGER = Component(
     unit="kube-controller-manager",
     ports=lambda node, settings: [ports.CONTROLLER_MANAGER],
     health_url=lambda context: f"{https_url(context.loopback, ports.CONTROLLER_MANAGER)}/healthz",
+    gate=Gate.CONTROLLERS,
+    lease=partial(_lease, "controller_manager"),
     version_lag=1,
 )
 SCHEDULER = Component(
@@ -215,5 +228,7 @@ SCHEDULER = Component(
     unit="kube-scheduler",
     ports=lambda node, settings: [ports.SCHEDULER],
     health_url=lambda context: f"{https_url(context.loopback, ports.SCHEDULER)}/healthz",
+    gate=Gate.SCHEDULING,
+    lease=partial(_lease, "scheduler"),
     version_lag=1,
 )

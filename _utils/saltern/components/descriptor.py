@@ -20,6 +20,17 @@ class Stage(Enum):
     ADDONS = auto()
 
 
+class Gate(Enum):
+    """What the cluster must show before a changed component passes on a node."""
+
+    WRITE = "takes a write"
+    API = "serves workloads, kubelets and controllers"
+    CONTROLLERS = "turns a Deployment into Pods, as the leader"
+    SCHEDULING = "binds a Pod, as the leader"
+    PODS = "starts a Pod, and has kept the others"
+    SERVICES = "reaches a new Service"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Component:
     name: str  # in the record, in stamps, and of its directory on a node
@@ -33,6 +44,8 @@ class Component:
     packaged: bool = False  # its unit comes with a package, and is not Saltern's to write
     ports: Callable[[Node, Settings], Sequence[int]] = lambda node, settings: ()
     health_url: Callable[[RenderContext], str] | None = None
+    gate: Gate | None = None
+    lease: Callable[[Settings], str] | None = None  # its name, if it elects a leader
     version_lag: int | None = None  # how many minors it may be behind the newest API server
     # Of (recorded, rendered): the recorded spec, with only what it says of the cluster's nodes
     # brought up to date. Only an update gives a running component the whole rendered spec.

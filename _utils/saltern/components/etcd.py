@@ -1,15 +1,17 @@
 """An etcd member. Its files name no other member, so a membership change restarts nobody else."""
 
+import sys
 from collections.abc import Mapping
 
 from saltern import paths
 from saltern.components import downloads, render
-from saltern.components.descriptor import Component, Stage
+from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
 from saltern.model import ETCD, Node, Settings, https_url
 from saltern.pki import Identity
 
 NAME = "etcd"
+_DEFAULT_QUOTA = 2 * 1024**3
 _FIRST_START = f"{paths.directory(NAME)}/first-start.env"
 
 
@@ -23,6 +25,13 @@ def peer_url(node: Node, settings: Settings) -> str:
 
 def endpoints(context: RenderContext) -> list[str]:
     return [client_url(member, context.settings) for member in context.topology.etcd_members]
+
+
+def quota(spec: Spec) -> int:
+    """In bytes. Zero asks for etcd's default, and a negative number for no quota."""
+    written = spec.shown.get("--quota-backend-bytes", "0")
+    octets = int(written) if written.removeprefix("-").isdecimal() else 0
+    return sys.maxsize if octets < 0 else octets or _DEFAULT_QUOTA
 
 
 def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
@@ -96,5 +105,6 @@ ETCD_MEMBER = Component(
     sls="saltern.etcd.running",
     render=_member,
     unit="etcd",
+    gate=Gate.WRITE,
     ports=lambda node, settings: [settings["etcd"]["client_port"], settings["etcd"]["peer_port"]],
 )

@@ -12,6 +12,14 @@ from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
 from saltern.model import ROLES
 
+_IPV4_SYSCTLS = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}
+# All that the Pod network may rely on.
+SYSCTLS = {
+    **_IPV4_SYSCTLS,
+    "net.bridge.bridge-nf-call-ip6tables": 1,
+    "net.ipv6.conf.all.forwarding": 1,
+}
+
 
 @functools.cache
 def platforms() -> dict[str, Any]:
@@ -35,9 +43,7 @@ def _host(context: RenderContext) -> Spec:
     if context.node.runs_kubelet:
         packages += platform["packages"]["runtime"]
         files["/etc/modules-load.d/saltern.conf"] = File("br_netfilter\noverlay\n")
-        sysctls = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}
-        if ":" in context.node.address:
-            sysctls |= {"net.bridge.bridge-nf-call-ip6tables": 1, "net.ipv6.conf.all.forwarding": 1}
+        sysctls = SYSCTLS if ":" in context.node.address else _IPV4_SYSCTLS
     return Spec(
         files=files,
         inputs={

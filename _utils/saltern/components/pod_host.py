@@ -3,7 +3,7 @@
 from saltern import config, paths
 from saltern.components import downloads, render, rewiring
 from saltern.components.control_plane import daemon
-from saltern.components.descriptor import Component, Stage
+from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
 from saltern.config import ports
 from saltern.model import (
@@ -122,6 +122,7 @@ CONTAINERD = Component(
     render=_containerd,
     unit="containerd",
     packaged=True,
+    gate=Gate.PODS,
 )
 KUBELET = Component(
     name="kubelet",
@@ -133,6 +134,7 @@ KUBELET = Component(
     unit="kubelet",
     ports=lambda node, settings: [ports.KUBELET_HEALTH, ports.KUBELET],
     health_url=_kubelet_health,
+    gate=Gate.PODS,
     version_lag=3,
     # These follow the node's roles, and its host if that is reinstalled.
     rewire=rewiring.copying(r'--register-with-taints=|"resolvConf": ".*"'),
@@ -147,5 +149,6 @@ KUBE_PROXY = Component(
     unit="kube-proxy",
     ports=lambda node, settings: [ports.PROXY_METRICS, ports.PROXY_HEALTH],
     health_url=lambda context: f"http://{_proxy_health(context)}/livez",
+    gate=Gate.SERVICES,
     version_lag=3,
 )

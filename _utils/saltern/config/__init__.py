@@ -2,11 +2,11 @@
 
 from saltern import versions
 from saltern.config import formats, limits, nodes, rules, schema, values
-from saltern.config.advice import fixed_changes, warnings
+from saltern.config.advice import fixed_changes, obstacles, warnings
 from saltern.config.schema import defaults, over_defaults
 from saltern.model import Cluster, Settings
 
-__all__ = ["defaults", "fixed_changes", "image", "load", "over_defaults", "warnings"]
+__all__ = ["defaults", "fixed_changes", "image", "load", "obstacles", "over_defaults", "warnings"]
 
 
 def load(raw: object) -> Cluster:

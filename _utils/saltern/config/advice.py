@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from saltern import versions
 from saltern.config.rules import subnet_count
 from saltern.config.values import show, some
-from saltern.model import ETCD, WORKER, Cluster, Settings, dex_enabled
+from saltern.model import CONTROL_PLANE, ETCD, ROLE_LABEL, WORKER, Cluster, Settings, dex_enabled
 
 FIXED = (
     ("kubernetes", "pod_cidr"),
@@ -33,6 +33,24 @@ def fixed_changes(old_settings: Settings, new_settings: Settings) -> list[str]:
         for section, name in FIXED
         if (old := old_settings[section][name]) != (new := new_settings[section][name])
     ]
+
+
+def obstacles(cluster: Cluster) -> list[str]:
+    """What no bootstrap or update can roll out. It must not keep a dead node from being removed."""
+    hosts = [node for node in cluster.nodes.values() if node.runs_kubelet]
+    if not hosts or not all(any(map(_repels_dns, node.taints)) for node in hosts):
+        return []
+    return [
+        "nodes: every node has a taint that CoreDNS does not tolerate, so DNS would run nowhere. "
+        "Leave one node without, or give it only CriticalAddonsOnly:NoSchedule."
+    ]
+
+
+def _repels_dns(taint: str) -> bool:
+    pair, _, effect = taint.rpartition(":")
+    key = pair.partition("=")[0]
+    is_tolerated = (key, effect) == (ROLE_LABEL + CONTROL_PLANE, "NoSchedule")
+    return not (is_tolerated or key == "CriticalAddonsOnly" or effect == "PreferNoSchedule")
 
 
 def warnings(cluster: Cluster) -> list[str]:

@@ -3,8 +3,9 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from typing import Any
 
 from saltern import pki
 from saltern.components.spec import Assignment
@@ -36,6 +37,7 @@ class Executor:
     saltenv: str
     certificate_days: int
     download: Callable[[str], object]  # brings a snapshot from that member to the master
+    warnings: list[str] = field(default_factory=list)  # from the states that have run
 
     def sls_for(self, action: Action) -> str | None:
         return self.sls_table.get(action.name, action.sls)
@@ -69,6 +71,11 @@ class Executor:
         finally:
             self.store.clear_step()
         replies.require_states(answers)
+        self.warnings.extend(replies.warnings(answers))
+
+    def ask(self, node: str, function: str, arguments: Mapping[str, Any]) -> Any:
+        answers = self.fleet.call({node: Call(function, arguments)}, _GRACE)
+        return replies.value_of(node, answers[node])
 
     def assign(self, changes: Sequence[Change]) -> None:
         by_node = defaultdict(list)
@@ -90,6 +97,8 @@ class Executor:
         before = held.previous.get(change.component)
         if not (change.recorded and before and (change.alters_spec or not change.proven)):
             return False
+        if change.proven and held.current[change.component].revision == change.recorded.revision:
+            return False  # the step failed before it assigned anything
         current = {**held.current, change.component: before}
         self.store.save_assignments(change.node, replace(held, current=current))
         return True
@@ -160,6 +169,10 @@ class Executor:
             else:
                 issuer = self.keyring.authorities[identity.authority]
                 certificates[name] = issuer.issue(identity, keys[name], now, self.certificate_days)
-        unchanged = was and (was.spec, was.certificates) == (change.spec, certificates)
+        unchanged = (
+            was
+            and not change.restart
+            and (was.spec, was.certificates) == (change.spec, certificates)
+        )
         revision = was.revision if was and unchanged else uuid.uuid4().hex
         return Assignment(change.spec, change.settings_id, certificates, revision)

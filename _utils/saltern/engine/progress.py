@@ -1,13 +1,12 @@
 """Take a plan's steps in order, say how each went, and stop at the first that fails."""
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from saltern.deadline import Deadline
+from saltern.engine import stop
 from saltern.engine.executor import Executor
-from saltern.engine.replies import StepFailed
-from saltern.errors import Refused, SalternError, after_changes
+from saltern.errors import Refused, SalternError
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Step
 from saltern.wording import counted, listed
@@ -21,12 +20,8 @@ class Outcome:
 
 
 def require_states(plan: Plan, executor: Executor) -> None:
-    work = (
-        actions for step in plan.all_steps for part in step.parts for actions in part.work.values()
-    )
-    if missing := {
-        action.name for actions in work for action in actions if not executor.sls_for(action)
-    }:
+    planned = (action for step in plan.all_steps for _, action in step.all_actions)
+    if missing := {action.name for action in planned if not executor.sls_for(action)}:
         raise Refused(f"the flow's SLS file names no state for {listed(missing)}.")
 
 
@@ -34,7 +29,7 @@ def carry_out(
     plan: Plan, executor: Executor, say: Callable[[str], None], command: str, clock: Deadline
 ) -> Outcome:
     """`command` is the one that resumes the flow, and `clock` has run since it began."""
-    steps, changed = plan.all_steps, set[str]()
+    steps, taken, changed = plan.all_steps, list[Step](), set[str]()
     executor.store.clear_step()
     executor.record(plan.begin)
     for number, step in enumerate(steps, start=1):
@@ -49,17 +44,20 @@ def carry_out(
                 _timed(
                     part, executor, say, f"[{number:>{len(str(len(steps)))}}/{len(steps)}] {title}"
                 )
-            except SalternError as error:
-                lines = [f"Stopped at step {number} of {len(steps)}: {title}.", _indented(error)]
-                if plan.rolls_back and isinstance(error, StepFailed):
-                    lines += _roll_back(part, executor, error)
-                lines += ["Once that is fixed, the same command finishes the job:", f"  {command}"]
+            except (SalternError, OSError) as error:
+                lines = [f"Stopped at step {number} of {len(steps)}: {title}.", stop.cause(error)]
+                undone = stop.undo(plan, taken, part, executor, error)
+                # A step that was rolled back leaves the flow where the one before it did.
+                reached = taken[-1] if undone.nodes and taken else part
+                cancel = plan.cancel if reached.cancellable and step is not plan.check else ""
+                lines += [*undone.lines, *stop.ways_on(error, command, cancel)]
                 return Outcome(False, "\n".join(lines), sorted(changed))
+            taken.append(part)
+    warnings = [f"Warning: {each}" for each in dict.fromkeys([*plan.warnings, *executor.warnings])]
     if plan.deferred:
         return Outcome(False, f"Not finished: {plan.deferred}", sorted(changed))
     executor.record(plan.done.awaiting_check(plan.key).checked())
     took = f"{counted(len(steps), 'step')} in {clock.elapsed:.0f} s."
-    warnings = [f"Warning: {warning}" for warning in plan.warnings]
     return Outcome(True, "\n".join([plan.summary, took, *warnings, *plan.notes]), sorted(changed))
 
 
@@ -71,15 +69,3 @@ def _timed(step: Step, executor: Executor, say: Callable[[str], None], line: str
         verdict = "done"
     finally:
         say(f"{verdict} in {clock.elapsed:.1f} s\n")
-
-
-def _roll_back(step: Step, executor: Executor, failure: StepFailed) -> list[str]:
-    try:
-        nodes = step.roll_back(executor, failure.answered)
-    except SalternError as error:
-        return ["Going back failed too:", _indented(error)]
-    return [f"Rolled back: {listed(nodes)}. No other node was touched."] if nodes else []
-
-
-def _indented(error: SalternError) -> str:
-    return textwrap.indent(after_changes(error), "  ")

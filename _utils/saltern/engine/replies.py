@@ -1,31 +1,31 @@
 """Turn what nodes answered into a step's success, or into the causes of its failure."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from saltern import pki
-from saltern.errors import SalternError
 from saltern.observe.fleet import Reply
-from saltern.wording import listed
-
-_CAUSES_SHOWN = 3
-
-
-class StepFailed(SalternError):
-    def __init__(self, causes: Mapping[str, str], silent: Sequence[str] = ()) -> None:
-        nodes = defaultdict(list)
-        for node, cause in sorted(causes.items()):
-            nodes[cause].append(node)
-        lines = [f"{listed(names, most=10)}: {cause}" for cause, names in nodes.items()]
-        if len(lines) > _CAUSES_SHOWN:
-            rest = [node for names in list(nodes.values())[_CAUSES_SHOWN:] for node in names]
-            lines[_CAUSES_SHOWN:] = [f"{listed(rest, most=10)} failed too."]
-        super().__init__("\n".join(lines))
-        self.answered = [node for node in causes if node not in silent]
+from saltern.plan.failure import StepFailed
 
 
 def require_states(replies: Mapping[str, Reply]) -> None:
     _raise_for({node: "\n".join(_failures(reply)) for node, reply in replies.items()}, replies)
+
+
+def warnings(replies: Mapping[str, Reply]) -> list[str]:
+    """Those of Saltern's own states, in a run that succeeded. Salt's are about its deprecations."""
+    return [
+        warning
+        for reply in replies.values()
+        for key, state in reply.value.items()
+        if key.startswith("saltern_")
+        for warning in state.get("warnings", ())
+    ]
+
+
+def value_of(node: str, reply: Reply) -> Any:
+    _raise_for({node: "" if reply.ok else reply.silence or str(reply.value)}, {node: reply})
+    return reply.value
 
 
 def require_keys(

@@ -6,15 +6,14 @@ Everything waits in `directory`, inside etcd's own, until the old data and the n
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
 from saltern import atomic
 from saltern.deadline import Deadline
-from saltern.errors import SalternError, TimedOut
-from saltern.etcd import snapshot
+from saltern.errors import SalternError
+from saltern.etcd import snapshot, tools
 
 _RECEIVED, _UNPACKED = "snapshot.db", "new"
 
@@ -42,7 +41,6 @@ def unpack(
     received, target = directory / _RECEIVED, directory / _UNPACKED
     if snapshot.verify(received) != sha256:
         raise snapshot.Damaged(f"{received} is not the snapshot that the master sent.")
-    tool = programs / ("etcdutl" if (programs / "etcdutl").exists() else "etcdctl")
     flags = [
         f"--name={member}",
         f"--data-dir={target}",
@@ -51,12 +49,14 @@ def unpack(
         f"--initial-advertise-peer-urls={peers[member]}",
     ]
     if least_revision is not None:
-        status = json.loads(_run(tool, deadline, "status", "--write-out=json", str(received)))
+        status = json.loads(
+            tools.run(programs, deadline, "snapshot status", "--write-out=json", str(received))
+        )
         bump = max(1, least_revision - status["revision"])
         flags += [f"--bump-revision={bump}", "--mark-compacted"]
     if target.exists():
         shutil.rmtree(target)
-    _run(tool, deadline, "restore", *flags, str(received))
+    tools.run(programs, deadline, "snapshot restore", *flags, str(received))
     received.unlink()
 
 
@@ -74,21 +74,3 @@ def swap(directory: Path) -> Path | None:
     atomic.sync_directory(live.parent)
     new.parent.rmdir()
     return aside
-
-
-def _run(tool: Path, deadline: Deadline, *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            [tool, "snapshot", *arguments],
-            capture_output=True,
-            text=True,
-            timeout=deadline.remaining,
-            env={},  # ETCDCTL_* would be taken for flags
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise TimedOut(f"{tool.name} snapshot {arguments[0]} did not end in time.") from None
-    if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2]
-        raise SalternError(f"{tool.name} snapshot {arguments[0]} failed: {cause}")
-    return done.stdout

@@ -111,6 +111,12 @@ def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> lis
         return []
     if only_if_dead and target.healthy:
         raise Refused(f"{reference} was to be removed only if dead, and it is healthy now.")
+    if only_if_dead and target.misdirected:
+        raise Refused(
+            f"{reference} was to be removed only if dead, and that cannot be told from here: "
+            f"{target.problem}.",
+            f"Have {target.label} advertise a client URL that leads to it from every host.",
+        )
     if target.learner:
         return [Operation("remove", target, leader)]
 

@@ -31,6 +31,8 @@ class Member:
     version: str = ""
     raft_index: int = 0
     db_size: int = 0
+    db_size_in_use: int = 0
+    misdirected: bool = False  # another member answers at its URL, so its health is unknown
 
     @property
     def label(self) -> str:
@@ -53,6 +55,11 @@ class Survey:
     @property
     def voters(self) -> tuple[Member, ...]:
         return tuple(member for member in self.members if not member.learner)
+
+    @property
+    def is_out_of_space(self) -> bool:
+        """It takes no writes until the alarm is disarmed."""
+        return "NOSPACE" in self.alarms
 
     def to_dict(self) -> dict[str, Any]:
         members = [
@@ -122,6 +129,14 @@ def locate(connection: Connection, seen: Survey, member: Member, timeout: float)
     return probe.url
 
 
+def require_in_quorum(connection: Connection, url: str, status: Reply, deadline: Deadline) -> None:
+    """Raise `CallFailed` unless the member that gave this status takes part in a quorum."""
+    if status.get("isLearner"):
+        _check_learner(connection, url, status, deadline)
+    else:
+        _read_through_quorum(connection, url, deadline)
+
+
 def _list(connection: Connection, url: str, timeout: float) -> _Listing:
     def ask(seconds: float, current: bool) -> _Listing:
         reply = connection.call(url, "cluster/member/list", {}, seconds)
@@ -178,14 +193,16 @@ def _probe(connection: Connection, cluster_id: str, member: Member, timeout: flo
         probes = pool.map(
             lambda url: _probe_at(connection, cluster_id, member, url, timeout), member.client_urls
         )
-        return max(probes, key=lambda probe: (probe.member.healthy, probe.member.reachable))
+        return max(
+            probes, key=lambda p: (p.member.healthy, p.member.reachable, p.member.misdirected)
+        )
 
 
 def _probe_at(
     connection: Connection, cluster_id: str, member: Member, url: str, timeout: float
 ) -> _Probe:
     deadline = Deadline(timeout)
-    member = replace(member, reachable=False, healthy=False)
+    member = replace(member, reachable=False, healthy=False, misdirected=False)
     try:
         status = connection.call(url, "maintenance/status", {}, timeout)
     except CallFailed as cause:
@@ -195,13 +212,10 @@ def _probe_at(
     who = _hex(header.get("member_id", 0)), _hex(header.get("cluster_id", 0))
     if who != (member.id, cluster_id):
         problem = f"{url} is answered by member {who[0]} of cluster {who[1]}"
-        return _Probe(replace(member, problem=problem), url, {})
+        return _Probe(replace(member, problem=problem, misdirected=who[1] == cluster_id), url, {})
 
     try:
-        if status.get("isLearner"):
-            _check_learner(connection, url, status, deadline)
-        else:
-            _read_through_quorum(connection, url, deadline)
+        require_in_quorum(connection, url, status, deadline)
         # The first answer may predate an election that the read waited for.
         with suppress(CallFailed):
             status = connection.call(url, "maintenance/status", {}, deadline.remaining)
@@ -217,6 +231,7 @@ def _probe_at(
         version=status.get("version", ""),
         raft_index=int(status.get("raftIndex", 0)),
         db_size=int(status.get("dbSize", 0)),
+        db_size_in_use=int(status.get("dbSizeInUse", 0)),
     )
     return _Probe(member, url, status)
 

@@ -4,12 +4,29 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from saltern import commands
+from saltern import commands, components
 from saltern.config import values
 from saltern.errors import Refused
 
 _NODE = values.optional(values.text)
 _SLS = values.matching(r"[\w-]+(?:[./][\w-]+)*", "the name of one SLS, such as os.patches")
+
+
+def _targets(key: str, value: object) -> str | list[str] | None:
+    """A list of one is that one, so that both forms are the same removal."""
+    if not isinstance(value, list):
+        return _NODE(key, value)
+    names = values.names(key, value)
+    return names[0] if len(names) == 1 else names
+
+
+def _daemon(key: str, value: object) -> str:
+    """By its name in plans, in the pillar or in the record."""
+    daemons = {name: each.label for name, each in components.ALL.items() if each.unit}
+    aliases = {**daemons, "api": daemons["apiserver"]}
+    return values.choice(*daemons.values(), aliases=aliases)(key, value)
+
+
 _READERS: dict[str, dict[str, values.Reader[Any]]] = {
     "bootstrap": {"target": _NODE, "skip": values.names},
     "update": {
@@ -18,13 +35,19 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
         "renew_certificates": values.flag,
         "apply": partial(values.names, reader=_SLS),
         "reboot": values.flag,
+        "restart": partial(values.names, reader=_daemon),
+        "evict_bare_pods": values.flag,
+        "cancel": values.flag,
     },
     "removal": {
-        "target": _NODE,
+        "target": _targets,
         "replacement": _NODE,
         "shrink": values.flag,
         "decommission": values.flag,
+        "evict_bare_pods": values.flag,
+        "cancel": values.flag,
     },
+    "defrag": {},
     "restore": {
         "snapshot": values.optional(values.text),
         "confirm": values.optional(values.text),
@@ -64,3 +87,8 @@ def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if "only" in written and not parsed["only"]:
         raise Refused("only is empty.", "Name nodes or roles, or leave it out to update them all.")
     return {key: value for key, value in parsed.items() if value}
+
+
+def targets_of(arguments: Mapping[str, Any]) -> list[str]:
+    target = arguments.get("target", [])
+    return [target] if isinstance(target, str) else list(target)

@@ -7,7 +7,7 @@ from typing import Any
 from saltern import components, config
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
-from saltern.checks import inventory, pending, unfinished
+from saltern.checks import inventory, pending, space, unfinished
 from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.config import values
@@ -41,6 +41,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     steps = [
         *rollout.installs(),
         *_etcd_steps(desired, changes, progress, etcd_node),
+        *Membership(desired).disarm(etcd_node, space.require_room(observed)),
         *rollout.control_plane(),
         *rollout.pod_hosts(),
         *convergence.register(desired, scope),
@@ -76,9 +77,11 @@ def _checked(
     """The record to start from, the nodes to work on and those to skip; or a refusal."""
     record_checks.require_record(observed)
     etcd_checks.require_one_cluster(observed)
-    unfinished.require_none(observed.state, harmless=[KEY])
+    unfinished.require_none(observed, harmless=[KEY])
     state = _readmit(observed, _starting_point(observed), arguments.get("target"))
     inventory.require_consistent(observed.pillar, state)
+    if not state.established and (problems := config.obstacles(observed.pillar)):
+        raise Refused("\n".join(problems))
     nodes = inventory.wanted(observed.pillar, state)
     skipped = inventory.skipped(nodes, arguments.get("skip", ()))
     nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}

@@ -1,17 +1,18 @@
 """How etcd and Kubernetes look from this host, if it holds credentials for them."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from saltern import paths, waits
+from saltern.deadline import Deadline
 from saltern.errors import SalternError
 from saltern.etcd.client import Connection
 from saltern.etcd.survey import survey
 from saltern.host import facts
-from saltern.kube import manifests, nodes
+from saltern.kube import control_plane, manifests, nodes, objects, rollout
 from saltern.kube.kubectl import Kubectl
 
 # Longer than haproxy takes to give up on a frozen API server.
@@ -42,18 +43,38 @@ def api(addons: Sequence[str], dex: Mapping[str, str] | None) -> dict[str, Any] 
         seen = nodes.observe(Kubectl(), _API_TIMEOUT)
     except SalternError:
         return None
-    with ThreadPoolExecutor() as pool:
-        dex_problem = pool.submit(_dex_problem, dex)
-        drift = zip(addons, pool.map(_has_drifted, addons), strict=True)
-        drifted = [name for name, differs in drift if differs]
-        return {"nodes": seen, "drifted": drifted, "dex_problem": dex_problem.result()}
+    with ThreadPoolExecutor(len(addons) + 3) as pool:
+        asked = {
+            "dex_problem": pool.submit(_dex_problem, dex),
+            "leaders": pool.submit(_if_told, control_plane.leaders),
+            "endpoints": pool.submit(_if_told, control_plane.api_endpoints),
+        }
+        compared = dict(zip(addons, pool.map(_addon, addons), strict=True))
+        answers = {key: future.result() for key, future in asked.items()}
+    return {"nodes": seen, "addons": compared, **answers}
 
 
-def _has_drifted(name: str) -> bool:
+def _if_told(ask: Callable[[Kubectl, Deadline], object]) -> Any:
     try:
-        return manifests.differs(Kubectl(), paths.manifest(name), _API_TIMEOUT)
+        return ask(Kubectl(), Deadline(_API_TIMEOUT))
     except SalternError:
-        return True  # applying it again either fixes it or says why not
+        return None
+
+
+def _addon(name: str) -> dict[str, Any]:
+    try:
+        manifest = manifests.load(paths.manifest(name))
+        difference = manifests.compare(Kubectl(), Deadline(_API_TIMEOUT), manifest)
+    except SalternError as error:
+        return {"unknown": str(error)}
+    return {
+        "drifted": sorted(title for titles in difference.summary().values() for title in titles),
+        "pods": {
+            objects.title(item): rollout.ready_of_wanted(item)
+            for item in difference.live
+            if item["kind"] in rollout.WORKLOADS
+        },
+    }
 
 
 def _dex_problem(dex: Mapping[str, str] | None) -> str:

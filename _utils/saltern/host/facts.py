@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -16,7 +18,7 @@ _TCP_LISTEN = "0A"
 _UPSTREAM_RESOLVERS = "/run/systemd/resolve/resolv.conf"
 
 
-def gather(components: Mapping[str, str | None]) -> dict[str, Any]:
+def gather(components: Mapping[str, str | None], sysctls: Sequence[str] = ()) -> dict[str, Any]:
     """`components` are those to look for, each with its unit if it has one."""
     systemd = Path("/run/systemd/system").is_dir()
     units = _units(list(filter(None, components.values()))) if systemd else {}
@@ -31,7 +33,11 @@ def gather(components: Mapping[str, str | None]) -> dict[str, Any]:
     return {
         "time": time.time(),
         "boot_id": boot_id(),
+        "hostname": socket.gethostname(),
         "systemd": systemd,
+        "sysctls": {name: _sysctl(name) for name in sysctls},
+        "disks": {directory: _disk(Path(directory)) for directory in paths.GROWING},
+        "binaries": sorted(map(str, Path(paths.BINARIES).glob("*/*/"))),
         "swap": len(_lines(Path("/proc/swaps"))) > 1,
         "listening": sorted(_listening()),
         "resolv_conf": resolv_conf,
@@ -59,6 +65,16 @@ def boot_id() -> str:
 def mtu(interface: str) -> int:
     # An alias such as eth0:1 has its parent's MTU.
     return int(Path("/sys/class/net", interface.partition(":")[0], "mtu").read_text())
+
+
+def _sysctl(name: str) -> str | None:
+    """None if the kernel lacks it, as when its module is not loaded."""
+    return next(iter(_lines(Path("/proc/sys", *name.split(".")))), None)
+
+
+def _disk(directory: Path) -> dict[str, int]:
+    existing = next(path for path in (directory, *directory.parents) if path.exists())
+    return {"device": existing.stat().st_dev, "free": shutil.disk_usage(existing).free}
 
 
 def _units(names: Sequence[str]) -> dict[str, dict[str, str]]:

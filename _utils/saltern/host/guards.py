@@ -7,18 +7,14 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
 
-import requests
-
 from saltern import paths
-from saltern.deadline import Deadline, until, within
+from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, Refused, TimedOut
 from saltern.etcd import safety
 from saltern.etcd.watch import Watch
-from saltern.host import cluster, facts
+from saltern.host import api, cluster, facts
 from saltern.kube import nodes
-from saltern.kube.kubectl import Object
 
-_REQUEST_TIMEOUT = 5.0
 _BY_HAND = "If this host can no longer reach the cluster, reinstall it."
 
 
@@ -49,11 +45,11 @@ def require_no_node(name: str, address: str, servers: Sequence[str], timeout: fl
 
     def attempt() -> None:
         causes = []
-        for server in servers:
+        for server in servers:  # not this host's haproxy, whose servers may all have left
             try:
-                status, node = _get_node(server, name)
-            except (requests.RequestException, TimedOut) as error:
-                causes.append(f"{server}: {error}")
+                status, node = api.get("kubelet", server, f"/api/v1/nodes/{name}")
+            except NotYet as error:
+                causes.append(str(error))
                 continue
             if status == HTTPStatus.OK and nodes.is_at(nodes.address_of(node), address):
                 raise NotYet(f"it is registered at {address}.")
@@ -63,20 +59,3 @@ def require_no_node(name: str, address: str, servers: Sequence[str], timeout: fl
         raise NotYet("\n".join([*causes, _BY_HAND]))
 
     until(Deadline(timeout), f"the API to confirm that Node {name} has left", attempt, interval=1)
-
-
-def _get_node(server: str, name: str) -> tuple[int, Object]:
-    """As the kubelet, and not through this host's haproxy, whose servers may all have left."""
-
-    def get() -> tuple[int, Object]:
-        with requests.Session() as session:
-            session.trust_env = False
-            response = session.get(
-                f"{server}/api/v1/nodes/{name}",
-                verify=paths.certificate("kubelet", "ca"),
-                cert=(paths.certificate("kubelet", "client"), paths.key("kubelet", "client")),
-                timeout=_REQUEST_TIMEOUT,
-            )
-            return response.status_code, response.json()
-
-    return within(_REQUEST_TIMEOUT, get)

@@ -1,17 +1,15 @@
 """Emptying nodes with `kubectl drain`, and explaining a drain that cannot finish."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
-from saltern.kube import nodes, objects
+from saltern.kube import evicted, nodes, objects, workloads
 from saltern.kube.kubectl import LAST_CALL, POLL, Kubectl, KubectlFailed, Object
+from saltern.kube.workloads import STAYS_ON_LAST_NODE, Workloads
 
-# Pods with this label stay when no other node could take them. CoreDNS has it: its budget would
-# otherwise block the drain of a cluster's only node for ever.
-STAYS_ON_LAST_NODE = "saltern/stays-on-last-node"
 # Seconds for one run of `kubectl drain`. Between runs, a node that has died is noticed.
 ROUND = 15
 # Seconds, beyond the deadline, for explaining a failure and for lifting the cordons.
@@ -28,94 +26,101 @@ class Work:
     last_node: bool
 
 
-def survey(kubectl: Kubectl, deadline: Deadline, names: Sequence[str]) -> dict[str, Work]:
-    """The work on each of `names` that is registered."""
-    live = nodes.read(kubectl, deadline)
-    schedulable_nodes = [
-        node
-        for name, node in live.items()
-        if name not in names and objects.is_ready(node) and not node["spec"].get("unschedulable")
-    ]
-    return {
-        name: _work(kubectl, deadline, live[name], schedulable_nodes)
-        for name in names
-        if name in live
-    }
+@dataclass(frozen=True)
+class Drain:
+    kubectl: Kubectl
+    deadline: Deadline
+    names: Sequence[str]
+    evict_bare_pods: bool = False
 
+    def survey(self) -> dict[str, Work]:
+        """The work on each node that is registered."""
+        return self._work(Workloads.read(self.kubectl, self.deadline))
 
-def require_controllers(work: Mapping[str, Work]) -> None:
-    orphans = [
-        f"{objects.title(pod)} on {name} has no controller, so nothing would bring it back."
-        for name, one in work.items()
-        for pod in one.evict
-        if not objects.controller(pod) and not objects.terminating(pod)
-    ]
-    if orphans:
-        raise SalternError("\n".join([*orphans, "Delete or move such Pods, then run this again."]))
+    def require_controllers(self, work: dict[str, Work]) -> None:
+        bare = [
+            f"{objects.title(pod)} on {name} has no controller, so nothing would bring it back."
+            for name, one in work.items()
+            for pod in one.evict
+            if workloads.is_bare(pod)
+        ]
+        if bare and not self.evict_bare_pods:
+            raise SalternError("\n".join([*bare, "Delete such Pods, or give evict_bare_pods."]))
 
-
-def drain(kubectl: Kubectl, deadline: Deadline, work: Mapping[str, Work]) -> None:
-    """Cordon and empty the nodes, or lift Saltern's cordons and say what is in the way."""
-    names = list(work)
-    try:
-        require_controllers(work)
-        # All cordons first, so that no Pod moves to a node whose turn is next.
-        for name in names:
-            nodes.cordon(kubectl, deadline, name)
-        until(
-            deadline,
-            f"the drain of {', '.join(names)}",
-            lambda: _evict(kubectl, deadline, names),
-            POLL,
-        )
-    except SalternError as error:
-        raise SalternError(f"{error}\n{_lift_cordons(kubectl, names)}") from error
-
-
-def _work(
-    kubectl: Kubectl, deadline: Deadline, node: Object, schedulable_nodes: list[Object]
-) -> Work:
-    cordon = not node["spec"].get("unschedulable")
-    if not objects.is_ready(node):
-        # No kubelet would stop its Pods, and Kubernetes evicts them by itself.
-        return Work(cordon, ready=False, evict=[], last_node=False)
-    on_node = f"--field-selector=spec.nodeName={objects.name_of(node)}"
-    pods = [
-        pod
-        for pod in kubectl.objects(deadline, "get", "pods", "--all-namespaces", on_node)
-        if objects.controller(pod).get("kind") != "DaemonSet"
-        and "kubernetes.io/config.mirror" not in objects.annotations(pod)
-        and not objects.finished(pod)
-    ]
-    staying = [pod for pod in pods if STAYS_ON_LAST_NODE in objects.labels(pod)]
-    last_node = any(
-        not any(objects.fits(pod["spec"], to) for to in schedulable_nodes) for pod in staying
-    )
-    evict = [pod for pod in pods if not (last_node and pod in staying)]
-    return Work(cordon, ready=True, evict=evict, last_node=last_node)
-
-
-def _evict(kubectl: Kubectl, deadline: Deadline, names: Sequence[str]) -> None:
-    """Run one round of evictions, and raise `NotYet` if any Pod is left."""
-    work = survey(kubectl, deadline, names)
-    require_controllers(work)
-    complaints = []
-    for name, one in work.items():
-        if not one.evict or not deadline.remaining:
-            continue
-        seconds = math.ceil(min(ROUND, deadline.remaining))
-        options = ["--ignore-daemonsets", "--delete-emptydir-data", f"--timeout={seconds}s"]
-        if one.last_node:
-            options.append(f"--pod-selector=!{STAYS_ON_LAST_NODE}")
+    def run(self) -> list[str]:
+        """Cordon and empty the nodes, and return warnings. A failure lifts Saltern's cordons."""
+        kubectl, deadline = self.kubectl, self.deadline
         try:
-            kubectl.run_once(seconds + LAST_CALL, "drain", *options, "--", name)
-        except (KubectlFailed, NotYet) as error:
-            complaints.append(f"kubectl drain {name}: {str(error).splitlines()[-1]}")
-    aftermath = Deadline(max(deadline.remaining, AFTERMATH))
-    left = [pod for one in survey(kubectl, aftermath, names).values() for pod in one.evict]
-    if left:
-        budgets = kubectl.objects(aftermath, "get", "poddisruptionbudgets", "--all-namespaces")
-        raise NotYet("\n".join([*(_obstacle(pod, budgets) for pod in left), *complaints]))
+            # All cordons first, so that no Pod moves to a node whose turn is next.
+            for name in self.names:
+                nodes.cordon(kubectl, deadline, name)
+            seen = Workloads.read(kubectl, deadline)
+            work = self._work(seen)
+            self.require_controllers(work)
+            for name in work:
+                evicted.note(kubectl, deadline, seen, name, seen.schedulable_nodes(self.names))
+            until(deadline, f"the drain of {', '.join(work)}", lambda: self._evict(work), POLL)
+            for name in work:
+                evicted.wait_detached(kubectl, deadline, name)
+        except SalternError as error:
+            raise SalternError(f"{error}\n{self._lift_cordons()}") from error
+        return [
+            f"{objects.title(pod)} tolerates the cordon, so its successor may run on {name} again."
+            for name, one in work.items()
+            for pod in one.evict
+            if objects.tolerates(pod["spec"], objects.CORDON_TAINT)
+        ]
+
+    def _work(self, seen: Workloads) -> dict[str, Work]:
+        others, work = seen.schedulable_nodes(self.names), {}
+        for name in filter(seen.nodes.__contains__, self.names):
+            node, evict = seen.nodes[name], seen.to_evict(name, others)
+            last_node = len(evict) < len(workloads.evictable(seen.on(name)))
+            cordon = not node["spec"].get("unschedulable")
+            work[name] = Work(cordon, objects.is_ready(node), evict, last_node)
+        return work
+
+    def _evict(self, work: dict[str, Work]) -> None:
+        """Run one round of evictions, and raise `NotYet` if any Pod is left."""
+        complaints = []
+        for name, one in work.items():
+            if not self.deadline.remaining or not self._left(name, one, self.deadline):
+                continue
+            seconds = math.ceil(min(ROUND, self.deadline.remaining))
+            options = ["--ignore-daemonsets", "--delete-emptydir-data", f"--timeout={seconds}s"]
+            if one.last_node:
+                options.append(f"--pod-selector=!{STAYS_ON_LAST_NODE}")
+            if self.evict_bare_pods:
+                options.append("--force")
+            try:
+                self.kubectl.run_once(seconds + LAST_CALL, "drain", *options, "--", name)
+            except (KubectlFailed, NotYet) as error:
+                complaints.append(f"kubectl drain {name}: {str(error).splitlines()[-1]}")
+        aftermath = Deadline(max(self.deadline.remaining, AFTERMATH))
+        left = [pod for name, one in work.items() for pod in self._left(name, one, aftermath)]
+        if left:
+            budgets = self.kubectl.objects(
+                aftermath, "get", "poddisruptionbudgets", "--all-namespaces"
+            )
+            raise NotYet("\n".join([*(_obstacle(pod, budgets) for pod in left), *complaints]))
+
+    def _left(self, name: str, work: Work, deadline: Deadline) -> list[Object]:
+        """Only Pods that were there at the cordon. Those that tolerate it would come for ever."""
+        node = self.kubectl.get(deadline, "node", name) if work.evict else None
+        if not (node and objects.is_ready(node)):
+            return []
+        awaited, here = set(map(objects.uid, work.evict)), f"--field-selector=spec.nodeName={name}"
+        found = self.kubectl.objects(deadline, "get", "pods", "--all-namespaces", here)
+        return [pod for pod in workloads.evictable(found) if objects.uid(pod) in awaited]
+
+    def _lift_cordons(self) -> str:
+        deadline, names = Deadline(AFTERMATH), ", ".join(self.names)
+        try:
+            for name in self.names:
+                nodes.uncordon(self.kubectl, deadline, name)
+        except SalternError as error:
+            return f"{names} may still be cordoned: {error}"
+        return f"No Pod was forced out, and Saltern has left no cordon on {names}."
 
 
 def _obstacle(pod: Object, budgets: list[Object]) -> str:
@@ -125,21 +130,8 @@ def _obstacle(pod: Object, budgets: list[Object]) -> str:
     covering = [
         f"{objects.title(budget)} (healthy Pods: {budget['status']['currentHealthy']}, "
         f"needed: {budget['status']['desiredHealthy']})"
-        for budget in budgets
-        if budget["metadata"]["namespace"] == pod["metadata"]["namespace"]
-        and "selector" in budget["spec"]
-        and objects.selects(budget["spec"]["selector"], pod)
+        for budget in workloads.budgets_of(pod, budgets)
     ]
     if covering:
         return f"{subject} is held by {' and '.join(covering)}."
     return f"{subject} is still there."
-
-
-def _lift_cordons(kubectl: Kubectl, names: Sequence[str]) -> str:
-    deadline = Deadline(AFTERMATH)
-    try:
-        for name in names:
-            nodes.uncordon(kubectl, deadline, name)
-    except SalternError as error:
-        return f"{', '.join(names)} may still be cordoned: {error}"
-    return f"No Pod was forced out, and Saltern has left no cordon on {', '.join(names)}."

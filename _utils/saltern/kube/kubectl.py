@@ -53,6 +53,7 @@ class Conflict(KubectlFailed):
 class Kubectl:
     binary: str = paths.KUBECTL
     kubeconfig: str = paths.kubeconfig("admin")
+    server: str = ""  # one API server, in place of the kubeconfig's haproxy
 
     def run(self, deadline: Deadline, *arguments: str, stdin: str = "") -> str:
         """Return what kubectl prints. The call may be repeated, so it must be idempotent."""
@@ -65,7 +66,9 @@ class Kubectl:
 
     def run_once(self, seconds: float, verb: str, *arguments: str, stdin: str = "") -> str:
         """Return what kubectl prints, or raise `NotYet` for a failure that may pass."""
-        options = (f"--kubeconfig={self.kubeconfig}", f"--request-timeout={REQUEST_TIMEOUT}s")
+        options = [f"--kubeconfig={self.kubeconfig}", f"--request-timeout={REQUEST_TIMEOUT}s"]
+        if self.server:
+            options.append(f"--server={self.server}")
         try:
             done = subprocess.run(
                 [self.binary, verb, *options, *arguments],
@@ -105,7 +108,8 @@ class Kubectl:
     def get(self, deadline: Deadline, kind: str, name: str) -> Object | None:
         """A cluster-wide object, or None when the API says that there is none."""
         # Unlike a 404, which a proxy could send too, an empty list can only come from the API.
-        found = self.objects(deadline, "get", kind, f"--field-selector=metadata.name={name}")
+        selector = f"--field-selector=metadata.name={name}"
+        found = self.objects(deadline, "get", kind, selector, "--show-managed-fields")
         return found[0] if found else None
 
     def apply(self, deadline: Deadline, objects: list[Object], *options: str) -> list[Object]:

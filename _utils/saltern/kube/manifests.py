@@ -45,9 +45,11 @@ class Difference:
     changed: list[Object]
     replaced: list[Object]  # bindings whose roleRef, which is immutable, differs
     removed: list[Object]
+    live: list[Object]  # what the cluster holds of the manifest
 
     def summary(self) -> dict[str, list[str]]:
-        return {how: [title(item) for item in items] for how, items in vars(self).items() if items}
+        kinds = ("added", "changed", "replaced", "removed")
+        return {how: list(map(title, items)) for how in kinds if (items := getattr(self, how))}
 
 
 def load(path: str | Path) -> Manifest:
@@ -68,11 +70,6 @@ def load(path: str | Path) -> Manifest:
     return Manifest(name, documents)
 
 
-def differs(kubectl: Kubectl, path: str | Path, timeout: float) -> bool:
-    """Whether applying the file would change anything."""
-    return bool(compare(kubectl, Deadline(timeout), load(path)).summary())
-
-
 def compare(kubectl: Kubectl, deadline: Deadline, manifest: Manifest) -> Difference:
     labelled = kubectl.objects(
         deadline, "get", ",".join(KINDS), "--all-namespaces", f"--selector={LABEL}={manifest.name}"
@@ -89,6 +86,7 @@ def compare(kubectl: Kubectl, deadline: Deadline, manifest: Manifest) -> Differe
         changed=[item for item in outcome if _substance(item) != _substance(live[title(item)])],
         replaced=replaced,
         removed=[item for key, item in live.items() if key not in wanted],
+        live=list(live.values()),
     )
 
 

@@ -1,35 +1,31 @@
-"""Proving the Pod network, Services and DNS by using them from short-lived Pods."""
+"""Proving the Pod network, Services, DNS and service accounts by using them as a workload does."""
 
-import contextlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from saltern.deadline import Deadline, until
-from saltern.errors import InvalidInput, NotYet, SalternError
-from saltern.kube import objects, pods
+from saltern.errors import InvalidInput, NotYet
+from saltern.kube import objects, probe
 from saltern.kube.kubectl import POLL, Kubectl, Object
+from saltern.kube.probe import NAMESPACE, PORT, NoRoom, Probe
 from saltern.model import host_port
 
-NAMESPACE = "kube-system"
-LABEL = "saltern/check"
-PORT = 8080
-NOBODY = 65534
 # Seconds for which one client Pod keeps trying a link. Another follows it while time is left.
 PATIENCE = 10
-# Seconds, beyond the deadline, for deleting the Pods.
-CLEANUP = 20
 
-SERVER = 'echo "$TOKEN" > /tmp/index.html && exec httpd -f -p "$PORT" -h /tmp'
-
-# The Pod network comes first, because Services depend on it and DNS on both.
-POD_LINK, SERVICE_LINK, DNS_LINK = 11, 12, 13
+# The Pod network comes first, because Services depend on it, and the others on both.
+POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK = 11, 12, 13, 14
 CLIENT = f"""set -f
 fetch() {{ seen=$(timeout 2 wget -q -O - "$1" 2>&1) && [ "$seen" = "$TOKEN" ]; }}
 resolve() {{
   seen=$(timeout 3 nslookup "$1" 2>&1)
   for word in $seen; do [ "$word" = "$SERVICE_IP" ] && return; done
   return 1
+}}
+reach_api() {{
+  [ -s "$1" ] || {{ seen="no token is mounted at $1"; return 1; }}
+  seen=$(timeout 2 nc "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" -e true 2>&1)
 }}
 link() {{
   status=$1; shift
@@ -41,8 +37,11 @@ link() {{
 }}
 link {POD_LINK} fetch "$POD_URL"
 link {SERVICE_LINK} fetch "$SERVICE_URL"
+[ -n "$SERVICE_NAME" ] || exit 0
 link {DNS_LINK} resolve "$SERVICE_NAME"
+link {API_LINK} reach_api "$TOKEN_FILE"
 """
+_TOKEN_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
 
 def places(nodes: Sequence[str], also: Sequence[str]) -> tuple[str, list[str]]:
@@ -57,103 +56,83 @@ def places(nodes: Sequence[str], also: Sequence[str]) -> tuple[str, list[str]]:
 def check(
     kubectl: Kubectl,
     deadline: Deadline,
-    server: str,
-    clients: Sequence[str],
+    nodes: Sequence[str],
+    also: Sequence[str],
     image: str,
-    dns_domain: str,
-) -> None:
-    """Return once a Pod on each of `clients` has reached one on `server`, or name the bad link."""
-    _clean_up(kubectl, deadline)
-    name = f"saltern-check-{secrets.token_hex(4)}"
+    dns_domain: str | None,
+) -> tuple[str, list[str]]:
+    """Have Jobs reach a Deployment, or name the bad link. Return the `places` that were used.
+
+    A node that is full is passed over. With no `dns_domain`, the check ends at the Service.
+    """
+    server, clients = places(nodes, also)
     try:
-        (service,) = kubectl.apply(deadline, [_service(name)])
-        _Check(kubectl, deadline, service, image, dns_domain).run(server, clients)
-    except BaseException:
-        # The first failure is the one to report, and the next run deletes what is left.
-        with contextlib.suppress(SalternError):
-            _clean_up(kubectl, Deadline(CLEANUP))
-        raise
-    _clean_up(kubectl, Deadline(CLEANUP))
+        with probe.running(kubectl, deadline, image) as running:
+            (service,) = running.create(running.service())
+            _Check(running, service["spec"]["clusterIP"], dns_domain).run(server, clients)
+    except NoRoom as full:
+        nodes, also = ([name for name in names if name != full.node] for names in (nodes, also))
+        if not nodes:
+            raise
+        return check(kubectl, deadline, nodes, also, image, dns_domain)
+    return server, clients
 
 
 @dataclass(frozen=True)
 class _Check:
-    kubectl: Kubectl
-    deadline: Deadline
-    service: Object
-    image: str
-    dns_domain: str
-
-    @property
-    def name(self) -> str:
-        return objects.name_of(self.service)
+    probe: Probe
+    address: str  # of the Service
+    dns_domain: str | None
 
     @property
     def dns_name(self) -> str:
-        return f"{self.name}.{NAMESPACE}.svc.{self.dns_domain.rstrip('.')}."
+        domain = self.dns_domain
+        return f"{self.probe.name}.{NAMESPACE}.svc.{domain.rstrip('.')}." if domain else ""
 
     def run(self, server_node: str, client_nodes: Sequence[str]) -> None:
-        server = self._start_server(server_node)
+        deadline = self.probe.deadline
+        self.probe.create(self.probe.deployment(self.probe.server(server_node)))
+        server = self.probe.wait_ready("server", server_node)
         running = self._start_clients(server, client_nodes)
         verdicts: dict[str, str] = {}
+        if self.dns_domain:
+            self.probe.require_token_accepted(self.probe.kubectl)
 
         def attempt() -> None:
-            live = self._pods()
+            live = {objects.labels(pod)[probe.PART]: pod for pod in self.probe.find()}
             failed = []
-            for node, name in list(running.items()):
-                pod = live.get(name)
-                if pod and pod["status"]["phase"] == "Succeeded":
-                    del running[node]
-                elif pod is None or objects.finished(pod):
-                    failed.append(node)
-                    if pod:
+            for node, part in list(running.items()):
+                if pod := live.get(part):
+                    probe.require_room(pod, node)
+                    if pod["status"]["phase"] == "Succeeded":
+                        del running[node]
+                    elif objects.finished(pod):
+                        failed.append(node)
                         verdicts[node] = self._verdict(pod, server)
             if not running:
                 return
             seen = [verdicts.get(node) or _pending(live.get(running[node])) for node in running]
-            if failed and self.deadline.remaining > POLL:
+            if failed and deadline.remaining > POLL:
                 running.update(self._start_clients(server, failed))
             raise NotYet("\n".join(seen))
 
-        until(self.deadline, "Pods to reach each other", attempt, POLL)
-
-    def _start_server(self, node: str) -> Object:
-        self.kubectl.apply(self.deadline, [self._pod("server", node, SERVER, PORT=str(PORT))])
-
-        def attempt() -> Object:
-            pod = next(iter(self._pods().values()), None)
-            if pod and objects.is_ready(pod):
-                return pod
-            if pod and objects.finished(pod):
-                raise SalternError(_pending(pod))
-            raise NotYet(_pending(pod))
-
-        return until(self.deadline, f"a Pod to start on {node}", attempt, POLL)
+        until(deadline, "Pods to reach each other", attempt, POLL)
 
     def _start_clients(self, server: Object, nodes: Sequence[str]) -> dict[str, str]:
-        """Return the name of the new Pod on each node."""
-        address = self.service["spec"]["clusterIP"]
+        """Return the part of the probe that each node runs."""
         variables = {
             "POD_URL": f"http://{host_port(server['status']['podIP'], PORT)}/",
-            "SERVICE_URL": f"http://{host_port(address, PORT)}/",
-            "SERVICE_IP": address,
+            "SERVICE_URL": f"http://{host_port(self.address, PORT)}/",
+            "SERVICE_IP": self.address,
             "SERVICE_NAME": self.dns_name,
+            "TOKEN_FILE": _TOKEN_FILE,
             # Short enough for a verdict to arrive before the deadline.
-            "PATIENCE": str(max(1, min(PATIENCE, int(self.deadline.remaining / 4)))),
+            "PATIENCE": str(max(1, min(PATIENCE, int(self.probe.deadline.remaining / 4)))),
         }
-        clients = [self._pod("client", node, CLIENT, **variables) for node in nodes]
-        self.kubectl.apply(self.deadline, clients)
-        return {objects.node_of(pod): objects.name_of(pod) for pod in clients}
-
-    def _pods(self) -> dict[str, Object]:
-        found = self.kubectl.objects(
-            self.deadline,
-            "get",
-            "pods",
-            f"--namespace={NAMESPACE}",
-            f"--selector={LABEL}={self.name}",
-        )
-        return {objects.name_of(pod): pod for pod in found}
+        parts = {node: f"client-{secrets.token_hex(3)}" for node in nodes}
+        templates = (self.probe.template(parts[node], node, CLIENT, **variables) for node in nodes)
+        self.probe.create(*map(self.probe.job, templates))
+        return parts
 
     def _verdict(self, client: Object, server: Object) -> str:
         containers = client["status"].get("containerStatuses") or [{"state": {}}]
@@ -163,9 +142,11 @@ class _Check:
             POD_LINK: f"The Pod network between {here} and {there} is broken: a Pod on {here} "
             f"cannot reach {server['status']['podIP']}. Check the network add-on and firewalls.",
             SERVICE_LINK: f"Services are broken on {here}: a Pod there reaches another directly, "
-            f"but not through {self.service['spec']['clusterIP']}. Check kube-proxy.",
+            f"but not through {self.address}. Check kube-proxy.",
             DNS_LINK: f"DNS is broken on {here}: a Pod there cannot resolve {self.dns_name} "
             "Check CoreDNS, and the Pod network to the nodes that run it.",
+            API_LINK: f"A Pod on {here} cannot use the API. Check the Service `kubernetes`, and "
+            "the ServiceAccount admission plugin.",
         }
         if ended.get("exitCode") not in links:
             return _pending(client)
@@ -173,71 +154,8 @@ class _Check:
             f"{links[ended['exitCode']]} The Pod saw: {' '.join(ended.get('message', '').split())}"
         )
 
-    def _pod(self, part: str, node: str, script: str, **variables: str) -> Object:
-        owner = {key: self.service[key] for key in ("apiVersion", "kind")}
-        owner.update(name=self.name, uid=self.service["metadata"]["uid"], controller=True)
-        container = {
-            "name": part,
-            "image": self.image,
-            "imagePullPolicy": "IfNotPresent",
-            # The kubelet expands $(NAME) in a command, and reads $$ as $.
-            "command": ["sh", "-c", script.replace("$", "$$")],
-            "env": [{"name": k, "value": v} for k, v in {"TOKEN": self.name, **variables}.items()],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "capabilities": {"drop": ["ALL"]},
-                "readOnlyRootFilesystem": True,
-            },
-        }
-        return {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {
-                "name": f"{self.name}-{part}-{secrets.token_hex(2)}",
-                "namespace": NAMESPACE,
-                "labels": {LABEL: self.name, f"{LABEL}-part": part},
-                # With a controller, a Pod that a killed run left behind does not stop a drain.
-                "ownerReferences": [owner],
-            },
-            "spec": {
-                "nodeName": node,
-                "tolerations": [{"operator": "Exists"}],
-                "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": 0,
-                "activeDeadlineSeconds": int(self.deadline.remaining) + CLEANUP,
-                "automountServiceAccountToken": False,
-                "enableServiceLinks": False,
-                "securityContext": {
-                    "runAsNonRoot": True,
-                    "runAsUser": NOBODY,
-                    "runAsGroup": NOBODY,
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-                "containers": [container],
-                "volumes": [{"name": "tmp", "emptyDir": {}}],
-            },
-        }
-
-
-def _service(name: str) -> Object:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": name, "namespace": NAMESPACE, "labels": {LABEL: name}},
-        "spec": {"selector": {LABEL: name, f"{LABEL}-part": "server"}, "ports": [{"port": PORT}]},
-    }
-
 
 def _pending(pod: Object | None) -> str:
     if pod is None:
-        return "Something deleted the check's Pod. Is its node registered?"
-    if pod["status"]["phase"] == "Running":
-        return f"{objects.title(pod)} on {objects.node_of(pod)} is running, with no result yet."
-    return f"A Pod does not start. {pods.trouble(pod)}"
-
-
-def _clean_up(kubectl: Kubectl, deadline: Deadline) -> None:
-    options = (f"--namespace={NAMESPACE}", f"--selector={LABEL}", "--wait=false")
-    kubectl.run(deadline, "delete", "pods,services", "--ignore-not-found", *options)
+        return f"The check's Job has no Pod. See `kubectl -n {NAMESPACE} get events`."
+    return probe.pending(pod)

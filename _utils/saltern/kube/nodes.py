@@ -13,6 +13,9 @@ from saltern.kube.objects import annotations, condition, is_ready, labels, name_
 MANAGED = "saltern/managed"
 # Tells Saltern's cordon from an operator's, which it must not lift.
 CORDONED = "saltern/cordoned"
+# What a drain took off the node, until that is back. See `evicted.py`.
+EVICTED = "saltern/evicted"
+_FIELD_MANAGER = "saltern"
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
@@ -22,6 +25,7 @@ class Observation(TypedDict):
     address: str
     unschedulable: bool
     cordoned_by_saltern: bool
+    evicted: bool  # a drain's workloads have not been seen ready again
     version: str  # the kubelet's, without the leading v
     boot_id: str
     labels: dict[str, str]
@@ -34,7 +38,8 @@ def observe(kubectl: Kubectl, timeout: float) -> dict[str, Observation]:
 
 
 def read(kubectl: Kubectl, deadline: Deadline) -> dict[str, Object]:
-    return {name_of(node): node for node in kubectl.objects(deadline, "get", "nodes")}
+    found = kubectl.objects(deadline, "get", "nodes", "--show-managed-fields")
+    return {name_of(node): node for node in found}
 
 
 def address_of(node: Object) -> str:
@@ -117,19 +122,43 @@ def cordon(kubectl: Kubectl, deadline: Deadline, name: str) -> None:
 
 
 def has_our_cordon(node: Object) -> bool:
-    """Also true for a mark that an operator's `kubectl uncordon` left behind."""
-    return CORDONED in annotations(node)
+    """The mark alone does not tell: it outlives an operator's `kubectl uncordon` and `cordon`."""
+    return CORDONED in annotations(node) and any(
+        entry["manager"] == _FIELD_MANAGER
+        and "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
+        for entry in node["metadata"].get("managedFields", [])
+    )
 
 
 def uncordon(kubectl: Kubectl, deadline: Deadline, name: str) -> None:
     """Lift Saltern's own cordon, and no other."""
 
     def patch(node: Object) -> Object | None:
-        if not has_our_cordon(node):
+        if CORDONED not in annotations(node):
             return None
-        return {"metadata": {"annotations": {CORDONED: None}}, "spec": {"unschedulable": None}}
+        lift = {"spec": {"unschedulable": None}} if has_our_cordon(node) else {}
+        return {"metadata": {"annotations": {CORDONED: None}}, **lift}
 
     _edit(kubectl, deadline, name, patch)
+
+
+def annotate(kubectl: Kubectl, deadline: Deadline, name: str, key: str, value: str | None) -> None:
+    """None takes the annotation off."""
+
+    def patch(node: Object) -> Object | None:
+        is_set = annotations(node).get(key) == value
+        return None if is_set else {"metadata": {"annotations": {key: value}}}
+
+    _edit(kubectl, deadline, name, patch)
+
+
+def joining(name: str, wanted: Mapping[str, Any]) -> Object:
+    """The Node that a host will have, with the `labels` and `taints` in `wanted`."""
+    own = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+    return {
+        "metadata": {"name": name, "labels": {**own, **wanted["labels"]}},
+        "spec": {"taints": [_taint(text) for text in wanted["taints"]]},
+    }
 
 
 def delete(kubectl: Kubectl, deadline: Deadline, node: Object) -> None:
@@ -152,7 +181,11 @@ def _edit(
         node = kubectl.get(deadline, "node", name)
         if node and (patch := patch_for(node)):
             patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
-            options = ("--type=merge", "--field-manager=saltern", f"--patch={json.dumps(patch)}")
+            options = (
+                "--type=merge",
+                f"--field-manager={_FIELD_MANAGER}",
+                f"--patch={json.dumps(patch)}",
+            )
             try:
                 kubectl.run(deadline, "patch", *options, "--", "node", name)
             except Conflict as conflict:
@@ -171,6 +204,7 @@ def _observation(node: Object) -> Observation:
         address=address_of(node),
         unschedulable=unschedulable,
         cordoned_by_saltern=unschedulable and has_our_cordon(node),
+        evicted=EVICTED in annotations(node),
         version=info.get("kubeletVersion", "").removeprefix("v"),
         boot_id=info.get("bootID", ""),
         labels={key: value for key, value in labels(node).items() if key in managed["labels"]},

@@ -25,6 +25,7 @@ from saltern.kube.objects import (
     title,
 )
 
+WORKLOADS = ("DaemonSet", "Deployment")
 # Read in this order, so that what a controller has made is at least as new as its own status.
 _KINDS = "daemonsets,deployments,controllerrevisions,replicasets,pods,nodes"
 _REVISION = "deployment.kubernetes.io/revision"
@@ -48,8 +49,15 @@ def wait(
 ) -> None:
     """Wait until each workload among `objects` is current and ready on all the other nodes."""
     for item in objects:
-        if item["kind"] in ("DaemonSet", "Deployment"):
+        if item["kind"] in WORKLOADS:
             _wait_for(kubectl, deadline, item, ignore_nodes)
+
+
+def ready_of_wanted(workload: Object) -> list[int]:
+    status = workload["status"]
+    if workload["kind"] == "DaemonSet":
+        return [status["numberReady"], status["desiredNumberScheduled"]]
+    return [status.get("readyReplicas", 0), workload["spec"]["replicas"]]
 
 
 def _wait_for(kubectl: Kubectl, deadline: Deadline, item: Object, ignored: Collection[str]) -> None:

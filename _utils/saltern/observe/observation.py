@@ -1,7 +1,7 @@
 """Ask the nodes how things stand."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from saltern import tree
@@ -10,6 +10,7 @@ from saltern.components.spec import Assignment, Machine
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, Refused, TimedOut
 from saltern.etcd.survey import Survey
+from saltern.kube.control_plane import Leader
 from saltern.kube.nodes import Observation as KubeNode
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.wording import listed
@@ -18,12 +19,21 @@ _ASKING = 120.0
 
 
 @dataclass(frozen=True)
+class Addon:
+    drifted: Sequence[str] = ()  # the objects that differ from its manifest
+    pods: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by workload: ready, wanted
+    unknown: str = ""  # why it could not be compared
+
+
+@dataclass(frozen=True)
 class Api:
-    """Kubernetes, as the admin node sees it."""
+    """Kubernetes, as the admin node sees it. None is what it could not tell."""
 
     nodes: Mapping[str, KubeNode]
-    drifted: Sequence[str]  # add-ons whose objects differ from their manifest
+    addons: Mapping[str, Addon]
     dex_problem: str
+    leaders: Mapping[str, Leader] | None  # by lease
+    endpoints: Sequence[str] | None  # the API servers' addresses
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,10 @@ class Host:
     components: Sequence[str]
     stamps: Mapping[str, Mapping[str, Any]]
     jobs: Sequence[str]
+    hostname: str
+    sysctls: Mapping[str, str | None]
+    disks: Mapping[str, Mapping[str, int]]  # by directory: its `device`, and the bytes `free`
+    binaries: Sequence[str]  # the directory of each version
     too_new: str = ""  # names a file that a later release of Saltern left here
     etcd: Survey | None = None
     api: Api | None = None
@@ -56,6 +70,10 @@ class Host:
         return (
             component in self.stamps and self.stamps[component]["revision"] == assignment.revision
         )
+
+    def wrong_sysctls(self, assignment: Assignment) -> list[str]:
+        wanted = assignment.spec.inputs.get("sysctls", {})
+        return [name for name, value in wanted.items() if self.sysctls.get(name) != str(value)]
 
     def machine(self, address: str) -> Machine | None:
         """None if it lacks that address, or Saltern has no binaries for it."""
@@ -138,5 +156,10 @@ def _host(reply: Reply) -> Host:
         **facts,
         clock_skew=max(reply.sent - clock, clock - reply.received, 0.0),
         etcd=Survey.from_dict(etcd) if etcd else None,
-        api=Api(**api) if api else None,
+        api=_api(api) if api else None,
     )
+
+
+def _api(seen: Mapping[str, Any]) -> Api:
+    addons = {name: Addon(**addon) for name, addon in seen["addons"].items()}
+    return Api(**{**seen, "addons": addons})

@@ -121,6 +121,10 @@ class ObservedState:
         return self.etcd is not None and self.etcd.leader is not None
 
     @property
+    def is_out_of_space(self) -> bool:
+        return self.etcd is not None and self.etcd.is_out_of_space
+
+    @property
     def leader(self) -> str | None:
         leader = self.etcd.leader if self.etcd else None
         return next((node for node, member in self.members.items() if member.id == leader), None)

@@ -4,11 +4,14 @@ An action's `name` is its key in the flow's SLS file, which says which SLS carri
 fields are what that SLS reads as `node.step`.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from saltern import components, paths
+
+# Calls an execution function with its arguments, on the node that has the action.
+Ask = Callable[[str, Mapping[str, Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Action:
     def arguments(self) -> Mapping[str, Any]:
         return vars(self)
 
+    def with_baseline(self, ask: Ask) -> "Action":
+        """For a gate: with what it has to know of the time before the change."""
+        return self
+
 
 @dataclass(frozen=True)
 class Configure(Action):
@@ -36,6 +43,7 @@ class Configure(Action):
     component: str
     join: str | None = None  # etcd's environment for its first start
     ignore_nodes: Sequence[str] = ()  # where an add-on's Pods are not waited for
+    hold_stamp: bool = False  # a gate follows, and `Stamp` after it
 
     @property
     def name(self) -> str:
@@ -47,7 +55,72 @@ class Configure(Action):
 
     @property
     def arguments(self) -> Mapping[str, Any]:
-        return {"join": self.join, "ignore_nodes": self.ignore_nodes}
+        return {"join": self.join, "ignore_nodes": self.ignore_nodes, "hold_stamp": self.hold_stamp}
+
+
+@dataclass(frozen=True)
+class Stamp(Action):
+    key = "stamp"
+    passed: Mapping[str, Sequence[str]]  # by node, its components
+
+
+@dataclass(frozen=True)
+class GateEtcd(Action):
+    key = "gate-etcd"
+
+
+@dataclass(frozen=True)
+class GateApiServer(Action):
+    key = "gate-apiserver"
+    server: str
+    peer: str | None
+    image: str
+
+
+@dataclass(frozen=True)
+class YieldLeases(Action):
+    """Stop these components until their instances on the host `to` lead."""
+
+    key = "yield-leases"
+    leases: Mapping[str, str]  # by component
+    to: str
+
+
+@dataclass(frozen=True)
+class GateLeaders(Action):
+    key = "gate-leaders"
+    leases: Mapping[str, str]  # by component
+    hostname: str
+    node: str
+    image: str
+
+
+@dataclass(frozen=True)
+class GateKubelets(Action):
+    key = "gate-kubelets"
+    nodes: Sequence[str]
+    unproven: Sequence[str]  # the change may have harmed these already, so they have no excuse
+    image: str
+    before: Mapping[str, Any] = field(default_factory=dict)
+
+    def with_baseline(self, ask: Ask) -> "GateKubelets":
+        before = ask("saltern_host.baseline", {"names": self.nodes})
+        for name in before.keys() & set(self.unproven):
+            before[name] |= {"pressures": [], "allocatable": {}}
+        return replace(self, before=before)
+
+
+@dataclass(frozen=True)
+class GateKubeProxies(Action):
+    key = "gate-kube-proxies"
+    nodes: Sequence[str]
+    image: str
+
+
+@dataclass(frozen=True)
+class Prune(Action):
+    key = "prune"
+    unused: Mapping[str, Sequence[str]]  # by node, directories of binaries
 
 
 @dataclass(frozen=True)
@@ -106,6 +179,18 @@ class StepDown(Action):
 
 
 @dataclass(frozen=True)
+class Defragment(Action):
+    key = "etcd-defragment"
+    programs: str
+
+
+@dataclass(frozen=True)
+class Disarm(Action):
+    key = "etcd-disarm"
+    quota: int
+
+
+@dataclass(frozen=True)
 class WriteFlannelNetwork(Action):
     key = "flannel-network"
     network: Mapping[str, Any]
@@ -127,6 +212,16 @@ class AwaitReady(Action):
 class Drain(Action):
     key = "drain"
     nodes: Sequence[str]
+    evict_bare_pods: bool = False
+
+
+@dataclass(frozen=True)
+class AwaitWorkloads(Action):
+    """Wait for what was drained from these nodes to be ready again, or else only forget it."""
+
+    key = "workloads-ready"
+    nodes: Sequence[str]
+    wait: bool = True
 
 
 @dataclass(frozen=True)
@@ -236,6 +331,15 @@ class VerifyPods(Action):
     newcomers: Sequence[str]
     image: str
     dns_domain: str
+
+
+@dataclass(frozen=True)
+class VerifyGone(Action):
+    """Warn if a removed host that no flow could stop still serves the API."""
+
+    key = "verify-gone"
+    host: str
+    address: str
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Bring every node to what it should run: the work that bootstrap and update share."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from saltern import components, versions
 from saltern.errors import Refused
@@ -22,15 +22,20 @@ def register(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
     return kubernetes.register(desired.observed, nodes)
 
 
-def lift_cordons(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
-    """Those that a stopped flow left."""
-    observed = desired.observed
-    cordoned = [
-        node
+def held(desired: DesiredState, scope: Iterable[str]) -> list[str]:
+    """The nodes that a stopped flow has drained, and not returned to service."""
+    return [
+        node.name
         for node in map(desired.node, scope)
-        if node.runs_kubelet and (seen := observed.kube_node(node)) and seen["cordoned_by_saltern"]
+        if node.runs_kubelet
+        and (seen := desired.observed.kube_node(node))
+        and (seen["cordoned_by_saltern"] or seen["evicted"])
     ]
-    return [kubernetes.uncordon(observed, cordoned)] if cordoned else []
+
+
+def lift_cordons(desired: DesiredState, scope: Iterable[str], *, wait: bool = True) -> list[Step]:
+    nodes = [desired.node(name) for name in held(desired, scope)]
+    return [kubernetes.uncordon(desired.observed, nodes, wait=wait)] if nodes else []
 
 
 def remove_leftovers(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
@@ -51,6 +56,12 @@ def not_awaited(desired: DesiredState, down: Collection[str]) -> list[str]:
 
 def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
     found = [f"{listed(skipped)} skipped: those changes stay pending."] if skipped else []
+    api = desired.observed.api
+    found += [
+        f"Could not compare {components.label(name)} with its manifest: {addon.unknown}"
+        for name, addon in (api.addons if api else {}).items()
+        if addon.unknown and name in desired.observed.hosts[desired.observed.admin].stamps
+    ]
     if not has_pod_network(desired):
         found.append(
             "cni.plugin is none and no node is Ready, so Pods and DNS are not checked. "

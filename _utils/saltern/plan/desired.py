@@ -1,7 +1,7 @@
 """Compare what a node should run with what the record and the node say that it runs."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -30,6 +30,7 @@ class Change:
     proven: bool = False  # the recorded assignment has passed its gate on this host
     live: bool = False  # it is serving now, so restarting it takes care
     renew: bool = False
+    restart: bool = False  # even if nothing differs
 
     @property
     def alters_spec(self) -> bool:
@@ -55,6 +56,7 @@ class DesiredState:
     moved: Mapping[str, str] = field(default_factory=dict)
     predecessor: str | None = None
     renew: bool = False
+    restart: Collection[str] = ()  # the revisions of the assignments whose daemons are to restart
     _pool: Pool = field(default_factory=Pool, init=False)
 
     @cached_property
@@ -121,17 +123,29 @@ class DesiredState:
         renew = end is not None and (self.renew or self._is_due(recorded, margin))
         if renew:
             reasons.append(f"its certificates, valid until {end:%Y-%m-%d}, are renewed")
+        if restart := recorded.revision in self.restart:
+            reasons.append("a restart was asked for")
         live = running and (end is None or end > observed.now)
         proven = host.has_proven(component, recorded)
         return replace(
-            change, reasons=tuple(reasons), recorded=recorded, proven=proven, live=live, renew=renew
+            change,
+            reasons=tuple(reasons),
+            recorded=recorded,
+            proven=proven,
+            live=live,
+            renew=renew,
+            restart=restart,
         )
 
     def is_unregistered(self, node: str) -> bool:
-        """Its kubelet has no Node, and a kubelet registers only once for each start."""
+        """Its kubelet has no Node, and a kubelet registers only once for each start.
+
+        While etcd is out of space it cannot have registered, and is still trying.
+        """
         api, host = self.observed.api, self.observed.hosts[node]
         return (
             api is not None
+            and not self.observed.is_out_of_space
             and "kubelet" in host.stamps
             and self.node(node).node_name not in api.nodes
         )
@@ -158,8 +172,9 @@ def _drift(host: Host, component: str, recorded: Assignment) -> Iterator[str]:
         yield "it is not running"
     elif unit and unit not in host.enabled:
         yield "it would not start at boot"
-    if host.api and component in host.api.drifted:
-        yield "its objects were changed in the cluster"
+    if host.api and (addon := host.api.addons.get(component)) and addon.drifted:
+        yield f"changed in the cluster: {listed(addon.drifted)}"
+    yield from (f"{name} was changed on the node" for name in host.wrong_sysctls(recorded))
     if recorded.spec.identities.keys() - recorded.certificates.keys():
         yield "the record lacks its certificates"
 

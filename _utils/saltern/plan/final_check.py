@@ -22,6 +22,7 @@ class Faults:
     members: Sequence[str] = ()  # the IDs of dead voters
     dex_ok: bool = True
     warnings: Sequence[str] = ()
+    takes_writes: bool = True
 
     @classmethod
     def of(cls, desired: DesiredState, newcomers: Collection[str] = ()) -> "Faults":
@@ -57,6 +58,13 @@ def has_pod_network(desired: DesiredState) -> bool:
     return desired.state.settings["cni"]["plugin"] != "none" or any_ready
 
 
+def image(desired: DesiredState) -> str:
+    """Of the Pods that the check and the gates run."""
+    observed = desired.observed
+    settings = desired.context(observed.admin, "admin").settings
+    return config.image(settings, observed.pillar.options["check"]["image"])
+
+
 def step(
     desired: DesiredState,
     etcd_node: str,
@@ -80,12 +88,11 @@ def step(
     on_admin.append(actions.VerifyApi())
     if faults.dex_ok and dex_enabled(settings):
         on_admin.append(actions.VerifyDex())
-    if nodes and has_pod_network(desired):
+    if nodes and faults.takes_writes and has_pod_network(desired):
         new = [node for node in nodes if node.name in newcomers][:_NEWCOMERS_CHECKED]
-        image = config.image(settings, observed.pillar.options["check"]["image"])
         names, domain = node_names(nodes), settings["kubernetes"]["dns_domain"]
         on_admin += [
             actions.AwaitReady(names),
-            actions.VerifyPods(names, node_names(new), image, domain),
+            actions.VerifyPods(names, node_names(new), image(desired), domain),
         ]
     return Step("check the cluster as its users reach it", work, observed.timeout("check"))

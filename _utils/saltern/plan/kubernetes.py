@@ -10,15 +10,29 @@ from saltern.plan.steps import Step
 from saltern.wording import listed
 
 
-def drain(observed: ObservedState, nodes: Sequence[Node]) -> Step:
+def drain(observed: ObservedState, nodes: Sequence[Node], evict_bare_pods: bool) -> Step:
     title = f"drain {listed(node.name for node in nodes)}"
-    return _on_admin(observed, title, "drain", actions.Drain(node_names(nodes)))
+    return _on_admin(observed, title, "drain", actions.Drain(node_names(nodes), evict_bare_pods))
+
+
+def await_workloads(observed: ObservedState, nodes: Sequence[Node]) -> Step:
+    title = f"wait for the workloads from {listed(node.name for node in nodes)}"
+    return _on_admin(observed, title, "drain", actions.AwaitWorkloads(node_names(nodes)))
 
 
 def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = True) -> Step:
+    """With `wait`, once they are Ready, and until what was drained from them is ready again."""
     title, names = f"return {listed(node.name for node in nodes)} to service", node_names(nodes)
     ready = [actions.AwaitReady(names)] if wait else []
-    return _on_admin(observed, title, "service", *ready, actions.Uncordon(names))
+    workloads = actions.AwaitWorkloads(names, wait)
+    return _on_admin(observed, title, "drain", *ready, actions.Uncordon(names), workloads)
+
+
+def await_ready(observed: ObservedState, node: Node) -> Step:
+    """A replacement may have taken over a Node that was drained."""
+    step = uncordon(observed, [node], wait=False)
+    work = (actions.AwaitReady([node.node_name]), *step.work[observed.admin])
+    return _on_admin(observed, f"wait for {node.name} to be Ready", "service", *work)
 
 
 def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:

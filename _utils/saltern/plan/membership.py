@@ -51,6 +51,11 @@ class Membership:
         save = actions.SaveSnapshot(self._observed.pillar.options["snapshots"]["keep"])
         return Step(f"take a snapshot on {node}", {node: [save]}, self._observed.timeout("step"))
 
+    def disarm(self, etcd_node: str, quota: int) -> list[Step]:
+        """Nothing unless etcd has a NOSPACE alarm."""
+        step = self._on(etcd_node, "disarm etcd's NOSPACE alarm", actions.Disarm(quota))
+        return [step] if self._observed.is_out_of_space else []
+
     def _first_start(self, changes: list[Change], *, founding: bool) -> list[Step]:
         join = etcd.first_start(self._names, self._desired.state.id, founding=founding)
         timeout = self._observed.timeout("service")

@@ -20,6 +20,7 @@ class Plan:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()  # for afterwards, such as the edit to make in the pillar
     deferred: str = ""  # why the steps do not finish the job; `done` is then never reached
+    cancel: str = ""  # the command that calls it off, while its steps are `cancellable`
     rolls_back: bool = False
     ends_cluster: bool = False  # its record is archived after the check
     settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings

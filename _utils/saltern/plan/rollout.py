@@ -15,12 +15,17 @@ from saltern.components import Stage, addon_values, etcd
 from saltern.model import WORKER, flannel_uses_etcd
 from saltern.plan import actions, kubernetes, teardown
 from saltern.plan.desired import Change, DesiredState
+from saltern.plan.gates import Gates
 from saltern.plan.steps import Converge, Step
 from saltern.wording import listed
 
 
 class Rollout:
-    def __init__(self, desired: DesiredState, changes: Iterable[Change]) -> None:
+    def __init__(
+        self, desired: DesiredState, changes: Iterable[Change], *, gated: bool = False
+    ) -> None:
+        """`gated` has the cluster try each restarted daemon, as changed settings call for."""
+        self._gates = Gates(desired) if gated else None
         self._desired = desired
         self._observed = desired.observed
         self._changes = list(changes)
@@ -41,7 +46,7 @@ class Rollout:
 
         planned = []
         for change in sorted(self._of(Stage.ETCD, live=True), key=turn):
-            [restart] = self._together("restart", [change])
+            restart = self._restart([change])
             work = [*step_down(self._desired, change.node), *restart.work[change.node]]
             planned.append(replace(restart, work={change.node: work}))
         return planned
@@ -59,7 +64,10 @@ class Rollout:
             *self._in_turn(self._of(Stage.CONTROLLERS, live=True)),
         ]
 
-    def pod_hosts(self) -> Sequence[Step]:
+    def pod_hosts(
+        self, held: Collection[str] = (), *, evict_bare_pods: bool = False
+    ) -> Sequence[Step]:
+        """`held` are the nodes that a stopped flow has drained. They return before another goes."""
         desired, observed = self._desired, self._observed
         kubelets = [change.node for change in self._changes if change.component == "kubelet"]
         planned = [
@@ -69,23 +77,22 @@ class Rollout:
         ]
         planned += self._start(Stage.PODS)
         by_node = _by_node(self._of(Stage.PODS, live=True))
-        for batch in batches(desired, list(by_node)):
+        if unchanged := [desired.node(name) for name in held if name not in by_node]:
+            planned.append(kubernetes.uncordon(observed, unchanged))
+        for batch in batches(desired, sorted(by_node, key=lambda node: node not in held)):
             changes = [change for node in batch for change in by_node[node]]
             drained = [
                 desired.node(change.node)
                 for change in changes
                 if change.component == "kubelet" and change.changes_minor
             ]
-            [restart] = self._together("restart", changes)
             if drained:
-                back = kubernetes.uncordon(observed, drained)
-                planned += [
-                    kubernetes.drain(observed, drained),
-                    replace(restart, recovery=back),
-                    back,
-                ]
-            else:
-                planned.append(restart)
+                planned.append(kubernetes.drain(observed, drained, evict_bare_pods))
+            returning = [
+                node for node in map(desired.node, batch) if node in drained or node.name in held
+            ]
+            back = kubernetes.uncordon(observed, returning) if returning else None
+            planned += [replace(self._restart(changes), recovery=back), *([back] if back else [])]
         return planned
 
     def addons(self, etcd_node: str, ignored: Collection[str]) -> Sequence[Step]:
@@ -118,12 +125,12 @@ class Rollout:
             f"{verb} {_labels(changes)} on {{nodes}}", changes, self._observed.timeout("service")
         )
 
+    def _restart(self, changes: Sequence[Change]) -> Converge:
+        [step] = self._together("restart", changes)
+        return self._gates.after(step) if self._gates else step
+
     def _in_turn(self, changes: Sequence[Change]) -> list[Converge]:
-        return [
-            step
-            for group in _by_node(changes).values()
-            for step in self._together("restart", group)
-        ]
+        return [self._restart(group) for group in _by_node(changes).values()]
 
 
 def converge(

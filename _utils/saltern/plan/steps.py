@@ -1,14 +1,17 @@
 """The kinds of step. Each is plain data until the engine hands it an `Executor`."""
 
 import base64
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Protocol
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol
 
 from saltern import components
 from saltern.plan import actions
 from saltern.plan.desired import Change
+from saltern.plan.failure import StepFailed
 from saltern.record.state import State
 from saltern.wording import listed
 
@@ -17,6 +20,8 @@ Work = Mapping[str, Sequence[actions.Action]]  # all nodes at once, and each its
 
 class Executor(Protocol):
     def apply(self, work: Work, timeout: float) -> None: ...
+
+    def ask(self, node: str, function: str, arguments: Mapping[str, Any]) -> Any: ...
 
     def assign(self, changes: Sequence[Change]) -> None: ...
 
@@ -45,6 +50,7 @@ class Step:
     drops: Mapping[str, Sequence[str]] = field(default_factory=dict)  # unassigned beforehand
     # The record once it has succeeded. A function, as thousands of steps cannot each hold one.
     records: Callable[[], State] | None = None
+    cancellable: bool = True  # False from the flow's point of no return on
 
     @property
     def parts(self) -> Sequence["Step"]:
@@ -52,8 +58,21 @@ class Step:
         return [self]
 
     @property
+    def all_actions(self) -> Iterator[tuple[str, actions.Action]]:
+        """Each with its node."""
+        for part in self.parts:
+            yield from ((node, action) for node, own in part.work.items() for action in own)
+
+    @property
     def columns(self) -> Mapping[str, object]:
         return {}
+
+    def recording(self, state: State) -> "Step":
+        """The same step, after which the record says this."""
+        return replace(self, records=lambda: state)
+
+    def past_return(self) -> "Step":
+        return replace(self, cancellable=False)
 
     def details(self) -> Iterator[str]:
         yield from ()
@@ -65,8 +84,8 @@ class Step:
         if self.records:
             executor.record(self.records())
 
-    def roll_back(self, executor: Executor, nodes: Sequence[str]) -> list[str]:
-        """Undo it on these nodes, where it failed. Return those on which there was a way to."""
+    def roll_back(self, executor: Executor, failure: StepFailed) -> list[str]:
+        """Undo it where it failed. Return the nodes on which there was a way to."""
         return []
 
     def _act(self, executor: Executor) -> None:
@@ -90,21 +109,81 @@ class Converge(Step):
             where = "" if len(names) == len(self.work) else f" on {listed(names)}"
             yield f"{components.label(component)}{where}: {reason}"
 
-    def roll_back(self, executor: Executor, nodes: Sequence[str]) -> list[str]:
+    def roll_back(self, executor: Executor, failure: StepFailed) -> list[str]:
+        nodes = self._failed_on(failure) - set(failure.silent)
         work: dict[str, list[actions.Action]] = defaultdict(list)
         for change in self.changes:
             if change.node in nodes and executor.reassign_previous(change):
                 work[change.node] += [
-                    action for action in self.work[change.node] if action.name == change.component
+                    replace(action, hold_stamp=False)
+                    for action in self.work[change.node]
+                    if isinstance(action, actions.Configure) and action.name == change.component
                 ]
         executor.apply(work, self.timeout)
         if work and self.recovery:
             self.recovery.run(executor)
         return sorted(work)
 
+    def _failed_on(self, failure: StepFailed) -> set[str]:
+        return set(failure.causes)
+
     def _act(self, executor: Executor) -> None:
         executor.assign(self.changes)
         executor.apply(self.work, self.timeout)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gated(Converge):
+    """The same, but the nodes get their stamps only once the cluster has shown that they work."""
+
+    gates: Sequence[Step]
+
+    @property
+    def all_actions(self) -> Iterator[tuple[str, actions.Action]]:
+        yield from super().all_actions
+        for step in (*self.gates, self._stamps):
+            yield from step.all_actions
+
+    def details(self) -> Iterator[str]:
+        yield from super().details()
+        yield from (f"gate: {gate.title}" for gate in self.gates)
+
+    @property
+    def _stamps(self) -> Step:
+        passed = defaultdict(list)
+        for change in self.changes:
+            passed[change.node].append(change.component)
+        return Step("stamp", dict.fromkeys(passed, (actions.Stamp(dict(passed)),)), self.timeout)
+
+    def _failed_on(self, failure: StepFailed) -> set[str]:
+        """None of them has passed, wherever the failure showed."""
+        return set(self.work)
+
+    def _act(self, executor: Executor) -> None:
+        prepared = [
+            {
+                node: [action.with_baseline(partial(executor.ask, node)) for action in own]
+                for node, own in gate.work.items()
+            }
+            for gate in self.gates
+        ]
+        super()._act(executor)
+        for gate, work in zip(self.gates, prepared, strict=True):
+            try:
+                executor.apply(work, gate.timeout)
+            except StepFailed as failure:
+                node = self.changes[0].node
+                cause = (
+                    f"The gate failed: {gate.title}.\n{failure}\n{self._journal(executor, node)}"
+                )
+                raise StepFailed({node: cause.strip()}, failure.silent) from failure
+        self._stamps.run(executor)
+
+    def _journal(self, executor: Executor, node: str) -> str:
+        units = [each.spec.unit for each in self.changes if each.node == node and each.spec.unit]
+        with contextlib.suppress(StepFailed):
+            return str(executor.ask(node, "saltern_host.journal", {"units": units}))
+        return "Its journal could not be read."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,11 +230,19 @@ class Group(Step):
 
     @property
     def parts(self) -> Sequence[Step]:
-        return self.steps or [Step(self.title)]
+        return self.steps or [Step(self.title, cancellable=self.cancellable)]
 
     @property
     def columns(self) -> Mapping[str, object]:
         return self.shown
+
+    def recording(self, state: State) -> "Group":
+        *parts, last = self.parts
+        return replace(self, steps=[*parts, last.recording(state)])
+
+    def past_return(self) -> "Group":
+        parts = [step.past_return() for step in self.steps]
+        return replace(self, steps=parts, cancellable=False)
 
     def details(self) -> Iterator[str]:
         if not self.steps:

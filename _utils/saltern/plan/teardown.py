@@ -1,6 +1,6 @@
 """The steps that take things off a node. Each tells the node what to prove before it deletes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from saltern import components
@@ -11,6 +11,7 @@ from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
 from saltern.plan.steps import DeleteKey, Step
+from saltern.record.state import State
 from saltern.wording import listed
 
 
@@ -77,6 +78,16 @@ def leftovers(desired: DesiredState, node: Node, keep: Collection[str]) -> list[
         title = f"remove {listed(map(components.label, extra))} from {node.name}"
         planned.append(clean(desired, node, extra, title if keep else f"clean {node.name}"))
     return planned
+
+
+def release(
+    desired: DesiredState, node: Node, title: str, records: Callable[[], State]
+) -> list[Step]:
+    """Leave a replacement that is given up with what its own roles need."""
+    observed = desired.observed
+    keep = components.names_for(node, observed.state.settings)
+    drops = {node.name: [name for name in observed.record.assigned(node.name) if name not in keep]}
+    return [*leftovers(desired, node, keep), Step(title, drops=drops, records=records)]
 
 
 def decommission(observed: ObservedState, node: str) -> list[Step]:

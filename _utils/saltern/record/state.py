@@ -77,7 +77,9 @@ class State:
     def leaving(self) -> set[str]:
         """The targets of the removals that are under way."""
         return {
-            flow.arguments["target"] for flow in self.unfinished.values() if flow.flow == "removal"
+            flow.arguments["target"]
+            for flow in self.unfinished.values()
+            if flow.flow == "removal" and not flow.arguments.get("cancel")
         }
 
     def with_settings(self, settings: Settings) -> "State":
@@ -88,6 +90,9 @@ class State:
 
     def with_unfinished(self, key: str, flow: Unfinished) -> "State":
         return replace(self, unfinished={**self.unfinished, key: flow})
+
+    def without_unfinished(self, *keys: str) -> "State":
+        return replace(self, unfinished={k: v for k, v in self.unfinished.items() if k not in keys})
 
     def awaiting_check(self, key: str) -> "State":
         return self.with_unfinished(key, replace(self.unfinished[key], only_check_left=True))

@@ -200,7 +200,10 @@ class Store:
         return self._read("node", self._node_file(name), parse)
 
     def _write(self, path: Path, data: Mapping[str, Any]) -> None:
-        atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
+        try:
+            atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
+        except OSError as error:  # a failed write names no file
+            raise OSError(error.errno, error.strerror, str(path)) from error
 
     def _read(self, kind: Kind, path: Path, parse: Callable[[Any], T]) -> T:
         """Migrated in memory, since a preview, status and the pillar must write nothing."""

@@ -101,7 +101,8 @@ class _Removal:
         if obstacle is None:
             self._bring_in()
             self._repoint()
-            self._retire()
+            if not self.situation.out_of_space:
+                self._retire()
         elif self._another_control_plane_is_up():
             self._repoint()
         _verify(draft)
@@ -148,8 +149,9 @@ class _Removal:
         if self.joiner:
             self.draft.join(node)
         if services := roles & KUBELET_ROLES:
-            if self._hands_over_node() and self.situation.is_up(target := self.target.name):
+            if self._hands_over_node():
                 self._drain()
+            if self._hands_over_node() and self.situation.is_up(target := self.target.name):
                 why = f"{node} takes over its Node"
                 self.draft.add("stop-kubelet", target, f"stop the kubelet on {target}", why)
             title = f"start {listed(services)} on {node}"
@@ -167,7 +169,7 @@ class _Removal:
         name, add = self.target.name, self.draft.add
         if self.target.runs_kubelet or name in self.situation.with_kubelet:
             is_up, hands_over = self.situation.is_up(name), self._hands_over_node()
-            if is_up and not hands_over:
+            if not hands_over:
                 self._drain()
             if is_up:
                 add("stop", name, f"stop Kubernetes on {name}", "or it would register again")
@@ -183,9 +185,8 @@ class _Removal:
             add("decommission", name, f"decommission {name}", "it loses power and its Salt key")
 
     def _drain(self) -> None:
-        """Not once its kubelet has stopped: no Pod there would ever end."""
         name = self.target.name
-        if self.target.runs_kubelet and name not in self.situation.kubelet_stopped:
+        if self.situation.may_run_pods(name) and not self.situation.out_of_space:
             self.draft.add("drain", name, f"drain {name}", "its Pods move within their budgets")
 
     def _hands_over_node(self) -> bool:

@@ -61,11 +61,19 @@ class Situation:
     )  # hosts that have a kubelet or a Node, whatever roles
     kubelet_stopped: frozenset[str] = frozenset()
     not_ready: frozenset[str] = frozenset()
+    ready: frozenset[str] = frozenset()  # hosts whose Node is Ready, whatever their minions do
+    out_of_space: bool = False  # etcd takes no writes, so no Node can be changed
     serving: frozenset[str] = frozenset()  # replacements that clients may have been sent to
     finished: bool = False  # an earlier run has removed the target, or had it replace itself
 
     def is_up(self, node: str) -> bool:
         return node not in self.silent and node not in self.rebuilt
+
+    def may_run_pods(self, node: str) -> bool:
+        """A drain needs a kubelet there, but no minion."""
+        if node in self.kubelet_stopped or node in self.rebuilt:
+            return False
+        return node in self.ready or (self.nodes[node].runs_kubelet and node not in self.silent)
 
     def holders(self, role: str) -> list[str]:
         return [name for name, node in self.nodes.items() if role in node.roles]

@@ -2,21 +2,25 @@
 
 import contextlib
 from dataclasses import asdict
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from saltern import components
 from saltern.backup import archive, catalog
-from saltern.checks import pending
+from saltern.checks import pending, space
 from saltern.checks.record import require_cluster
 from saltern.errors import SalternError
 from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
 from saltern.record import lock
-from saltern.status import certificates, problems
+from saltern.status import certificates, hosts, kubernetes, problems
+from saltern.status.problem import ERROR, UNKNOWN, WARNING, Problem
 
 FORMAT = 1
 _FLOWS_SHOWN = 3
+_VERDICTS = {ERROR: "unhealthy", UNKNOWN: "unknown", WARNING: "healthy"}  # by the gravest problem
 
 
 def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
@@ -26,16 +30,19 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
     observed = master.look(pillar, record, asked)
     require_cluster(observed)
     state, templates = observed.state, pending.templates(observed)
-    running, snapshot = lock.holder(master.lock_of(pillar)), _last_snapshot(store.snapshots)
+    running = lock.holder(master.lock_of(pillar))
+    snapshot = _last_snapshot(store.snapshots, observed.now)
     expiry = certificates.nearest(observed.record)
+    age = timedelta(seconds=snapshot["age"]) if snapshot else None
     found = problems.find(
-        observed, expiry, templates, has_snapshot=bool(snapshot), flow_runs=running is not None
+        observed, expiry, templates, snapshot_age=age, flow_runs=running is not None
     )
+    verdict = _VERDICTS[found[0].severity if found else WARNING]
     return {
         "format": FORMAT,
         "cluster": state.name,
         "time": observed.now.isoformat(timespec="seconds"),
-        "healthy": all(problem.severity != problems.ERROR for problem in found),
+        "healthy": verdict == "healthy",
         "problems": [asdict(problem) for problem in found],
         "nodes": {name: _node(observed, name) for name in sorted(state.nodes)},
         "etcd": _etcd(observed),
@@ -55,13 +62,19 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
             for jid, flow in store.history(_FLOWS_SHOWN).items()
         ],
         "snapshot": snapshot,
+        "state": verdict,
+        "addons": _addons(observed),
+        "leaders": _leaders(observed),
+        "host_settings": {
+            name: hosts.wrong_settings(observed, name) for name in sorted(state.nodes)
+        },
     }
 
 
 def failure(error: SalternError) -> dict[str, Any]:
     """When there is no cluster to report on, monitoring still finds the keys that it reads."""
-    problem = problems.Problem(problems.ERROR, str(error), getattr(error, "command", ""))
-    return {"format": FORMAT, "healthy": False, "problems": [asdict(problem)]}
+    problem = Problem(ERROR, str(error), getattr(error, "command", ""))
+    return {"format": FORMAT, "healthy": False, "state": "unknown", "problems": [asdict(problem)]}
 
 
 def _node(observed: ObservedState, name: str) -> dict[str, Any]:
@@ -90,6 +103,7 @@ def _etcd(observed: ObservedState) -> dict[str, Any] | None:
             "healthy": member.healthy,
             "lag": newest - member.raft_index if member.reachable else None,
             "size": member.db_size if member.reachable else None,
+            "size_in_use": member.db_size_in_use if member.reachable else None,
         }
         for member in seen.members
     }
@@ -98,11 +112,40 @@ def _etcd(observed: ObservedState) -> dict[str, Any] | None:
         "can_lose": max(spare, 0) if seen.leader else None,
         "alarms": list(seen.alarms),
         "members": members,
+        "quota": space.quota(observed),
     }
 
 
-def _last_snapshot(directory: Path) -> dict[str, str] | None:
+def _addons(observed: ObservedState) -> dict[str, Any] | None:
+    """Those that have Pods, and those that could not be asked."""
+    if not observed.api:
+        return None
+    return {
+        components.label(name): None
+        if addon.unknown
+        else {
+            "ready": sum(ready for ready, _ in addon.pods.values()),
+            "wanted": sum(wanted for _, wanted in addon.pods.values()),
+        }
+        for name, addon in observed.api.addons.items()
+        if addon.pods or addon.unknown
+    }
+
+
+def _leaders(observed: ObservedState) -> dict[str, str | None] | None:
+    if (found := kubernetes.leaders(observed)) is None:
+        return None
+    minions = {host.hostname: name for name, host in observed.hosts.items()}
+    return {
+        components.label(name): minions.get(leader["host"], leader["host"]) if leader else None
+        for name, leader in found.items()
+    }
+
+
+def _last_snapshot(directory: Path, now: datetime) -> dict[str, Any] | None:
     for path in catalog.newest_first(directory):
         with contextlib.suppress(SalternError):
-            return {"path": str(path), "taken": archive.describe(path).taken}
+            about = archive.describe(path)
+            age = max(0, int((now - about.time).total_seconds()))
+            return {"path": str(path), "taken": about.taken, "age": age}
     return None

@@ -7,16 +7,22 @@ from typing import Any
 from saltern.model import WORKER
 from saltern.wording import counted, duration, listed, size
 
-_MOST_NODES = 15
+_MOST_NODES = 12
 _MOST_PROBLEMS = 8
+_VERDICTS = {
+    "healthy": "Cluster {} is healthy.",
+    "unhealthy": "Cluster {} is NOT healthy.",
+    "unknown": "Could not tell whether cluster {} is healthy.",
+}
+_SEVERITIES = {"error": "Error", "unknown": "Could not tell", "warning": "Warning"}
+_UNKNOWN = "could not tell"
 
 Report = Mapping[str, Any]
 
 
 def render(report: Report) -> str:
-    verdict = "is healthy" if report["healthy"] else "is NOT healthy"
     parts = (
-        [f"Cluster {report['cluster']} {verdict}."],
+        [_VERDICTS[report["state"]].format(report["cluster"])],
         list(_nodes(report)),
         list(_columns([(f"{name}:", text) for name, text in _facts(report)])),
         list(_problems(report["problems"])),
@@ -75,8 +81,12 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         voters = sum(not member["learner"] for member in etcd["members"].values())
         alarms = f"alarms: {listed(etcd['alarms'])}" if etcd["alarms"] else "no alarms"
         yield "etcd", f"{counted(voters, 'voter')}, can lose {etcd['can_lose']}, {alarms}"
+        yield "etcd space", _space(etcd)
     else:
-        yield "etcd", "no quorum"
+        yield "etcd", "no quorum" if etcd else "no member answers"
+    yield "leaders", _leaders(report["leaders"])
+    yield "add-ons", _addons(report["addons"])
+    yield "host settings", _host_settings(report["host_settings"])
     yield "next expiry", f"{certificate['expires'][:10]}, {certificate['holder']}"
     yield "snapshot", f"{ago(snapshot['taken'])}, {snapshot['path']}" if snapshot else "none"
     templates = ["new templates"] if report["pending_templates"] else []
@@ -87,10 +97,39 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield flow["flow"], f"{flow['result']}, begun {ago(flow['started'])} by {flow['user']}"
 
 
+def _space(etcd: Report) -> str:
+    members = [member for member in etcd["members"].values() if member["size"] is not None]
+    largest = max(members, key=lambda member: member["size"])
+    share = f"{largest['size'] / etcd['quota']:.0%} of {size(etcd['quota'])}"
+    return f"{size(largest['size'])}, {share}; {size(largest['size_in_use'])} in use"
+
+
+def _leaders(leaders: Report | None) -> str:
+    if leaders is None:
+        return _UNKNOWN
+    return ", ".join(f"{name} on {node or 'no node'}" for name, node in leaders.items())
+
+
+def _addons(addons: Report | None) -> str:
+    if addons is None:
+        return _UNKNOWN
+    counts = {
+        name: pods and f"{pods['ready']}/{pods['wanted']} ready" for name, pods in addons.items()
+    }
+    return ", ".join(f"{name} {text or _UNKNOWN}" for name, text in counts.items()) or "none"
+
+
+def _host_settings(settings: Report) -> str:
+    wrong = [node for node, names in settings.items() if names]
+    unknown = [node for node, names in settings.items() if names is None]
+    parts = (wrong and f"wrong on {listed(wrong)}", unknown and f"{_UNKNOWN} on {listed(unknown)}")
+    return "; ".join(part for part in parts if part) or "as needed"
+
+
 def _problems(problems: Sequence[Report]) -> Iterator[str]:
     shown = problems[:_MOST_PROBLEMS]
     for problem, following in zip(shown, [*shown[1:], None], strict=False):
-        yield f"{problem['severity'].capitalize()}: {problem['what']}"
+        yield f"{_SEVERITIES[problem['severity']]}: {problem['what']}"
         if not following or following["command"] != problem["command"]:
             yield f"  {problem['command']}"
     if more := len(problems) - len(shown):

@@ -3,4 +3,4 @@
 {%- set admin = node.components.admin %}
 
 {{ component.files(admin) }}
-{{ component.stamp(admin) }}
+{{ component.stamp(node, admin) }}

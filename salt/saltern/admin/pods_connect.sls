@@ -1,7 +1,7 @@
 {%- import 'saltern/component.jinja' as component %}
 {%- set node = salt['saltern_host.assignment']('verify-pods') %}
 
-A Pod resolves a Service and reaches a Pod on another node:
+A Job reaches a Deployment on another node, its Service and the API:
   saltern_kube.pod_network_works:
     - nodes: {{ node.step.nodes | tojson }}
     - also: {{ node.step.newcomers | tojson }}

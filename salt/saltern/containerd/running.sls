@@ -20,4 +20,4 @@ containerd is healthy:
     - successes: 2  # it tells systemd when it is ready
 {{- component.deadline(node) }}
 
-{{ component.stamp(containerd) }}
+{{ component.stamp(node, containerd) }}

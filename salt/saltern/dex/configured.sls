@@ -12,4 +12,4 @@ Dex can read its files:
     - onchanges: {{ component.changed(dex) }}
 
 {{ component.restart_pod(node, dex, 'dex') }}
-{{ component.stamp(dex) }}
+{{ component.stamp(node, dex) }}

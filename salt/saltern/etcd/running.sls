@@ -24,14 +24,19 @@ etcd knows its first peers:
 
 {{ component.service(etcd) }}
 
-etcd is healthy:
+# Not /health, which fails under a NOSPACE alarm: a restart with a larger quota is the cure for that.
+etcd answers:
   wait_for.http:
-    - name: {{ (etcd.url ~ '/health') | tojson }}
-    - json: {health: 'true'}
+    - name: {{ (etcd.url ~ '/version') | tojson }}
     - unit: etcd
     - ca_bundle: {{ etcd.authority }}
     - cert: {{ etcd.folder }}/client.crt
     - key: {{ etcd.folder }}/client.key
+{{- component.deadline(node) }}
+
+etcd is in a quorum:
+  saltern_etcd.serving:
+    - name: {{ etcd.url | tojson }}
 {{- component.deadline(node) }}
 
 etcd can never found a cluster again:
@@ -39,4 +44,4 @@ etcd can never found a cluster again:
     - name: {{ etcd.first_start }}
     - failhard: true
 
-{{ component.stamp(etcd) }}
+{{ component.stamp(node, etcd) }}

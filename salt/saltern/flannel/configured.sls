@@ -4,4 +4,4 @@
 
 {{ component.files(flannel) }}
 {{ component.restart_pod(node, flannel, 'kube-flannel') }}
-{{ component.stamp(flannel) }}
+{{ component.stamp(node, flannel) }}

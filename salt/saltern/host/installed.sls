@@ -58,4 +58,4 @@ Bridged traffic can be filtered:
     - failhard: true
 {%- endfor %}
 
-{{ component.stamp(host) }}
+{{ component.stamp(node, host) }}

@@ -2,6 +2,7 @@
 # in its descriptor; an entry here under the component's name would take its place.
 
 etcd-step-down: saltern.etcd.dispensable
+etcd-disarm: saltern.etcd.disarmed
 flannel-network: saltern.flannel.network
 
 # Nodes, from the admin node.
@@ -9,6 +10,7 @@ register: saltern.admin.registered
 ready: saltern.admin.ready
 drain: saltern.admin.drained
 uncordon: saltern.admin.uncordoned
+workloads-ready: saltern.admin.workloads_ready
 delete-node: saltern.admin.node_absent
 
 # Take things off a host.

@@ -11,4 +11,5 @@ Remove a node:
         etcd-move-leader: saltern.etcd.leader
         etcd-remove: saltern.etcd.removed
         power-off: saltern.host.off
+        verify-gone: saltern.admin.server_gone
         <<: {{ common | tojson }}

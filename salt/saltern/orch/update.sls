@@ -6,5 +6,13 @@ Update the cluster:
     - name: update
     - actions:
         snapshot: saltern.etcd.snapshot
+        gate-etcd: saltern.gates.etcd
+        gate-apiserver: saltern.gates.apiserver
+        yield-leases: saltern.gates.leases_yielded
+        gate-leaders: saltern.gates.leaders
+        gate-kubelets: saltern.gates.kubelets
+        gate-kube-proxies: saltern.gates.kube_proxies
+        stamp: saltern.stamped
+        prune: saltern.host.pruned
         reboot: saltern.host.rebooted
         <<: {{ common | tojson }}

@@ -1,30 +1,21 @@
 """The work on nodes that carries out each of the planner's steps. It adds none and drops none."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from saltern import components, removal
-from saltern.components import Stage
-from saltern.components.spec import Topology
+from saltern import removal
+from saltern.checks import space
+from saltern.flows.removal import clients
 from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of
 from saltern.model import ETCD, KUBELET_ROLES
 from saltern.observe.state import ObservedState
-from saltern.plan import final_check, kubernetes, teardown
-from saltern.plan.desired import Change, DesiredState
+from saltern.plan import actions, final_check, kubernetes, teardown
+from saltern.plan.desired import DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Group, Step
-from saltern.record.rendering import topology_of
-from saltern.record.state import State
 from saltern.removal.steps import Action
-
-# The components that have to follow a change of etcd members or API servers.
-_CLIENTS = [
-    name
-    for name in components.in_stages(Stage.API, Stage.ACCESS, Stage.ADDONS)
-    if components.ALL[name].names_nodes
-]
 
 
 class Execution:
@@ -34,7 +25,9 @@ class Execution:
         situation: removal.Situation,
         decided: removal.Plan,
         records: Records,
+        evict_bare_pods: bool,
     ) -> None:
+        self._evict_bare_pods = evict_bare_pods
         self._observed, self._situation, self._decided, self._records = (
             observed,
             situation,
@@ -46,8 +39,12 @@ class Execution:
             [decided.replacement] if decided.replacement and not decided.deferred else []
         )
         self._leaving = {step.member for step in decided.steps if step.action == "etcd-remove"}
+        voters = self._newcomers if ETCD in decided.roles else []
+        topology = clients.topology(
+            observed, records.serving, self._leaving, voters, situation.reserved
+        )
         self._desired = DesiredState(
-            observed, records.serving, self._topology(records.serving), predecessor=decided.target
+            observed, records.serving, topology, predecessor=decided.target
         )
         self._membership = Membership(self._desired)
         self._etcd_node = observed.etcd_node(leaving=[decided.target, decided.abandoned or ""])
@@ -70,7 +67,7 @@ class Execution:
             "etcd-promote": self._promote,
             "start": self._start,
             "repoint": self._repoint,
-            "drain": lambda _: [kubernetes.drain(observed, [target])],
+            "drain": lambda _: [kubernetes.drain(observed, [target], self._evict_bare_pods)],
             "stop-kubelet": lambda step: [teardown.stop_kubelet(observed, step.node)],
             "stop": lambda step: [teardown.stop(observed, step.node)],
             "delete-node": lambda step: [
@@ -85,37 +82,35 @@ class Execution:
             "verify": self._verify,
         }
         groups: list[Step] = []
+        # An alarm that has outlived its cause would fail the first write.
+        disarm = (
+            []
+            if self._situation.out_of_space
+            else membership.disarm(self._etcd_node, space.quota(observed))
+        )
+        is_past_return = False
         for step in self._decided.steps:
             parts = work[step.action](step)
             if len(parts) == 1 and step.action not in ("start", "repoint"):
                 parts = [replace(parts[0], title=step.title)]
-            groups.append(Group(step.title, steps=parts, shown=step.columns))
+            group = Group(
+                step.title, steps=[*([] if groups else disarm), *parts], shown=step.columns
+            )
+            is_past_return |= self._is_irreversible(step)
+            groups.append(group.past_return() if is_past_return else group)
         return groups
+
+    def _is_irreversible(self, step: removal.Step) -> bool:
+        if step.action == "etcd-remove":
+            return step.member == self._decided.reservation.old_member
+        if step.action == "install":
+            return step.node == self._target.name
+        if step.action == "start":
+            return self._desired.node(step.node).node_name == self._target.node_name
+        return step.action in ("delete-node", "clean", "decommission")
 
     def _has(self, action: Action) -> bool:
         return any(step.action == action for step in self._decided.steps)
-
-    def _topology(self, state: State) -> Topology:
-        """From etcd and the record together: another unfinished flow may be ahead of the roles."""
-        observed, by_roles = self._observed, topology_of(state)
-        voters = {
-            node
-            for node, member in observed.members.items()
-            if not member.learner and member.id not in self._leaving
-        }
-        if ETCD in self._decided.roles:
-            voters.update(self._newcomers)
-        servers = {node.name for node in by_roles.api_servers}
-        servers.update(
-            name
-            for name in self._situation.reserved
-            if "apiserver" in observed.record.assigned(name)
-        )
-        etcd_members, api_servers = (
-            tuple(state.nodes[name].node for name in sorted(names & state.nodes.keys()))
-            for names in (voters, servers)
-        )
-        return replace(by_roles, etcd_members=etcd_members, api_servers=api_servers)
 
     def _checked_newcomers(self) -> list[str]:
         """A run that has only the check left still has to see the first run's replacement work."""
@@ -128,14 +123,7 @@ class Execution:
 
     def _release(self, step: removal.Step) -> list[Step]:
         node = self._situation.nodes[step.node]
-        keep = components.names_for(node, self._observed.state.settings)
-        drops = {
-            node.name: [
-                name for name in self._observed.record.assigned(node.name) if name not in keep
-            ]
-        }
-        record = Step(step.title, drops=drops, records=lambda: self._records.reserved)
-        return [*teardown.leftovers(self._desired, node, keep), record]
+        return teardown.release(self._desired, node, step.title, lambda: self._records.reserved)
 
     def _promote(self, step: removal.Step) -> list[Step]:
         promotion = self._membership.promote(step.node, self._etcd_node)
@@ -162,7 +150,11 @@ class Execution:
 
     def _hand_over(self) -> list[Step]:
         observed, desired = self._observed, self._desired
-        rollout = Rollout(desired, self._rewired())
+        changes, warnings = clients.rewired(desired, self._newcomers)
+        self.warnings += warnings
+        rollout = Rollout(desired, changes)
+        if self._situation.out_of_space:
+            return [*rollout.control_plane()]
         nodes = [node for node in map(desired.node, self._newcomers) if node.runs_kubelet]
         ignored = {desired.node(name).node_name for name in self._faults.down}
         ignored |= {self._target.node_name} - {node.node_name for node in nodes}
@@ -173,30 +165,8 @@ class Execution:
         ]
         # The target's Pods need somewhere to go.
         if self._decided.roles & KUBELET_ROLES and nodes and final_check.has_pod_network(desired):
-            steps.append(
-                replace(
-                    kubernetes.uncordon(observed, nodes),
-                    title=f"wait for {nodes[0].name} to be Ready",
-                )
-            )
+            steps.append(kubernetes.await_ready(observed, nodes[0]))
         return steps
-
-    def _rewired(self) -> Iterator[Change]:
-        observed = self._observed
-        for node in sorted(self._desired.state.nodes):
-            if not observed.is_ours(node) or (
-                observed.is_rebuilt(node) and node not in self._newcomers
-            ):
-                continue
-            names = [name for name in _CLIENTS if name in observed.record.assigned(node)]
-            for change in self._desired.changes(node, names):
-                if node in self._newcomers and not (change.live and change.proven):
-                    continue
-                if change.alters_spec and not change.live:
-                    label = components.label(change.component)
-                    self.warnings.append(f"{label} on {node} is down, so its change stays pending.")
-                elif change.alters_spec or not change.proven:
-                    yield change
 
     def _clean(self, step: removal.Step) -> list[Step]:
         """Only a host that still says it is this cluster's: another may have its name by now."""
@@ -216,9 +186,27 @@ class Execution:
         faults = replace(
             self._faults,
             members=[member for member in self._faults.members if member not in self._leaving],
+            takes_writes=not self._situation.out_of_space,
         )
-        return [
-            final_check.step(
-                self._desired, self._etcd_node, faults, voters, self._checked_newcomers()
-            )
-        ]
+        check = final_check.step(
+            self._desired, self._etcd_node, faults, voters, self._checked_newcomers()
+        )
+        if not self._may_still_serve():
+            return [check]
+        admin, gone = (
+            self._observed.admin,
+            actions.VerifyGone(self._target.name, self._target.address),
+        )
+        return [replace(check, work={**check.work, admin: [*check.work[admin], gone]})]
+
+    def _may_still_serve(self) -> bool:
+        """No flow can stop a silent host, which may be cut off and not dead."""
+        api, target = self._observed.api, self._target
+        if api and api.endpoints is not None and target.address not in api.endpoints:
+            return False
+        taken = {server.address for server in self._desired.topology.api_servers}
+        return (
+            target.name in self._situation.silent
+            and target.address not in taken
+            and not (self._decided.deferred or self._situation.out_of_space)
+        )

@@ -55,7 +55,7 @@ def _reserving(
 ) -> State:
     state = replace(observed.state, etcd_founded=True)
     if decided.abandoned:
-        state = _released(observed, state, decided.abandoned)
+        state = released(observed, state, decided.abandoned)
     if name := decided.replacement:
         node = situation.nodes[name]
         host_checks.require_fit(
@@ -67,7 +67,7 @@ def _reserving(
     return state
 
 
-def _released(observed: ObservedState, state: State, node: str) -> State:
+def released(observed: ObservedState, state: State, node: str) -> State:
     """A spare that was given up is a spare again, unless it was not there to be cleaned."""
     entry = state.nodes.get(node)
     if entry is None or entry.node.roles:

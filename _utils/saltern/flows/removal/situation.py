@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from saltern import removal
-from saltern.checks import inventory
+from saltern.checks import inventory, space
 from saltern.model import ETCD, Node
 from saltern.observe.state import ObservedState
 
@@ -54,6 +54,8 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
         ),
         kubelet_stopped=frozenset(name for name in hosts if "kubelet" not in hosts[name].running),
         not_ready=frozenset(name for name, found in registered.items() if not found["ready"]),
+        ready=frozenset(name for name, found in registered.items() if found["ready"]),
+        out_of_space=space.is_full(observed),
         serving=frozenset(name for name in ours if "haproxy" in observed.record.assigned(name)),
         finished=target in state.removed or _has_replaced_itself(observed, arguments),
     )

@@ -7,14 +7,15 @@ from typing import Any
 from saltern import config, versions
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
-from saltern.checks import inventory, pending, unfinished
+from saltern.checks import inventory, pending, space, unfinished
 from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.config import nodes as node_config
 from saltern.config import values
 from saltern.errors import InvalidInput, Refused
-from saltern.flows.update import etcd_port, renewal
-from saltern.flows.update.patching import Patching
+from saltern.flows.update import binaries, cancellation, etcd_port, quota, renewal, restarts
+from saltern.flows.update.cancellation import KEY
+from saltern.flows.update.patching import Patching, require_same_patching
 from saltern.model import Node
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
@@ -26,32 +27,34 @@ from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
 from saltern.wording import counted, listed
 
-KEY = "update"
-
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
+    if arguments.get("cancel"):
+        return cancellation.plan(observed)
     try:
         nodes, skipped = _checked(observed, arguments)
     except Refused as obstacle:
-        # Whatever stands in the update's way may itself need working certificates to be fixed.
-        if only_renewal := renewal.plan(observed, arguments, obstacle):
-            return only_renewal
+        # Whatever stands in the way may itself need working certificates, or room in etcd.
+        if part := renewal.plan(observed, arguments, obstacle) or quota.plan(observed, obstacle):
+            return part
         raise
     scope = sorted(_selected(nodes, arguments.get("only")))
     is_whole = len(scope) == len(nodes)
     _require_reachable_settings(observed, is_whole)
-    patching = Patching(observed, arguments, observed.state.unfinished.get(KEY))
-    desired = _desired(
-        observed, [nodes[name] for name in scope], Unfinished(KEY, arguments, patching.progress)
-    )
+    earlier = observed.state.unfinished.get(KEY)
+    patching = Patching(observed, arguments, earlier)
+    progress = {**patching.progress, **restarts.progress(observed, arguments, scope, earlier)}
+    flow = Unfinished(KEY, arguments, progress)
+    desired = _desired(observed, [nodes[name] for name in scope], flow)
 
     changes = [change for name in scope for change in desired.changes(name)]
-    restarted = [change.node for change in changes if change.component == "etcd"]
-    etcd_checks.require_healthy(observed, joining=(), repaired=restarted)
+    etcd_specs = {change.node: change.spec for change in changes if change.component == "etcd"}
+    etcd_checks.require_healthy(observed, joining=(), repaired=etcd_specs)
+    limit = space.require_room(observed, etcd_specs)
     members = [node.name for node in desired.topology.etcd_members]
-    rollout, etcd_node = Rollout(desired, changes), members[0]
+    rollout, membership = Rollout(desired, changes, gated=True), Membership(desired)
     patches, done = patching.steps(desired, scope, KEY)
     risks_data = patches or any(
         change.live and change.component in ("etcd", "apiserver") for change in changes
@@ -59,18 +62,21 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     steps = [
         *rollout.installs(),
         *rollout.etcd_starts(),
-        *([Membership(desired).snapshot(etcd_node)] if risks_data else []),
+        *([membership.snapshot(members[0])] if risks_data else []),
         *rollout.etcd_restarts(),
+        *membership.disarm(members[0], limit),
         *rollout.control_plane(),
-        *rollout.pod_hosts(),
+        *rollout.pod_hosts(
+            convergence.held(desired, scope), evict_bare_pods="evict_bare_pods" in arguments
+        ),
         *convergence.register(desired, scope),
-        *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
-        *convergence.lift_cordons(desired, scope),
+        *rollout.addons(members[0], convergence.not_awaited(desired, skipped)),
         *convergence.remove_leftovers(desired, scope),
         *etcd_port.close_old(desired, scope),
         *patches,
+        *binaries.prune(desired, scope, changes),
     ]
-    check = final_check.step(desired, etcd_node, final_check.Faults(skipped), members)
+    check = final_check.step(desired, members[0], final_check.Faults(skipped), members)
 
     if is_whole:
         done = done.with_default_settings(observed.pillar.settings)
@@ -79,7 +85,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         headline=headline if steps else "Nothing to change.",
         key=KEY,
         begin=desired.state,
-        steps=steps,
+        steps=cancellation.marked(desired, steps),
         done=_without_unused_settings(observed, done),
         check=check,
         summary=f"Cluster {done.name} works, with {counted(len(scope), 'node')} up to date.",
@@ -87,8 +93,10 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
             *config.warnings(observed.pillar),
             *convergence.warnings(desired, skipped),
             *_warnings(desired, changes, is_whole),
+            *patching.warnings,
         ],
         notes=inventory.edits(observed.pillar, done),
+        cancel=unfinished.cancel_command(observed, flow),
         rolls_back=True,
         settled=desired.moved,
     )
@@ -98,7 +106,8 @@ def _checked(
     observed: ObservedState, arguments: Mapping[str, Any]
 ) -> tuple[dict[str, Node], frozenset[str]]:
     """The nodes that an update can reach and those to skip, or a refusal."""
-    unfinished.require_none(observed.state, harmless=[KEY])
+    unfinished.require_none(observed, harmless=[KEY])
+    require_same_patching(observed, arguments, observed.state.unfinished.get(KEY))
     inventory.require_consistent(observed.pillar, observed.state)
     nodes = {name: entry.node for name, entry in observed.state.nodes.items() if entry.node.roles}
     skipped = inventory.skipped(nodes, arguments.get("skip", ()))
@@ -120,6 +129,7 @@ def _desired(observed: ObservedState, nodes: list[Node], flow: Unfinished) -> De
         replace(topology_of(state), old_etcd_ports=etcd_port.old_in_use(observed)),
         moved=dict.fromkeys(entries, settings_id(settings)),
         renew=flow.arguments.get("renew_certificates", False),
+        restart=frozenset(flow.progress.get("restart", ())),
     )
     convergence.require_version_skew(desired, entries)
     return desired
@@ -154,6 +164,7 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
         for component in ("apiserver", "etcd")
     }
     problems = [
+        *config.obstacles(observed.pillar),
         *config.fixed_changes(old, new),
         *versions.upgrade_problems(
             "kubernetes", recorded["apiserver"], new["kubernetes"]["version"]
@@ -188,16 +199,16 @@ def _without_unused_settings(observed: ObservedState, state: State) -> State:
 
 def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> list[str]:
     observed, found = desired.observed, []
-    restarts = {change.component for change in changes if change.live}
+    restarted = {change.component for change in changes if change.live}
     for component, name in (("etcd", "etcd member"), ("apiserver", "API server")):
         if any(change.component == component and change.changes_minor for change in changes):
             found.append(
                 f"There is no going back once the last {name} runs the new minor version, "
                 "except from the snapshot."
             )
-    if "etcd" in restarts and len(desired.topology.etcd_members) < 3:
+    if "etcd" in restarted and len(desired.topology.etcd_members) < 3:
         found.append("etcd has fewer than three voters, so it pauses while one restarts.")
-    if "apiserver" in restarts and len(desired.topology.api_servers) < 2:
+    if "apiserver" in restarted and len(desired.topology.api_servers) < 2:
         found.append("There is one API server, so the API pauses while it restarts.")
     if not is_whole:
         found.append(

@@ -34,7 +34,12 @@ def close_old(desired: DesiredState, scope: Collection[str]) -> Sequence[Step]:
     reasons = (f"it stops listening on port {listed(map(str, old_ports))}",)
     changes = [
         replace(
-            final.compare(node.name, "etcd"), reasons=reasons, proven=True, live=True, renew=False
+            final.compare(node.name, "etcd"),
+            reasons=reasons,
+            proven=True,
+            live=True,
+            renew=False,
+            restart=False,
         )
         for node in desired.topology.etcd_members
         if node.name in scope

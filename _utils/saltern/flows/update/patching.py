@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from saltern import components
+from saltern.checks import unfinished
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
@@ -14,6 +15,31 @@ from saltern.plan.rollout import batches, step_down
 from saltern.plan.steps import Reboot, Step
 from saltern.record.state import State, Unfinished
 from saltern.wording import listed
+
+
+def require_same_patching(
+    observed: ObservedState, arguments: Mapping[str, Any], earlier: Unfinished | None
+) -> None:
+    """Refuse to drop a patch run that has stopped, unless it can no longer be cancelled."""
+    if earlier and _drops(earlier, arguments) and unfinished.cancel_command(observed, earlier):
+        reason = f"an update with apply or reboot has not finished: {_patched(earlier)}."
+        raise unfinished.finish_first(observed, earlier, reason)
+
+
+def _job(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"apply": list(arguments.get("apply", ())), "reboot": bool(arguments.get("reboot"))}
+
+
+def _drops(earlier: Unfinished, arguments: Mapping[str, Any]) -> bool:
+    job, only = _job(earlier.arguments), arguments.get("only")
+    is_narrower = only is not None and only != earlier.arguments.get("only")
+    is_open = any(job.values()) and not earlier.only_check_left
+    return is_open and (job != _job(arguments) or is_narrower)
+
+
+def _patched(earlier: Unfinished) -> str:
+    nodes = earlier.progress["patched"]
+    return f"it has patched {f'only {listed(nodes, most=8)}' if nodes else 'no node'}"
 
 
 class Patching:
@@ -25,7 +51,11 @@ class Patching:
         self._observed = observed
         self._reboot = bool(arguments.get("reboot"))
         self._states = [actions.ApplyUserState(sls) for sls in arguments.get("apply", ())]
-        job = {"apply": list(arguments.get("apply", ())), "reboot": self._reboot}
+        self._evict_bare_pods = "evict_bare_pods" in arguments
+        self.warnings = []
+        if earlier and _drops(earlier, arguments):
+            self.warnings.append(f"This drops `{earlier.command}`, although {_patched(earlier)}.")
+        job = _job(arguments)
         resumed = earlier is not None and earlier.progress.get("job") == job
         self.progress = {
             "job": job,
@@ -67,7 +97,7 @@ class Patching:
         observed = self._observed
         drained = [node for node in map(desired.node, batch) if node.runs_kubelet]
         gate = step_down(desired, batch[0])  # a member is a batch of its own
-        planned = [kubernetes.drain(observed, drained)] if drained else []
+        planned = [kubernetes.drain(observed, drained, self._evict_bare_pods)] if drained else []
         if fresh and self._states:
             # A step of its own, because `order` could put a user's state before it in one run.
             if gate:

@@ -36,5 +36,5 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: web-budget}
 spec:
-  minAvailable: 2
+  minAvailable: 1
   selector: {matchLabels: {app: web}}

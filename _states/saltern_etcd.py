@@ -1,0 +1,94 @@
+"""Look after the etcd member that Saltern runs on this host, with its own credentials."""
+
+from pathlib import Path
+from typing import Any
+
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
+from saltern import paths, states
+from saltern.deadline import Deadline
+from saltern.etcd import maintenance
+from saltern.etcd.survey import survey
+from saltern.etcd.watch import Watch
+from saltern.host import cluster, units
+from saltern.wording import size
+
+__opts__: dict[str, Any]
+
+
+@states.explained
+def serving(name: str, timeout: float = 60) -> states.Result:
+    """Wait until the member at the URL ``name`` is in a quorum. A NOSPACE alarm is no obstacle.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:2379:
+          saltern_etcd.serving
+    """
+    if __opts__["test"]:
+        return states.succeeded(name, "Would wait for it to reach a quorum.")
+    maintenance.wait_serving(cluster.connection([name]), Deadline(timeout))
+    return states.succeeded(name, "It is in a quorum.")
+
+
+@states.explained
+def writable(name: str, timeout: float = 60) -> states.Result:
+    """Write and delete a key through the member at the URL ``name``.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:2379:
+          saltern_etcd.writable
+    """
+    if __opts__["test"]:
+        return states.succeeded(name, "Would try a write.")
+    maintenance.write(cluster.connection([name]), Deadline(timeout))
+    return states.succeeded(name, "It takes writes.")
+
+
+@states.explained
+def defragmented(name: str, programs: str, timeout: float = 300) -> states.Result:
+    """Stop the member at the URL ``name``, defragment its database, and start it again.
+
+    A member that runs would hold every request meanwhile. From a stopped one, clients move on.
+    Under a NOSPACE alarm, history is compacted first. Require ``etcd_member.dispensable``.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:2379:
+          saltern_etcd.defragmented:
+            - programs: /opt/saltern/etcd/3.5.16
+    """
+    connection, deadline = cluster.connection([name]), Deadline(timeout)
+    database = Path(paths.ETCD_DATA, "member/snap/db")
+    before = size(database.stat().st_size)
+    if __opts__["test"]:
+        return states.pending(name, "Would be defragmented.", {"size": {"old": before}})
+    if survey(connection).is_out_of_space:
+        maintenance.compact(connection, deadline)
+    with units.stopped("etcd"):
+        maintenance.defragment(Path(programs), Path(paths.ETCD_DATA), deadline)
+        after = size(database.stat().st_size)
+    maintenance.wait_serving(connection, Deadline(timeout))
+    return states.succeeded(name, "Defragmented.", {"size": {"old": before, "new": after}})
+
+
+@states.explained
+def disarmed(name: str, quota: int, timeout: float = 60) -> states.Result:
+    """Disarm NOSPACE through the member at the URL ``name``, or fail if any is near ``quota``.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:2379:
+          saltern_etcd.disarmed:
+            - quota: 2147483648
+    """
+    watch = Watch(cluster.connection([name]), timeout)
+    changes = {"disarmed": "NOSPACE"}
+    if __opts__["test"] and watch.look().is_out_of_space:
+        return states.pending(name, "Would be disarmed, if there is room.", changes)
+    if __opts__["test"] or not maintenance.disarm(watch, quota):
+        return states.succeeded(name, "There is no NOSPACE alarm.")
+    return states.succeeded(name, "Disarmed NOSPACE.", changes)

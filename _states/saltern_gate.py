@@ -1,0 +1,132 @@
+"""The gates of an update, which ask the cluster whether a changed daemon does its job.
+
+They run on the admin node, but for ``lease_yielded``. Test mode starts nothing.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import saltern_loader
+
+saltern_loader.use_library_beside(__file__)
+
+from saltern import states
+from saltern.deadline import Deadline
+from saltern.host import election
+from saltern.kube import gates
+from saltern.kube.kubectl import Kubectl
+
+__opts__: dict[str, Any]
+
+
+@states.explained
+def api_server(
+    name: str, image: str, peer: str | None = None, timeout: float = 60
+) -> states.Result:
+    """Fail unless the API server at the URL ``name`` serves workloads, kubelets and controllers.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:6444:
+          saltern_gate.api_server:
+            - peer: https://192.0.2.12:6444
+            - image: busybox:1.36
+    """
+    if not __opts__["test"]:
+        gates.api_server_works(Kubectl(), Deadline(timeout), image, name, peer)
+    return _passed(name)
+
+
+@states.explained
+def lease_yielded(name: str, unit: str, lease: str, to: str, timeout: float = 60) -> states.Result:
+    """Stop this host's component ``name`` until the one on the host ``to`` has become the leader.
+
+    .. code-block:: yaml
+
+        scheduler:
+          saltern_gate.lease_yielded:
+            - unit: kube-scheduler
+            - lease: kube-scheduler
+            - to: m1
+    """
+    if __opts__["test"]:
+        return states.pending(name, f"Would stop {unit} until {to} leads.", {"restarted": unit})
+    election.yield_lease(name, unit, lease, to, Deadline(timeout))
+    return states.succeeded(name, f"{to} leads.", {"restarted": unit})
+
+
+@states.explained
+def controller_manager(
+    name: str, lease: str, node: str, image: str, timeout: float = 60
+) -> states.Result:
+    """Fail unless the controller manager on the host ``name`` leads, and its controllers work.
+
+    .. code-block:: yaml
+
+        m1:
+          saltern_gate.controller_manager:
+            - lease: kube-controller-manager
+            - node: m1
+            - image: busybox:1.36
+    """
+    if not __opts__["test"]:
+        gates.controllers_work(Kubectl(), deadline := Deadline(timeout), image, node)
+        gates.require_leader(Kubectl(), deadline, lease, name)
+    return _passed(name)
+
+
+@states.explained
+def scheduler(name: str, lease: str, node: str, image: str, timeout: float = 60) -> states.Result:
+    """Fail unless the scheduler on the host ``name`` leads, and binds a Pod to ``node``.
+
+    .. code-block:: yaml
+
+        m1:
+          saltern_gate.scheduler:
+            - lease: kube-scheduler
+            - node: m1
+            - image: busybox:1.36
+    """
+    if not __opts__["test"]:
+        gates.scheduler_works(Kubectl(), deadline := Deadline(timeout), image, node)
+        gates.require_leader(Kubectl(), deadline, lease, name)
+    return _passed(name)
+
+
+@states.explained
+def kubelets(
+    name: str, before: Mapping[str, gates.Baseline], image: str, timeout: float = 60
+) -> states.Result:
+    """Fail unless each Node starts a Pod, and has kept the Pods that it had ``before``.
+
+    .. code-block:: yaml
+
+        The kubelets work:
+          saltern_gate.kubelets:
+            - before: {w1: {pods: [], pressures: [], allocatable: {}}}
+            - image: busybox:1.36
+    """
+    if __opts__["test"]:
+        return _passed(name)
+    return _passed(name, gates.kubelets_work(Kubectl(), Deadline(timeout), image, before))
+
+
+@states.explained
+def kube_proxies(name: str, nodes: Sequence[str], image: str, timeout: float = 60) -> states.Result:
+    """Fail unless a Pod on each Node reaches a new Service.
+
+    .. code-block:: yaml
+
+        Services work:
+          saltern_gate.kube_proxies:
+            - nodes: [w1]
+            - image: busybox:1.36
+    """
+    if __opts__["test"]:
+        return _passed(name)
+    return _passed(name, gates.services_work(Kubectl(), Deadline(timeout), image, nodes))
+
+
+def _passed(name: str, warnings: Sequence[str] = ()) -> states.Result:
+    comment = "It would be tried." if __opts__["test"] else "It does its job."
+    return states.warning(states.succeeded(name, comment), warnings)

@@ -1,0 +1,117 @@
+"""Find what would block a plan before its first step. Nothing here changes anything."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import TypeVar
+
+from saltern import components, paths
+from saltern.checks import disks, findings, space, workloads
+from saltern.checks.disks import Need
+from saltern.checks.findings import Finding
+from saltern.observe.fleet import Call, Fleet
+from saltern.observe.state import ObservedState
+from saltern.plan import actions
+from saltern.plan.plan import Plan
+from saltern.plan.steps import Converge
+from saltern.wording import listed
+
+A = TypeVar("A", bound=actions.Action)
+
+_ASKING = 120.0
+_MB = 10**6
+# A download's size is not known beforehand. None of them is outside this range.
+_SMALLEST_DOWNLOAD, _LARGEST_DOWNLOAD = 20 * _MB, 200 * _MB
+_WAL_FILES = 128 * _MB  # etcd allocates two at its first start
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    plan: Plan
+    observed: ObservedState
+    fleet: Fleet
+    saltenv: str
+    command: Callable[..., str]  # the flow's own, with more arguments
+
+    def run(self) -> Plan:
+        """The plan with the warnings that were found, or a refusal."""
+        found = [
+            *self._drains(),
+            *self._user_states(),
+            *disks.findings(self.observed, self._needs()),
+        ]
+        return replace(self.plan, warnings=[*self.plan.warnings, *findings.judge(found)])
+
+    def _all(self, kind: type[A]) -> list[tuple[str, A]]:
+        planned = (pair for step in self.plan.steps for pair in step.all_actions)
+        return [(node, action) for node, action in planned if isinstance(action, kind)]
+
+    def _drains(self) -> Iterator[Finding]:
+        observed, admin = self.observed, self.observed.admin
+        drains = [drain for _, drain in self._all(actions.Drain)]
+        leaving = [deletion.node for _, deletion in self._all(actions.DeleteNode)]
+        if not drains and not (leaving and observed.api):
+            return
+        batches = list(dict.fromkeys(tuple(drain.nodes) for drain in drains))
+        joining = {
+            name: wanted
+            for _, registration in self._all(actions.Register)
+            for name, wanted in registration.labels_and_taints.items()
+            if not (observed.api and name in observed.api.nodes)
+        }
+        question = {"batches": batches, "leaving": leaving, "joining": joining}
+        reply = self.fleet.call({admin: Call("saltern_host.obstacles", question)}, _ASKING)[admin]
+        if not reply.ok:
+            nodes = listed({*leaving, *(name for batch in batches for name in batch)})
+            why = reply.silence or reply.value
+            yield Finding(admin, f"Could not tell what becomes of the Pods on {nodes}: {why}")
+            return
+        silent = {
+            entry.node.node_name
+            for name, entry in observed.state.nodes.items()
+            if name not in observed.hosts
+        }
+        is_allowed = any(drain.evict_bare_pods for drain in drains)
+        allowing = "" if is_allowed else self.command(evict_bare_pods=True)
+        yield from workloads.findings(reply.value, silent, allowing)
+
+    def _user_states(self) -> Iterator[Finding]:
+        mods = defaultdict(list)
+        for node, action in self._all(actions.ApplyUserState):
+            mods[node].append(action.state)
+        calls = {
+            node: Call("saltern_host.sls_errors", {"mods": own, "saltenv": self.saltenv})
+            for node, own in mods.items()
+        }
+        for node, reply in self.fleet.call(calls, _ASKING).items() if calls else ():
+            names = listed(mods[node])
+            if not reply.ok:
+                why = reply.silence or reply.value
+                yield Finding(node, f"Could not tell whether {names} renders on {node}: {why}")
+                continue
+            look = f"See `salt NODE state.show_sls {','.join(mods[node])}`."
+            for error in reply.value:
+                yield Finding(node, f"apply {names}: {error}\n{look}", "patched")
+
+    def _needs(self) -> Iterator[Need]:
+        observed, database = self.observed, space.largest(self.observed)
+        for node, _ in self._all(actions.SaveSnapshot):
+            yield Need(node, paths.SNAPSHOTS, "a snapshot", database, database)
+        for node, start in self._all(actions.Configure):
+            if start.join and not observed.hosts[node].etcd_data:
+                least = database + _WAL_FILES
+                yield Need(node, paths.ETCD_DATA, "etcd's data", least, least + database)
+        for node, _ in self._all(actions.Defragment):
+            in_use = observed.members[node].db_size_in_use
+            least = 0 if observed.is_out_of_space else in_use  # a compaction comes first then
+            yield Need(node, paths.ETCD_DATA, "a copy of etcd's database", least, in_use)
+        parts = (part for step in self.plan.steps for part in step.parts)
+        for change in (
+            each for part in parts if isinstance(part, Converge) for each in part.changes
+        ):
+            present = set(observed.hosts[change.node].binaries)
+            for download in change.spec.downloads if change.component == components.HOST else ():
+                if present.isdisjoint((download.path, str(PurePath(download.path).parent))):
+                    sizes = _SMALLEST_DOWNLOAD, _LARGEST_DOWNLOAD
+                    yield Need(change.node, paths.BINARIES, "binaries", *sizes)

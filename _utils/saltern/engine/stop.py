@@ -1,0 +1,73 @@
+"""When a step fails: roll it back, and say why, what runs what now, and how to go on."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from saltern import components
+from saltern.engine.executor import Executor
+from saltern.errors import Interrupted, SalternError, after_changes
+from saltern.plan.failure import StepFailed
+from saltern.plan.plan import Plan
+from saltern.plan.steps import Converge, Step
+from saltern.wording import listed
+
+_NEW, _UNPROVEN, _OLD = "new", "new but unproven", "old"
+
+
+@dataclass(frozen=True)
+class Undone:
+    nodes: Sequence[str] = ()
+    lines: Sequence[str] = ()
+
+
+def cause(error: SalternError | OSError) -> str:
+    if isinstance(error, OSError):
+        return f"  {error.filename or 'On the master'}: {error.strerror}."
+    return textwrap.indent(after_changes(error), "  ")
+
+
+def ways_on(error: SalternError | OSError, command: str, cancel: str = "") -> list[str]:
+    first = "The same" if isinstance(error, Interrupted) else "Once that is fixed, the same"
+    lines = [f"{first} command finishes the job:", f"  {command}"]
+    return [*lines, "Or cancel it:", f"  {cancel}"] if cancel else lines
+
+
+def undo(
+    plan: Plan, taken: Sequence[Step], failed: Step, executor: Executor, error: Exception
+) -> Undone:
+    if not plan.rolls_back:
+        return Undone()
+    nodes, lines = list[str](), []
+    try:
+        nodes = failed.roll_back(executor, error) if isinstance(error, StepFailed) else []
+    except (SalternError, OSError) as second:
+        lines = ["Going back failed too:", cause(second)]
+    if nodes:
+        lines = [f"Rolled back: {listed(nodes)}."]
+    if running := list(_what_runs(plan, taken, failed, nodes)):
+        lines += ["What runs what now:", *running]
+    return Undone(nodes, lines)
+
+
+def _what_runs(
+    plan: Plan, taken: Sequence[Step], failed: Step, rolled_back: Collection[str]
+) -> Iterator[str]:
+    """For each component that the plan changes. An earlier run has changed the other nodes."""
+    passed, states = set(map(id, taken)), defaultdict[str, dict[str, str]](dict)
+    for part in (part for step in plan.steps for part in step.parts):
+        for change in part.changes if isinstance(part, Converge) else ():
+            if change.component == components.HOST or (change.proven and not change.alters_spec):
+                continue
+            state = _NEW if id(part) in passed else _OLD if change.proven else _UNPROVEN
+            if part is failed:
+                state = _OLD if change.node in rolled_back else _UNPROVEN
+            states[change.component][change.node] = state
+    for name, known in states.items():
+        roles, nodes = components.ALL[name].roles, defaultdict(list)
+        for node, entry in plan.begin.nodes.items():
+            if entry.node.roles.intersection(roles):
+                nodes[known.get(node, _NEW if node in plan.settled else "left out")].append(node)
+        said = (f"{state} on {listed(names, most=8)}" for state, names in sorted(nodes.items()))
+        yield f"  {components.label(name)}: {'; '.join(said)}"

@@ -1,0 +1,63 @@
+"""Point the clients of etcd and the API at the nodes that serve them from now on."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from saltern import components
+from saltern.components import Stage
+from saltern.components.spec import Topology
+from saltern.observe.state import ObservedState
+from saltern.plan.desired import Change, DesiredState
+from saltern.record.rendering import topology_of
+from saltern.record.state import State
+
+# The components that have to follow a change of etcd members or API servers.
+_CLIENTS = [
+    name
+    for name in components.in_stages(Stage.API, Stage.ACCESS, Stage.ADDONS)
+    if components.ALL[name].names_nodes
+]
+
+
+def topology(
+    observed: ObservedState,
+    state: State,
+    leaving: Collection[str | None],
+    joining: Collection[str],
+    reserved: Collection[str],
+) -> Topology:
+    """From etcd and the record together: another unfinished flow may be ahead of the roles.
+
+    `leaving` are member IDs, `joining` are voters to be, and `reserved` is held by other removals.
+    """
+    by_roles = topology_of(state)
+    voters = {
+        node
+        for node, member in observed.members.items()
+        if not member.learner and member.id not in leaving
+    }
+    servers = {node.name for node in by_roles.api_servers}
+    servers.update(name for name in reserved if "apiserver" in observed.record.assigned(name))
+    etcd_members, api_servers = (
+        tuple(state.nodes[name].node for name in sorted(names & state.nodes.keys()))
+        for names in ({*voters, *joining}, servers)
+    )
+    return replace(by_roles, etcd_members=etcd_members, api_servers=api_servers)
+
+
+def rewired(desired: DesiredState, starting: Collection[str]) -> tuple[list[Change], list[str]]:
+    """The changes, and warnings. What the nodes in `starting` do not run yet starts rewired."""
+    observed, changes, warnings = desired.observed, [], []
+    for node in sorted(desired.state.nodes):
+        if not observed.is_ours(node) or (observed.is_rebuilt(node) and node not in starting):
+            continue
+        names = [name for name in _CLIENTS if name in observed.record.assigned(node)]
+        for change in desired.changes(node, names):
+            if node in starting and not (change.live and change.proven):
+                continue
+            if change.alters_spec and not change.live:
+                label = components.label(change.component)
+                warnings.append(f"{label} on {node} is down, so its change stays pending.")
+            elif change.alters_spec or not change.proven:
+                changes.append(change)
+    return changes, warnings

@@ -1,0 +1,114 @@
+"""Remove one node: `saltern.removal.plan` decides it, and its steps become work for the nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from saltern import removal
+from saltern.checks import etcd as etcd_checks
+from saltern.checks import inventory, space, unfinished
+from saltern.commands import orchestrate
+from saltern.errors import Refused
+from saltern.flows.removal.execution import Execution
+from saltern.flows.removal.records import Records
+from saltern.flows.removal.situation import key_of, situation_of
+from saltern.observe.state import ObservedState
+from saltern.plan.plan import Plan
+from saltern.wording import listed
+
+
+def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence[str] = ()) -> Plan:
+    """`beside` are the other targets of the same command."""
+    situation = situation_of(observed, arguments)
+    _require_no_other_flow(observed, situation, arguments["target"], beside)
+    request = {key: value for key, value in arguments.items() if key != "evict_bare_pods"}
+    decided = removal.plan(situation, removal.Request(**request))
+    _require_room(observed, situation, decided)
+    if decided.target not in observed.state.nodes and not situation.finished:
+        raise Refused(
+            f"{decided.target} is a spare: nothing runs on it.", "Delete it from the pillar."
+        )
+
+    records = Records.of(observed, arguments, situation, decided)
+    execution = Execution(observed, situation, decided, records, "evict_bare_pods" in arguments)
+    *steps, check = execution.steps()
+
+    handed = f", {decided.replacement} took {listed(decided.roles)}," if decided.roles else ","
+    key = key_of(decided.target)
+    whole = Plan(
+        headline=decided.headline,
+        key=key,
+        begin=records.begin,
+        steps=steps,
+        done=records.done,
+        check=check,
+        summary=f"{decided.target} has left{handed} and cluster {observed.state.name} works.",
+        warnings=[*decided.warnings, *execution.warnings, *_warnings(observed, decided.target)],
+        notes=inventory.edits(observed.pillar, records.done),
+        deferred=decided.deferred,
+        cancel=unfinished.cancel_command(observed, records.reserved.unfinished[key]),
+    )
+    return _without_writes(observed, whole) if situation.out_of_space else whole
+
+
+def _require_room(
+    observed: ObservedState, situation: removal.Situation, decided: removal.Plan
+) -> None:
+    """Only a dead voter goes while etcd is full: no member can restart to make room beside it."""
+    member, earlier = observed.members.get(decided.target), situation.reservation
+    is_dead_voter = not member.healthy if member else bool(earlier and earlier.old_member)
+    if not is_dead_voter:
+        space.require_room(observed)
+
+
+def _without_writes(observed: ObservedState, whole: Plan) -> Plan:
+    """The new roles are recorded, so that the flows which make room can run."""
+    if whole.deferred:
+        return whole
+    *steps, last = whole.steps
+    deferred = (
+        "etcd's membership is put right, but no Node can be changed, since etcd takes no writes: "
+        f"{space.described(observed, space.quota(observed))}. Afterwards, run this removal again. "
+        f"{space.ADVICE}\n  {orchestrate('defrag')}"
+    )
+    recording = last.recording(whole.done.awaiting_check(whole.key))
+    return replace(whole, steps=[*steps, recording], deferred=deferred)
+
+
+def _require_no_other_flow(
+    observed: ObservedState, situation: removal.Situation, target: str, beside: Sequence[str]
+) -> None:
+    """Refuse to remove a working node while a flow is unfinished, unless it holds that flow up."""
+    state, member = observed.state, observed.members.get(target)
+    if (
+        target not in state.nodes
+        or target == observed.admin
+        or situation.finished
+        or situation.reservation
+    ):
+        return
+    if not (
+        member.healthy if member else observed.is_ours(target) and not observed.is_rebuilt(target)
+    ):
+        return
+    alone = replace(state, nodes={target: state.nodes[target]})
+    is_obstacle = target not in observed.hosts or any(
+        inventory.contradictions(observed.pillar, alone)
+    )
+    held_up = [
+        key
+        for key, flow in state.unfinished.items()
+        if target in flow.progress.get("newcomers", ())
+        or (is_obstacle and flow.flow in ("bootstrap", "update"))
+    ]
+    unfinished.require_none(observed, harmless=[*map(key_of, (target, *beside)), *held_up])
+
+
+def _warnings(observed: ObservedState, target: str) -> list[str]:
+    """Name where the pillar or etcd differs from the record. That must not block a recovery."""
+    others = {name: entry for name, entry in observed.state.nodes.items() if name != target}
+    differences = [
+        *inventory.contradictions(observed.pillar, replace(observed.state, nodes=others)),
+        *(etcd_checks.stranger(observed, member) for member in observed.strangers),
+    ]
+    return [f"The record is followed, although {difference.reason}" for difference in differences]

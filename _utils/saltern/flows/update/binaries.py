@@ -1,0 +1,53 @@
+"""Delete the binaries that neither a node's daemons nor a rollback of them would run."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from saltern import paths
+from saltern.components import HOST
+from saltern.components.spec import Spec
+from saltern.plan import actions
+from saltern.plan.desired import Change, DesiredState
+from saltern.plan.steps import Step
+from saltern.record.contents import Assignments
+from saltern.wording import listed
+
+_VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni)/\d[\w.+-]*")
+
+
+def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]) -> list[Step]:
+    observed, by_node, unused = desired.observed, defaultdict(list), {}
+    for change in changes:
+        by_node[change.node].append(change)
+    for node in scope:
+        present = set(filter(_VERSION.fullmatch, observed.hosts[node].binaries))
+        held = observed.record.assignments.get(node, Assignments())
+        for spec in _specs_afterwards(held, by_node[node]):
+            present -= _versions_in(spec) if present else set()
+        if present:
+            unused[node] = sorted(present)
+    names = {path.removeprefix(f"{paths.BINARIES}/") for own in unused.values() for path in own}
+    work = dict.fromkeys(unused, (actions.Prune(unused),))
+    title = f"delete the binaries of {listed(names)} from {listed(unused)}"
+    return [Step(title, work, observed.timeout("step"))] if unused else []
+
+
+def _specs_afterwards(held: Assignments, changes: Sequence[Change]) -> Iterable[Spec]:
+    current = {name: each.spec for name, each in held.current.items()}
+    previous = {name: each.spec for name, each in held.previous.items()}
+    for change in changes:
+        if change.proven and change.alters_spec:
+            previous[change.component] = current[change.component]
+        current[change.component] = change.spec
+    previous.pop(HOST, None)  # it would download again whatever it lacks
+    return (*current.values(), *previous.values())
+
+
+def _versions_in(spec: Spec) -> set[str]:
+    texts = [
+        *(download.path for download in spec.downloads),
+        *(file.text for file in spec.files.values()),
+        *map(str, spec.inputs.values()),
+    ]
+    return {path for text in texts for path in _VERSION.findall(text)}

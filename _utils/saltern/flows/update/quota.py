@@ -1,0 +1,63 @@
+"""Give a full etcd a larger quota and change nothing else, when a whole update is not possible."""
+
+from dataclasses import replace
+
+from saltern.checks import space
+from saltern.errors import Refused
+from saltern.etcd.maintenance import has_room
+from saltern.observe.state import ObservedState
+from saltern.plan import final_check
+from saltern.plan.desired import DesiredState
+from saltern.plan.membership import Membership
+from saltern.plan.plan import Plan
+from saltern.plan.rollout import Rollout
+from saltern.record.rendering import topology_of
+from saltern.record.state import Unfinished, settings_id
+
+KEY = "raise of etcd's quota"
+_FLAG = "quota-backend-bytes"
+
+
+def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
+    """None unless the pillar's quota would help, and every member can be restarted."""
+    members, value = (
+        sorted(observed.members),
+        observed.pillar.settings["etcd"]["extra_args"].get(_FLAG),
+    )
+    if not (value and space.is_full(observed) and observed.admin in observed.hosts):
+        return None
+    if observed.strangers or not all(
+        observed.is_healthy_voter(name) and "etcd" in observed.record.assigned(name)
+        for name in members
+    ):
+        return None
+    if not all(map(observed.is_ours, members)):
+        return None
+    state, moved = observed.state, {}
+    for name in members:
+        old = state.all_settings[observed.record.assigned(name)["etcd"].settings_id]
+        flags = {**old["etcd"]["extra_args"], _FLAG: value}
+        new = {**old, "etcd": {**old["etcd"], "extra_args": flags}}
+        state, moved[name] = state.with_settings(new), settings_id(new)
+    state = state.with_unfinished(KEY, Unfinished("update", {}, only_check_left=True))
+    nodes = tuple(state.nodes[name].node for name in members)
+    desired = DesiredState(observed, state, replace(topology_of(state), etcd_members=nodes), moved)
+    changes = [change for name in members for change in desired.changes(name, ["etcd"])]
+    limit = space.quota(observed, {change.node: change.spec for change in changes})
+    if not has_room(space.largest(observed), limit):
+        return None
+    rest = " ".join(filter(None, (obstacle.reason, obstacle.advice, obstacle.command)))
+    return Plan(
+        headline="Raise etcd's quota, and change nothing else.",
+        key=KEY,
+        begin=state,
+        steps=[
+            *Rollout(desired, changes).etcd_restarts(),
+            *Membership(desired).disarm(members[0], limit),
+        ],
+        done=state,
+        check=final_check.step(desired, members[0], final_check.Faults.of(desired)),
+        summary=f"etcd takes writes again, and cluster {state.name} works.",
+        deferred=f"Only etcd's quota is raised, because {rest}",
+        rolls_back=True,
+    )

@@ -1,0 +1,23 @@
+"""How a step fails on its nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from saltern.errors import SalternError
+from saltern.wording import listed
+
+_CAUSES_SHOWN = 3
+
+
+class StepFailed(SalternError):
+    def __init__(self, causes: Mapping[str, str], silent: Collection[str] = ()) -> None:
+        nodes = defaultdict(list)
+        for node, cause in sorted(causes.items()):
+            nodes[cause].append(node)
+        lines = [f"{listed(names, most=10)}: {cause}" for cause, names in nodes.items()]
+        if len(lines) > _CAUSES_SHOWN:
+            rest = [node for names in list(nodes.values())[_CAUSES_SHOWN:] for node in names]
+            lines[_CAUSES_SHOWN:] = [f"{listed(rest, most=10)} failed too."]
+        super().__init__("\n".join(lines))
+        self.causes = causes
+        self.silent = silent

@@ -1,0 +1,114 @@
+"""Put the cluster's gates after a restart of daemons that were serving."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+
+from saltern import components
+from saltern.components import Gate
+from saltern.model import https_url
+from saltern.plan import actions, final_check
+from saltern.plan.desired import Change, DesiredState
+from saltern.plan.steps import Converge, Gated, Step, Work
+from saltern.wording import listed
+
+
+class Gates:
+    """Takes a rollout's steps in their order, since only the first leader-elected one is tried."""
+
+    def __init__(self, desired: DesiredState) -> None:
+        self._desired = desired
+        self._observed = desired.observed
+        self._image = final_check.image(desired)
+        self._has_pod_network = final_check.has_pod_network(desired)
+        self._tried: set[str] = set()
+
+    def after(self, step: Converge) -> Converge:
+        """The step with its gates. New certificates alone call for none."""
+        due = [
+            change
+            for change in step.changes
+            if change.alters_spec or change.restart or not change.proven
+        ]
+        gates = [*self._etcd(due), *self._api(due), *self._leaders(due), *self._pod_hosts(due)]
+        if not gates:
+            return step
+        work = {
+            node: [
+                replace(action, hold_stamp=True)
+                if isinstance(action, actions.Configure)
+                else action
+                for action in own
+            ]
+            for node, own in step.work.items()
+        }
+        same = {each.name: getattr(step, each.name) for each in fields(step)}
+        return Gated(**{**same, "work": work}, gates=gates)
+
+    def _etcd(self, due: Sequence[Change]) -> Iterator[Step]:
+        for change in () if self._observed.is_out_of_space else _with(Gate.WRITE, due):
+            yield self._step(_title([change]), {change.node: [actions.GateEtcd()]})
+
+    def _api(self, due: Sequence[Change]) -> Iterator[Step]:
+        port = self._desired.state.settings["api"]["backend_port"]
+        urls = {
+            node.name: https_url(node.address, port) for node in self._desired.topology.api_servers
+        }
+        for change in _with(Gate.API, due):
+            peer = next((url for name, url in urls.items() if name != change.node), None)
+            gate = actions.GateApiServer(urls[change.node], peer, self._image)
+            yield self._on_admin(_title([change]), gate)
+
+    def _leaders(self, due: Sequence[Change]) -> Iterator[Step]:
+        """A standby does nothing, so any setting would pass on it."""
+        leases, hosts = {}, self._observed.hosts
+        for change in due:
+            lease = components.ALL[change.component].lease
+            if lease and change.component not in self._tried:
+                leases[change.component] = lease(
+                    self._desired.state.all_settings[change.settings_id]
+                )
+        if not leases:
+            return
+        self._tried.update(leases)
+        node = self._desired.node(due[0].node)
+        hostname = hosts[node.name].hostname
+        servers = self._desired.topology.api_servers
+        if others := [server.name for server in servers if server.name != node.name]:
+            title = f"{node.name} takes the lead, while the instances on {listed(others)} stop"
+            yield self._step(title, dict.fromkeys(others, (actions.YieldLeases(leases, hostname),)))
+        gate = actions.GateLeaders(leases, hostname, node.node_name, self._image)
+        yield self._on_admin(_title([each for each in due if each.component in leases]), gate)
+
+    def _pod_hosts(self, due: Sequence[Change]) -> Iterator[Step]:
+        """Not on a Node that ran no Pods before. It is left to the final check."""
+        due = [change for change in due if self._ran_pods(change)]
+        if changes := _with(Gate.PODS, due):
+            unproven = self._node_names([change for change in changes if not change.proven])
+            gate = actions.GateKubelets(self._node_names(changes), unproven, self._image)
+            yield self._on_admin(f"the kubelet {Gate.PODS.value}", gate)
+        if changes := _with(Gate.SERVICES, due):
+            proxies = actions.GateKubeProxies(self._node_names(changes), self._image)
+            yield self._on_admin(f"a Pod there {Gate.SERVICES.value}", proxies)
+
+    def _ran_pods(self, change: Change) -> bool:
+        seen = self._observed.kube_node(self._desired.node(change.node))
+        was_unready = seen is not None and not seen["ready"] and change.proven
+        return self._has_pod_network and not was_unready
+
+    def _node_names(self, changes: Sequence[Change]) -> list[str]:
+        return sorted({self._desired.node(change.node).node_name for change in changes})
+
+    def _on_admin(self, title: str, gate: actions.Action) -> Step:
+        return self._step(title, {self._observed.admin: [gate]})
+
+    def _step(self, title: str, work: Work) -> Step:
+        return Step(title, work, self._observed.timeout("gate"))
+
+
+def _with(gate: Gate, changes: Sequence[Change]) -> list[Change]:
+    return [change for change in changes if components.ALL[change.component].gate == gate]
+
+
+def _title(changes: Sequence[Change]) -> str:
+    own = (components.ALL[change.component] for change in changes)
+    return "; ".join(f"{each.label} {each.gate.value}" for each in own if each.gate)

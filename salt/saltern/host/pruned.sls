@@ -1,0 +1,5 @@
+{%- set node = salt['saltern_host.assignment']('prune') %}
+
+Binaries that no rollback needs are gone:
+  file.absent:
+    - names: {{ node.step.unused[node.name] | tojson }}
