@@ -5,7 +5,8 @@ import socket
 
 import pytest
 
-from saltern.errors import InvalidInput
+from saltern.errors import InvalidInput, Refused
+from saltern.etcd import safety
 from saltern.etcd.client import Connection, Unreachable, is_url
 from saltern.etcd.survey import survey
 from saltern.etcd.watch import Watch
@@ -76,9 +77,11 @@ def test_a_member_is_not_credited_with_the_health_of_another(tmp_path):
     cluster = Cluster(tmp_path, NEW, ["a", "b"])
     cluster["b"].advertised_url = cluster["a"].url
     with cluster:
-        a, b = survey(cluster.connection(), AMPLE).members
+        a, b = (seen := survey(cluster.connection(), AMPLE)).members
     assert (a.healthy, b.healthy, b.reachable) == (True, False, False)
     assert f"is answered by member {a.id}" in b.problem
+    with pytest.raises(Refused, match=f"cannot be told from here: .* answered by member {a.id}"):
+        safety.plan_absent(seen, "b", only_if_dead=True)
 
 
 def test_the_list_of_a_member_without_quorum_gives_way(tmp_path):

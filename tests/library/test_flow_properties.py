@@ -73,6 +73,8 @@ convergences = weighted(
     (1, ("update", {"renew_certificates": True})),
     (1, ("update", {"only": ["m1"]})),
     (1, ("update", {"skip": ["w1"]})),
+    (1, ("update", {"restart": ["etcd", "kubelet"]})),
+    (1, ("defrag", {})),
     (1, ("bootstrap", {"skip": ["w1"]})),
     (1, ("bootstrap", {"target": "m1"})),
 )
@@ -153,6 +155,13 @@ class Operator(RuleBasedStateMachine):
     @rule(kill_at=kills)
     def run_again(self, kill_at):
         self.run(*self.now.stopped, kill_at)
+
+    @precondition(lambda self: self.now.stopped and self.now.stopped[0] in ("removal", "update"))
+    @rule(kill_at=kills)
+    def cancel(self, kill_at):
+        flow, given = self.now.stopped
+        target = {"target": given["target"]} if flow == "removal" else {}
+        self.run(flow, {**target, "cancel": True}, kill_at)
 
     @precondition(lambda self: self.now.advised)
     @rule(kill_at=kills)

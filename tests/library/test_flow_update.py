@@ -3,6 +3,7 @@
 import pytest
 
 from saltern.record.pillar import for_minion
+from tests.support.outcomes import assert_settled, holding, played
 from tests.support.world import World, bootstrapped
 
 NEXT = {"version": "1.34.3"}
@@ -16,14 +17,6 @@ def lab(tmp_path):
     return bootstrapped(tmp_path)
 
 
-def played(world, *actions):
-    return [node for node, action in world.fleet.log if action in actions]
-
-
-def holding(world, text):
-    return [name for name, host in world.fleet.hosts.items() if text in host.everything()]
-
-
 def certificates(world):
     held = world.store.load().assignments
     return {
@@ -32,14 +25,6 @@ def certificates(world):
         for name, it in held[node].current.items()
         if it.certificates
     }
-
-
-def assert_settled(world):
-    assert world.fleet.outages == []
-    assert not any(node["unschedulable"] for node in world.fleet.nodes.values())
-    assert world.state.unfinished == {}
-    for flow in ("update", "bootstrap"):
-        assert world.flow(flow).preview().steps == []
 
 
 def test_with_nothing_to_change_nothing_is_changed(lab):

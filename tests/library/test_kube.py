@@ -86,6 +86,7 @@ def test_observe_shows_only_managed_labels_and_taints_as_they_are_now(api):
             "address": "",
             "unschedulable": False,
             "cordoned_by_saltern": False,
+            "evicted": False,
             "version": "1.33.4",
             "boot_id": "boot-of-w1",
             "labels": {"a": "", "b": "edited"},
@@ -119,12 +120,15 @@ def busybox():
         ({"POD_URL": "{url}missing", "ANSWER": "NXDOMAIN"}, network_check.POD_LINK, "404"),
         ({"SERVICE_URL": "{url}other"}, network_check.SERVICE_LINK, "another server"),
         ({"ANSWER": "Address: 10.96.0.77"}, network_check.DNS_LINK, "10.96.0.77"),
+        ({"TOKEN_FILE": "/nowhere"}, network_check.API_LINK, "no token is mounted"),
+        ({"KUBERNETES_SERVICE_PORT": "{closed}"}, network_check.API_LINK, "refused"),
+        ({"SERVICE_NAME": "", "ANSWER": "NXDOMAIN"}, 0, "^$"),
     ],
 )
 def test_the_client_script_stops_at_the_first_broken_link(busybox, tmp_path, broken, status, seen):
     (tmp_path / "index.html").write_text("token\n")
     (tmp_path / "other").write_text("another server\n")
-    (port,) = apiserver.free_ports(1)
+    port, closed = apiserver.free_ports(2)
     url = f"http://127.0.0.1:{port}/"
     variables = {
         "TOKEN": "token",
@@ -133,7 +137,11 @@ def test_the_client_script_stops_at_the_first_broken_link(busybox, tmp_path, bro
         "SERVICE_URL": url,
         "SERVICE_IP": "10.96.0.7",
         "ANSWER": "Address: 10.96.0.7",
-        **{name: value.format(url=url) for name, value in broken.items()},
+        "SERVICE_NAME": "name",
+        "TOKEN_FILE": str(tmp_path / "other"),
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": str(port),
+        **{name: value.format(url=url, closed=closed) for name, value in broken.items()},
     }
     # Stand-ins: no real resolver is asked, and a loaded machine cannot cause a timeout.
     script = 'timeout() { shift; "$@"; }; nslookup() { echo "$ANSWER"; }\n' + network_check.CLIENT

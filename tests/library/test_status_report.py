@@ -172,3 +172,59 @@ def test_a_large_broken_cluster_fits_one_screen(tmp_path):
     lines = screen.render(world.status()).splitlines()
     assert len(lines) < 45
     assert any(line.split()[:3] == ["x30", "worker", "silent"] for line in lines)
+
+
+def with_api(world, **seen):
+    """Lay this over what the admin node reports of the API."""
+    admin = world.fleet.hosts["admin"]
+    admin.facts["api"] = {**world.fleet._observe(admin)["api"], **seen}
+    return world.status()
+
+
+@pytest.mark.parametrize(
+    ("addon", "state", "words"),
+    [
+        ({"pods": {"Deployment kube-system/coredns": [0, 2]}}, "unhealthy", "CoreDNS 0/2 ready"),
+        ({"pods": {"Deployment kube-system/coredns": [1, 2]}}, "healthy", "has 1 of 2 Pods ready"),
+        (
+            {"drifted": ["ConfigMap kube-system/coredns"]},
+            "healthy",
+            "ConfigMap kube-system/coredns",
+        ),
+        ({"unknown": "no answer in 8 s"}, "unknown", "Could not tell: Could not compare CoreDNS"),
+    ],
+)
+def test_an_add_on_is_ready_drifted_or_not_compared(lab, addon, state, words):
+    report = with_api(lab, addons={"addon_coredns": addon})
+    assert (report["state"], report["healthy"]) == (state, state == "healthy")
+    assert words in screen.render(report)
+    plan = lab.flow("update").preview()
+    assert bool(plan.steps) == ("drifted" in addon)
+    assert ("Could not compare CoreDNS" in plan.render()) == ("unknown" in addon)
+
+
+def test_leases_name_the_leaders(lab):
+    assert lab.status()["leaders"] == {"kube-controller-manager": "m1", "kube-scheduler": "m1"}
+    stale = {**lab.fleet._leaders(), "kube-scheduler": {"host": "m1", "current": False}}
+    [problem] = with_api(lab, leaders=stale)["problems"]
+    assert (problem["severity"], problem["what"][:23]) == ("error", "No kube-scheduler leads")
+    report = with_api(lab, leaders=None)
+    assert (report["state"], report["leaders"]) == ("unknown", None)
+
+
+def test_a_host_setting_that_was_changed_is_named_and_put_back(lab):
+    lab.fleet.hosts["w1"].sysctls["net.ipv4.ip_forward"] = "0"
+    report = lab.status()
+    assert (report["healthy"], report["host_settings"]["w1"]) == (False, ["net.ipv4.ip_forward"])
+    follow(lab, report["problems"][0]["command"])
+    lab.fleet.hosts["w1"].facts["swap"] = True
+    report = lab.status()
+    assert (report["healthy"], report["host_settings"]["w1"]) == (True, ["swap"])
+
+
+def test_silent_members_are_not_taken_for_a_lost_quorum(lab):
+    for name in ("m1", "m2", "m3"):
+        lab.fleet.hosts[name].minion_up = False
+    report = lab.status()
+    assert report["state"] == "unknown"
+    assert "orch" not in str(report["problems"])

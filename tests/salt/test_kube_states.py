@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from saltern.components import addon_values
-from saltern.kube import drain, network_check
+from saltern.kube import drain, network_check, probe
 from tests.support import apiserver
 from tests.support.clusters import cluster
 
@@ -40,13 +40,6 @@ def converge(run):
         return live.changes
 
     return converge
-
-
-def add_budget(api, selector, **spec):
-    path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
-    budget = {"metadata": {"name": "keep"}, "spec": {"selector": {"matchLabels": selector}, **spec}}
-    api.request("POST", path, budget)
-    apiserver.eventually("its status", lambda: api.get(f"{path}/keep")["status"].get("conditions"))
 
 
 def write_workload(path, kind, version, **spec):
@@ -130,7 +123,7 @@ def test_drain_and_uncordon_keep_an_operators_cordon(api, converge):
 def test_a_budget_stops_a_drain_but_not_that_of_a_dead_node(api, run):
     api.add_node("w1")
     api.add_pod("db", "w1", labels={"app": "db"})
-    add_budget(api, {"app": "db"}, minAvailable=1)
+    api.add_budget("keep", {"app": "db"}, minAvailable=1)
     failed = run("drained", nodes=["w1"], timeout=1)
     assert failed.result is False
     assert "Pod default/db on w1 is held by PodDisruptionBudget default/keep" in failed.comment
@@ -267,24 +260,26 @@ def test_the_pod_check_retries_names_the_link_and_cleans_up(api, run, outcomes, 
         phase = "Failed" if outcome else "Succeeded"
         return apiserver.container_status(pod, phase, terminated={"exitCode": outcome})
 
-    namespace = f"/api/v1/namespaces/{network_check.NAMESPACE}"
+    namespace = f"/api/v1/namespaces/{probe.NAMESPACE}"
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     api.request("PATCH", namespace, {"metadata": {"labels": restricted}})
-    leftover = {"name": "leftover", "labels": {network_check.LABEL: "killed"}}
+    leftover = {"name": "leftover", "labels": {probe.LABEL: "killed"}}
     api.request(
         "POST", f"{namespace}/services", {"metadata": leftover, "spec": {"ports": [{"port": 1}]}}
     )
+    api.add_node("w1")
+    api.add_node("w2", taints=[{"key": "gpu", "effect": "NoSchedule"}])
     arguments = {"nodes": ["w1", "w2"], "image": "busybox", "dns_domain": "cluster.local"}
     works = outcomes[-1] == 0
-    with api.kubelets(network_check.NAMESPACE, status):
+    with api.kubelets(probe.NAMESPACE, status):
         for timeout in [apiserver.PATIENCE] if works else GROWING_TIMEOUTS:
             checked = run("pod_network_works", timeout=timeout, **arguments)
             if comment in checked.comment:
                 break
     assert (checked.result, checked.changes) == (works, {}), checked.comment
     assert comment in checked.comment
-    assert api.pods(network_check.NAMESPACE) == []
-    assert api.get(f"{namespace}/services?labelSelector={network_check.LABEL}")["items"] == []
+    apiserver.eventually("the Pods to go", lambda: api.pods(probe.NAMESPACE) == [])
+    assert api.get(f"{namespace}/services?labelSelector={probe.LABEL}")["items"] == []
 
 
 def test_salts_jinja_renders_the_same_objects(modules, tmp_path):

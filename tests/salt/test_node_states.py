@@ -23,7 +23,7 @@ SLS = {name: component.sls for name, component in components.ALL.items()}
 SLS |= {action: sls for flow in FLOWS for action, sls in actions(flow).items()}
 HARMLESS = {*components.ALL, "verify-api", "verify-dex"}  # they only restate the record
 REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
-OURS = ("etcd_member", "saltern_host", "saltern_kube", "saltern_restore", "wait_for")
+OURS = ("etcd_member", "saltern_", "wait_for")
 CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
 EVERYTHING_ON = {
     "dex": {"connectors": [CONNECTOR]},
@@ -49,6 +49,11 @@ def played(tmp_path_factory):
         del world.fleet.hosts["m2"].stamps["etcd"]
         del world.fleet.nodes["w2"]
         world.run("update", reboot=True)
+        world.fleet.hosts["w1"].binaries.add("/opt/saltern/cni/0.1")
+        daemons = ["etcd", "api", "controller_manager", "scheduler", "kubelet", "kube_proxy"]
+        world.run("update", restart=daemons)
+        world.fleet.alarms = ["NOSPACE"]
+        world.run("defrag")
         seats = world.fleet.seats
         world.run(
             "removal",
@@ -58,6 +63,8 @@ def played(tmp_path_factory):
         keyring = world.store.load().keyring
         world.snapshot()
         world.run("restore", snapshot="latest", confirm="lab")
+        world.fleet.hosts["s1"].minion_up = False
+        world.run("removal", target="s1", shrink=True)
         world.run("reset", confirm="lab")
     return served, [
         keyring.encryption_key,
@@ -98,7 +105,7 @@ def test_an_action_compiles_into_states_that_can_run(modules, state_functions, p
             for key in path.split(":"):
                 value = value[key]
             assert chunk.get("show_changes") is False or not any(it in value for it in secrets)
-        if chunk["state"] in OURS:
+        if chunk["state"].startswith(OURS):
             function = state_functions._dict.get(name := f"{chunk['state']}.{chunk['fun']}")
             function = function or state_functions[name].func
             own = chunk.keys() - salt.state.STATE_INTERNAL_KEYWORDS
@@ -112,6 +119,21 @@ def test_the_actions_of_one_step_compile_together_and_in_order(modules, played, 
     files = [SLS[action] for action in step]
     chunks = modules.state.show_low_sls(files, pillar=in_step(played[0][step[-1]]))
     assert [sls for sls, _ in itertools.groupby(it["__sls__"] for it in chunks)] == files
+
+
+def test_a_stamp_is_held_back_for_a_gate(modules, played):
+    node = copy.deepcopy(played[0]["kubelet"])
+    assert compiled(modules, "kubelet", in_step(node))[-1]["fun"] == "stamped"
+    node["step"]["hold_stamp"] = True
+    assert "stamped" not in {it["fun"] for it in compiled(modules, "kubelet", in_step(node))}
+
+
+def test_a_rehearsal_learns_only_what_is_wrong_with_an_sls(modules, played):
+    [missing] = modules.saltern_host.sls_errors(["os.pathces"])
+    assert "No matching sls found for 'os.pathces'" in missing
+    [unrendered] = modules.saltern_host.sls_errors(["saltern.kubelet"])
+    assert "no saltern_node pillar" in unrendered
+    assert modules.saltern_host.sls_errors(["saltern.orch.reset"]) == []
 
 
 def test_names_that_look_like_yaml_stay_text(modules, played):

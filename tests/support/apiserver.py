@@ -19,7 +19,7 @@ from tests.support.certificates import Authority
 TEMPLATES = Path(__file__).parents[2] / "salt/saltern/addons/files"
 PATIENCE = 120
 TOKEN = "test-administrator"
-CONTROLLERS = "daemonset,deployment,replicaset,serviceaccount,disruption"
+CONTROLLERS = "daemonset,deployment,job,replicaset,serviceaccount,disruption"
 
 
 def render(addon, values):
@@ -173,6 +173,17 @@ class ApiServer:
             },
         }
         self.set_status(self.request("POST", "/api/v1/namespaces/default/pods", pod), running())
+
+    def add_budget(self, name, selector, healthy=1, **spec):
+        path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+        spec["selector"] = {"matchLabels": selector}
+        self.request("POST", path, {"metadata": {"name": name}, "spec": spec})
+
+        def is_counted():
+            status = self.get(f"{path}/{name}")["status"]
+            return status.get("conditions") and status["currentHealthy"] == healthy
+
+        eventually("its status", is_counted)
 
     def set_status(self, pod, status):
         self.request("PATCH", f"{_path(pod)}/status", {"status": status})

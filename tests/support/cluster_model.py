@@ -123,6 +123,14 @@ def removal_mismatches(fleet, roles, before, target, may_stay, report):
             yield f"no warning names the dead voter {member.host}"
 
 
+def unchanged_roles(fleet, roles, before):
+    """After a cancel or a defragmentation: no member that the record has is gone."""
+    yield from outage(fleet)
+    for name in set(before.voters) - set(Etcd.of(fleet).voters):
+        if "etcd" in roles.get(name, ()):
+            yield f"{name} has left etcd"
+
+
 def leftovers(fleet, names):
     """After a reset of these nodes."""
     for name in sorted(names):

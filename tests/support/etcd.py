@@ -53,6 +53,7 @@ class Server:
         self.url = f"{scheme}://127.0.0.1:{free_port()}"
         self.peer_url = f"http://127.0.0.1:{free_port()}"
         self.advertised_url = self.url
+        self.flags = {}
         self.process = None
 
     def start(self, initial_cluster=None, state="existing"):
@@ -66,6 +67,7 @@ class Server:
             "initial-cluster": initial_cluster or f"{self.name}={self.peer_url}",
             "initial-cluster-state": state,
             "logger": "zap",
+            **self.flags,
         }
         if tls := self.cluster.tls:
             flags["client-cert-auth"] = "true"

@@ -173,7 +173,9 @@ class Scenario:
 
     def _require_success(self, flow, given, fleet, etcd_before, nodes_before, report):
         roles = self.roles
-        if flow == "removal":
+        if "cancel" in given or flow == "defrag":
+            found = cluster_model.unchanged_roles(fleet, roles, etcd_before)
+        elif flow == "removal":
             target = given["target"]
             may_stay = target in self._replacing_themselves
             found = cluster_model.removal_mismatches(
@@ -190,7 +192,7 @@ class Scenario:
             raise self._broken(f"exit 0, but {problems}\n{report}")
 
     def _note_success(self, world, flow, given):
-        if self.stopped == (flow, given):
+        if self.stopped == (flow, given) or "cancel" in given:
             self.stopped = None
         if flow == "reset":
             self._ended |= Etcd.of(world.fleet).ids
