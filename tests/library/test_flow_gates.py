@@ -70,8 +70,8 @@ def test_a_failure_on_the_third_node_lists_what_runs_what(lab):
 
 def test_a_step_that_fails_before_it_assigns_goes_back_to_nothing_older(lab):
     lab.edit(kubelet=VERBOSE).run("update")
-    lab.fleet.after["m1", "haproxy"] = lambda: setattr(lab.fleet.hosts["admin"], "minion_up", False)
-    lab.fleet.hosts["m1"].running.discard("haproxy")
+    lab.fleet.after["w1", "haproxy"] = lambda: setattr(lab.fleet.hosts["admin"], "minion_up", False)
+    lab.fleet.hosts["w1"].running.discard("haproxy")
     assert "Rolled back" not in lab.edit(kubelet={"extra_args": {"v": 8}}).attempt("update").text
     assert holding(lab, "--v=7") == ["m1", "m2", "m3", "w1", "w2"]
 

@@ -22,4 +22,4 @@ def assert_settled(world):
     assert not any(node["unschedulable"] for node in world.fleet.nodes.values())
     assert world.state.unfinished == {}
     for flow in ("update", "bootstrap"):
-        assert world.flow(flow).preview().steps == []
+        assert not (plan := world.flow(flow).preview()).steps, plan.render()

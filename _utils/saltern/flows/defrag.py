@@ -34,6 +34,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     steps = [
         *(_defragment(desired, name) for name in voters),
         *Membership(desired).disarm(voters[0], space.quota(observed)),
+        *convergence.delete_departed(desired),
         *_register_latecomers(desired),
     ]
     return Plan(

@@ -61,6 +61,7 @@ def _unrecorded(observed: ObservedState, node: str) -> list[str]:
     # These flows take assignments out of the record before the node loses its stamps.
     if (
         node in state.leaving - state.reserved.keys()
+        or (node in state.reserved and "cancel" in state.reserved[node].arguments)
         or state.is_unfinished("restore", "reset")
         or not observed.is_ours(node)
     ):

@@ -80,7 +80,12 @@ def _unrecorded_labels(
         """A replacement can have both the address and the node_name of its target."""
         return name in new_voters, bool(_roles(state, name)), name in observed.pillar.nodes
 
-    labelled = (name for name, node in known.items() if observed.labelled_roles(node))
+    departed = state.leaving & state.removed.keys()  # under NOSPACE, their Nodes outlive them
+    labelled = (
+        name
+        for name, node in known.items()
+        if name not in departed and observed.labelled_roles(node)
+    )
     owners = {known[name].node_name: name for name in sorted(labelled, key=claim)}
     return {
         name: roles

@@ -38,6 +38,18 @@ def lift_cordons(desired: DesiredState, scope: Iterable[str], *, wait: bool = Tr
     return [kubernetes.uncordon(desired.observed, nodes, wait=wait)] if nodes else []
 
 
+def delete_departed(desired: DesiredState) -> list[Step]:
+    """The Nodes of hosts that were removed while etcd took no writes."""
+    observed, state = desired.observed, desired.state
+    return [
+        kubernetes.delete_node(observed, node)
+        for name in sorted(state.leaving & state.removed.keys())
+        if observed.is_out_of_space
+        and observed.kube_node(node := state.removed[name])
+        and all(entry.node.node_name != node.node_name for entry in state.nodes.values())
+    ]
+
+
 def remove_leftovers(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
     """Such as Dex's secrets once Dex is off, or the etcd of a replacement that was given up."""
     return [

@@ -7,8 +7,8 @@ from typing import Any
 from saltern.model import WORKER
 from saltern.wording import counted, duration, listed, size
 
-_MOST_NODES = 12
-_MOST_PROBLEMS = 8
+_MOST_NODES = 15
+_MOST_PROBLEMS = 6
 _VERDICTS = {
     "healthy": "Cluster {} is healthy.",
     "unhealthy": "Cluster {} is NOT healthy.",

@@ -17,6 +17,7 @@ delete-node: saltern.admin.node_absent
 stop: saltern.stopped
 end-pods: saltern.kubelet.pods_ended
 clean: saltern.absent
+prune: saltern.host.pruned
 
 # The final check.
 verify-etcd: saltern.etcd.healthy

@@ -13,6 +13,5 @@ Update the cluster:
         gate-kubelets: saltern.gates.kubelets
         gate-kube-proxies: saltern.gates.kube_proxies
         stamp: saltern.stamped
-        prune: saltern.host.pruned
         reboot: saltern.host.rebooted
         <<: {{ common | tojson }}

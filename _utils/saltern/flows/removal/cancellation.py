@@ -15,7 +15,7 @@ from saltern.flows.removal.records import released
 from saltern.flows.removal.situation import key_of
 from saltern.model import ETCD
 from saltern.observe.state import ObservedState
-from saltern.plan import convergence, final_check, kubernetes, teardown
+from saltern.plan import binaries, convergence, final_check, kubernetes, teardown
 from saltern.plan.desired import DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
@@ -172,4 +172,12 @@ def _release(
             membership.snapshot(etcd_node),
             membership.remove(member, etcd_node, only_if_dead=False),
         ]
-    return [*steps, *teardown.release(desired, node, f"release {name}", lambda: record)]
+    steps += teardown.release(desired, node, f"release {name}", lambda: record)
+    if node.roles and observed.is_ours(name):
+        changes = desired.changes(name)
+        steps += [
+            *Rollout(desired, changes).installs(),
+            *convergence.register(desired, [name]),
+            *binaries.prune(desired, [name], changes),
+        ]
+    return steps

@@ -55,7 +55,9 @@ def rewired(desired: DesiredState, starting: Collection[str]) -> tuple[list[Chan
         for change in desired.changes(node, names):
             if node in starting and not (change.live and change.proven):
                 continue
-            if change.alters_spec and not change.live:
+            # Unless a removal's own change has stopped it, starting it is no job of this flow's.
+            is_not_ours = change.proven or observed.state.is_unfinished("update")
+            if change.alters_spec and not change.live and is_not_ours:
                 label = components.label(change.component)
                 warnings.append(f"{label} on {node} is down, so its change stays pending.")
             elif change.alters_spec or not change.proven:

@@ -13,12 +13,12 @@ from saltern.commands import orchestrate
 from saltern.config import nodes as node_config
 from saltern.config import values
 from saltern.errors import InvalidInput, Refused
-from saltern.flows.update import binaries, cancellation, etcd_port, quota, renewal, restarts
+from saltern.flows.update import cancellation, etcd_port, quota, renewal, restarts
 from saltern.flows.update.cancellation import KEY
 from saltern.flows.update.patching import Patching, require_same_patching
 from saltern.model import Node
 from saltern.observe.state import ObservedState
-from saltern.plan import convergence, final_check
+from saltern.plan import binaries, convergence, final_check
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
@@ -65,6 +65,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         *([membership.snapshot(members[0])] if risks_data else []),
         *rollout.etcd_restarts(),
         *membership.disarm(members[0], limit),
+        *convergence.delete_departed(desired),
         *rollout.control_plane(),
         *rollout.pod_hosts(
             convergence.held(desired, scope), evict_bare_pods="evict_bare_pods" in arguments

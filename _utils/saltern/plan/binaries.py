@@ -23,7 +23,7 @@ def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]
     for node in scope:
         present = set(filter(_VERSION.fullmatch, observed.hosts[node].binaries))
         held = observed.record.assignments.get(node, Assignments())
-        for spec in _specs_afterwards(held, by_node[node]):
+        for spec in _specs_afterwards(held, by_node[node], desired.component_names(node)):
             present -= _versions_in(spec) if present else set()
         if present:
             unused[node] = sorted(present)
@@ -33,7 +33,9 @@ def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]
     return [Step(title, work, observed.timeout("step"))] if unused else []
 
 
-def _specs_afterwards(held: Assignments, changes: Sequence[Change]) -> Iterable[Spec]:
+def _specs_afterwards(
+    held: Assignments, changes: Sequence[Change], names: Sequence[str]
+) -> Iterable[Spec]:
     current = {name: each.spec for name, each in held.current.items()}
     previous = {name: each.spec for name, each in held.previous.items()}
     for change in changes:
@@ -41,7 +43,7 @@ def _specs_afterwards(held: Assignments, changes: Sequence[Change]) -> Iterable[
             previous[change.component] = current[change.component]
         current[change.component] = change.spec
     previous.pop(HOST, None)  # it would download again whatever it lacks
-    return (*current.values(), *previous.values())
+    return (spec for part in (current, previous) for name, spec in part.items() if name in names)
 
 
 def _versions_in(spec: Spec) -> set[str]:
