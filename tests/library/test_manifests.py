@@ -38,11 +38,15 @@ def apply(api, path):
     return difference.summary()
 
 
+def differs(api, path):
+    return bool(manifests.compare(api.kubectl, Deadline(60), manifests.load(path)).summary())
+
+
 def test_every_addon_is_accepted_and_then_matches(api, tmp_path):
     dex = {"connectors": CONNECTORS, "groups": {"viewers": ["view"]}}
     files = [write(tmp_path, addon, dex=dex) for addon in ("access", "flannel", "coredns", "dex")]
     assert [list(apply(api, path)) for path in files] == [["added"]] * 4
-    assert [manifests.differs(api.kubectl, path, 60) for path in files] == [False] * 4
+    assert [differs(api, path) for path in files] == [False] * 4
 
     scale = "/apis/apps/v1/namespaces/kube-system/deployments/coredns/scale"
     api.request("PATCH", scale, {"spec": {"replicas": 5}})
@@ -51,7 +55,7 @@ def test_every_addon_is_accepted_and_then_matches(api, tmp_path):
 
     assert "DaemonSet dex/dex" in apply(api, write(tmp_path, "dex"))["removed"]
     assert api.get("/apis/apps/v1/namespaces/dex/daemonsets/dex") is None
-    assert not manifests.differs(api.kubectl, files[3], 60)
+    assert not differs(api, files[3])
 
 
 @pytest.mark.parametrize(

@@ -675,7 +675,7 @@ class StandInFleet:
                 host.files, host.keys, host.stamps, host.binaries = {}, {}, {}, set()
 
     def _do_prune(self, host, step):
-        host.binaries -= {*step["unused"][host.name]}
+        host.binaries -= {*step["directories"]}
 
     def _do_verify_vacant(self, host, step):
         _require(not (host.files or host.enabled or host.etcd_data), "something is left")

@@ -106,17 +106,17 @@ def plan_promotion(seen: Survey, reference: str) -> list[Operation]:
 def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> list[Operation]:
     """Leave the cluster, handing leadership over first."""
     target = find(seen, reference)
-    leader = require_quorum(seen)
-    if not target:
-        return []
-    if only_if_dead and target.healthy:
-        raise Refused(f"{reference} was to be removed only if dead, and it is healthy now.")
-    if only_if_dead and target.misdirected:
+    if only_if_dead and target and target.misdirected:
         raise Refused(
             f"{reference} was to be removed only if dead, and that cannot be told from here: "
             f"{target.problem}.",
             f"Have {target.label} advertise a client URL that leads to it from every host.",
         )
+    leader = require_quorum(seen)
+    if not target:
+        return []
+    if only_if_dead and target.healthy:
+        raise Refused(f"{reference} was to be removed only if dead, and it is healthy now.")
     if target.learner:
         return [Operation("remove", target, leader)]
 

@@ -120,7 +120,7 @@ class GateKubeProxies(Action):
 @dataclass(frozen=True)
 class Prune(Action):
     key = "prune"
-    unused: Mapping[str, Sequence[str]]  # by node, directories of binaries
+    directories: Sequence[str]
 
 
 @dataclass(frozen=True)

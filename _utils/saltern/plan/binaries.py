@@ -17,7 +17,7 @@ _VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni)/\d[\w.+-]*")
 
 
 def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]) -> list[Step]:
-    observed, by_node, unused = desired.observed, defaultdict(list), {}
+    observed, by_node, unused = desired.observed, defaultdict(list), defaultdict(list)
     for change in changes:
         by_node[change.node].append(change)
     for node in scope:
@@ -26,11 +26,19 @@ def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]
         for spec in _specs_afterwards(held, by_node[node], desired.component_names(node)):
             present -= _versions_in(spec) if present else set()
         if present:
-            unused[node] = sorted(present)
-    names = {path.removeprefix(f"{paths.BINARIES}/") for own in unused.values() for path in own}
-    work = dict.fromkeys(unused, (actions.Prune(unused),))
-    title = f"delete the binaries of {listed(names)} from {listed(unused)}"
-    return [Step(title, work, observed.timeout("step"))] if unused else []
+            unused[tuple(sorted(present))].append(node)
+    return [
+        Step(
+            f"delete the binaries of {listed(map(_short, directories))} from {listed(nodes)}",
+            dict.fromkeys(nodes, (actions.Prune(directories),)),
+            observed.timeout("step"),
+        )
+        for directories, nodes in unused.items()
+    ]
+
+
+def _short(directory: str) -> str:
+    return directory.removeprefix(f"{paths.BINARIES}/")
 
 
 def _specs_afterwards(

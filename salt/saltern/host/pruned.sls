@@ -2,4 +2,4 @@
 
 Binaries that no rollback needs are gone:
   file.absent:
-    - names: {{ node.step.unused[node.name] | tojson }}
+    - names: {{ node.step.directories | tojson }}
