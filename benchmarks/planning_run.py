@@ -26,7 +26,10 @@ class RecordedFleet:
         self._code = tree.code_digest()
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
-        if others := {call.function for call in calls.values()} - {"saltern_host.observe"}:
+        functions = {call.function for call in calls.values()}
+        if functions == {"saltern_host.obstacles"}:  # the simulated cluster has no workloads
+            return dict.fromkeys(calls, Reply([], True))
+        if others := functions - {"saltern_host.observe"}:
             raise NotImplementedError(f"No answers to {others} were recorded.")
         with self._facts.open() as lines:
             return {

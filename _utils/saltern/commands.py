@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextvars import ContextVar
 
 from saltern.errors import Refused
@@ -21,8 +21,19 @@ def runner(name: str, **arguments: str) -> str:
     return _salt_run([f"saltern.{name}"], arguments)
 
 
-def no_quorum(reason: str, silent: Collection[str]) -> Refused:
-    """The refusal that leads to a restore. `silent` are the members and API servers to fence."""
+def no_quorum(reason: str, silent: Collection[str], holders: Iterable[Collection[str]]) -> Refused:
+    """The refusal that leads to a restore. `silent` are the members and API servers to fence.
+
+    `holders` are the nodes of each role that a restore cannot do without.
+    """
+    for names in holders:
+        if names and set(names) <= set(silent):
+            which = listed(names) if len(names) == 1 else f"one of {listed(names)}"
+            return Refused(
+                reason,
+                f"Bring enough members back. Or reinstall {which} under the same name and address, "
+                "and then restore etcd from a snapshot.",
+            )
     if not silent:
         advice = "Bring enough members back, or restore etcd from a snapshot:"
         return Refused(reason, advice, orchestrate("restore", snapshot="latest"))

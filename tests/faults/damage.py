@@ -23,7 +23,7 @@ SETTINGS = {
     "no-replica-sets": ("controller_manager", "controllers", "*,-replicaset", "has made no Pod"),
     "no-endpoints": ("controller_manager", "controllers", "*,-endpointslice", "EndpointSlice"),
     "max-pods": ("kubelet", "max-pods", "1", "lost Pods|no room"),
-    "always-evicting": ("kubelet", "eviction-hard", "memory.available<99%", "Pressure|lost Pods"),
+    "always-evicting": ("kubelet", "eviction-hard", "pid.available<99999999", "Pressure|lost Pods"),
     "proxy-no-api": ("kube_proxy", "master", NOWHERE, "Services are broken"),
     "no-node-authorizer": ("api", "authorization-mode", "RBAC", "system:node:"),
     "other-audience": ("api", "api-audiences", "elsewhere", "rejects a service account's token"),

@@ -20,8 +20,11 @@ def space(trial):
     rig.finish("update")
 
     with trial.case("defrag-in-service", reads=True) as row:
-        for _ in range(48):
-            _write(rig, "rewritten")
+        for _ in range(MOST_WRITES):
+            if _size(rig) < QUOTA * 0.7:
+                _write(rig, "rewritten")
+            else:
+                break
         expect("% full" in _status(rig), "Status does not warn before the quota is reached.")
         leader = checks.leader(rig, rig.holders("etcd")[0])
         output = rig.finish("defrag")

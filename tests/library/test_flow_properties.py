@@ -19,7 +19,6 @@ from hypothesis.stateful import (
 
 from tests.support.cluster_model import Etcd, answers
 from tests.support.scenario import Player
-from tests.support.speed import skip_repeated_work
 
 EXAMPLES = int(os.environ.get("SALTERN_EXAMPLES", "200"))
 SEED = int(os.environ.get("SALTERN_SEED", "0"))
@@ -234,7 +233,6 @@ SETTINGS = settings(
 
 
 def test_no_history_breaks_a_promise(tmp_path, monkeypatch):
-    skip_repeated_work(monkeypatch)
     # Hypothesis mixes in constants from whichever modules are loaded, which would defeat the seed.
     no_constant = "hypothesis.internal.conjecture.providers.HypothesisProvider._maybe_draw_constant"
     monkeypatch.setattr(no_constant, lambda *_, **__: None, raising=False)

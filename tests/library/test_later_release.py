@@ -177,7 +177,7 @@ def test_the_first_flow_migrates_the_record_and_keeps_the_old_one(tmp_path):
         name: text for name, text in old.items() if not re.search("history|snapshots", name)
     }
     assert for_minion(world.records, "m1") == served
-    assert world.status()["pending_templates"] == []
+    assert world.status()["pending_templates"] == ["addon_coredns"]  # its toleration is newer
 
 
 @pytest.mark.parametrize("writes", range(14))

@@ -170,7 +170,9 @@ def test_an_update_that_the_record_lacks_is_not_undone(lab, edit):
         "server m3", "server s1"
     )
     assert lab.status()["pending"] == []
-    assert lab.flow("update").preview().steps == []
+    # This record knows of no rollback that would need the older binaries.
+    planned = {it.name for step in lab.flow("update").preview().steps for _, it in step.all_actions}
+    assert planned == ({"prune"} if edit is UPGRADE else set())
 
 
 def test_versions_are_taken_from_the_cluster_when_the_pillar_has_moved_on_too(lab):

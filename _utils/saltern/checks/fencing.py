@@ -22,7 +22,12 @@ def servers(observed: ObservedState) -> list[str]:
 
 
 def restore_needed(observed: ObservedState, reason: str) -> Refused:
-    return no_quorum(reason, [name for name in servers(observed) if name not in observed.hosts])
+    silent = [name for name in servers(observed) if name not in observed.hosts]
+    holders = (
+        [name for name, entry in observed.state.nodes.items() if role in entry.node.roles]
+        for role in (ETCD, CONTROL_PLANE)
+    )
+    return no_quorum(reason, silent, holders)
 
 
 def powered_off(

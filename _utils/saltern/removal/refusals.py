@@ -83,7 +83,9 @@ def _check_quorum(situation: Situation) -> None:
         *(member.node for member in situation.members),
     }
     raise no_quorum(
-        f"etcd has no quorum: {cause}.", [name for name in situation.silent if name in servers]
+        f"etcd has no quorum: {cause}.",
+        [name for name in situation.silent if name in servers],
+        map(situation.holders, (ETCD, CONTROL_PLANE)),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import fencing, space
-from saltern.commands import orchestrate
+from saltern.commands import orchestrate, runner
 from saltern.etcd.survey import Survey
 from saltern.model import ETCD
 from saltern.observe.state import ObservedState
@@ -46,7 +46,7 @@ def _no_quorum(observed: ObservedState) -> Problem:
     down = [f"{m.label} ({m.problem})" for m in seen.voters if not m.reachable] if seen else []
     cause = f"no answer from {listed(down)}" if down else "no member reaches a majority"
     refusal = fencing.restore_needed(observed, f"etcd has no quorum: {cause}.")
-    return Problem(ERROR, f"{refusal.reason} {refusal.advice}", refusal.command)
+    return Problem(ERROR, f"{refusal.reason} {refusal.advice}", refusal.command or runner("status"))
 
 
 def _space(observed: ObservedState) -> Iterator[Problem]:

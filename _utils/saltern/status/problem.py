@@ -52,7 +52,7 @@ def fix(observed: ObservedState, node: str) -> str:
     if node in observed.hosts and not observed.is_rebuilt(node):
         return orchestrate("update")
     if observed.leader is None:
-        return fencing.restore_needed(observed, "").command
+        return fencing.restore_needed(observed, "").command or ping(node)
     if node not in observed.hosts:
         return orchestrate("removal", target=node)
     return (
