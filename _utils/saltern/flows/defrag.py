@@ -69,7 +69,8 @@ def _defragment(desired: DesiredState, node: str) -> Step:
     observed = desired.observed
     member = observed.members[node]
     title = f"defragment {node}, which uses {size(member.db_size_in_use)} of {size(member.db_size)}"
-    work = [*step_down(desired, node), actions.Defragment(paths.etcd_programs(member.version))]
+    programs = paths.etcd_programs(str(observed.record.assigned(node)["etcd"].spec.version))
+    work = [*step_down(desired, node), actions.Defragment(programs)]
     return Step(title, {node: work}, observed.timeout("step"))
 
 
