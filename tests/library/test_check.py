@@ -83,3 +83,13 @@ def test_a_template_cannot_use_the_network(tmp_path, capsys):
         )
         assert main(["check", str(tmp_path / "a.sls")]) == 1
     assert "uses the network" in capsys.readouterr().err
+
+
+def test_a_cluster_with_no_node_for_dns_is_refused(tmp_path, capsys):
+    pillar = lab_pillar()
+    for node in pillar["nodes"].values():
+        if "worker" in node.get("roles", ()) or "control-plane" in node.get("roles", ()):
+            node["taints"] = ["gpu=true:NoSchedule"]
+    (tmp_path / "a.sls").write_text(yaml.safe_dump({"saltern": pillar}))
+    assert main(["check", str(tmp_path / "a.sls")]) == 1
+    assert "DNS would run nowhere" in capsys.readouterr().err

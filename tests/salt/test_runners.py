@@ -81,7 +81,7 @@ def test_a_failure_is_plain_text_and_exit_1(runner, function):
 
 def test_status_keeps_its_json_when_it_cannot_look(runner):
     report = json.loads(runner("status", "--out=json", status=1))
-    assert list(report) == ["format", "healthy", "problems", "retcode"]
+    assert list(report) == ["format", "healthy", "state", "problems", "retcode"]
     assert report["healthy"] is False
     assert report["problems"][0]["command"].endswith("saltern.orch.bootstrap")
 

@@ -123,8 +123,8 @@ def cordon(kubectl: Kubectl, deadline: Deadline, name: str) -> None:
 
 def has_our_cordon(node: Object) -> bool:
     """The mark alone does not tell: it outlives an operator's `kubectl uncordon` and `cordon`."""
-    return CORDONED in annotations(node) and any(
-        entry["manager"] == _FIELD_MANAGER
+    return CORDONED in annotations(node) and not any(
+        entry["manager"] != _FIELD_MANAGER
         and "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
         for entry in node["metadata"].get("managedFields", [])
     )
