@@ -26,6 +26,7 @@ KUBERNETES_PROGRAMS = (
     "kubectl",
 )
 DOWNLOAD_TIMEOUT = 1800
+_REQUEST_TIMEOUT = 300
 
 
 def cache_dir() -> Path:
@@ -115,13 +116,17 @@ def conda_packages(*specs: str) -> Path:
 
     async def install(prefix: Path) -> None:
         downloads = prefix / ".downloads"
+        # Rattler's own client waits for ever on a connection that has stalled.
+        client = rattler.Client.default_client(timeout=_REQUEST_TIMEOUT)
         records = await rattler.solve(
             ["conda-forge"],
             specs,
-            gateway=rattler.Gateway(cache_dir=cache_dir() / "conda-index"),
+            gateway=rattler.Gateway(cache_dir=cache_dir() / "conda-index", client=client),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
+        await rattler.install(
+            records, prefix, cache_dir=downloads, client=client, show_progress=False
+        )
         shutil.rmtree(downloads)
 
     def build(prefix: Path) -> None:
