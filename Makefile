@@ -4,7 +4,7 @@ BIN := .venv/bin
 ENV := .venv/installed$(SALT)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env PYTHONDONTWRITEBYTECODE=1 SALTERN_CACHE="$(SALTERN_CACHE)")
 # Salt wants the same file names in each of these, so mypy must see them one at a time.
-ADAPTERS := $(sort $(dir $(wildcard _modules/*.py _output/*.py _pillar/*.py _runners/*.py _states/*.py)))
+ADAPTERS := $(sort $(dir $(wildcard _fileserver/*.py _modules/*.py _output/*.py _pillar/*.py _runners/*.py _states/*.py)))
 TIERS := test-library test-salt test-lab
 
 MAKEFLAGS += --no-print-directory

@@ -11,9 +11,9 @@ from typing import Any
 
 from salt.exceptions import CommandExecutionError, SaltInvocationError
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern.errors import InvalidInput, SalternError
 from saltern.etcd import arguments, goals, safety

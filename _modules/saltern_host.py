@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import salt.exceptions
+import salt.state
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern import components, paths, tree
 from saltern.components.host import SYSCTLS
@@ -134,8 +135,12 @@ def baseline(names: Sequence[str]) -> dict[str, gates.Baseline]:
         return gates.baseline(Kubectl(), Deadline(_API_TIMEOUT), names)
 
 
-def sls_errors(mods: Sequence[str], saltenv: str = "base") -> list[str]:
+def sls_errors(
+    mods: Sequence[str], saltenv: str | None = None, hook: Mapping[str, Any] | None = None
+) -> list[str]:
     """Render these SLS files, and return only what is wrong: the rest may hold secrets.
+
+    ``hook`` is the ``saltern_hook`` pillar of a hook, which may render to no state.
 
     CLI Example:
 
@@ -144,12 +149,13 @@ def sls_errors(mods: Sequence[str], saltenv: str = "base") -> list[str]:
         salt w1 saltern_host.sls_errors mods='[os.patches]'
     """
     # Any `pillar` makes Salt compile the pillar anew, as it does for the flow's own run.
-    options = {"saltenv": saltenv, "concurrent": True, "pillar": {"saltern_step": None}}
+    pillar = {"saltern_step": None, **({"saltern_hook": hook} if hook else {})}
+    options = {"concurrent": True, "pillar": pillar, **({"saltenv": saltenv} if saltenv else {})}
     rendered = __salt__["state.show_low_sls"](list(mods), **options)
     __context__["retcode"] = 0
     # Salt follows a rendering error with the lines of the template around it.
     errors = [each.partition("\n\n---")[0] for each in rendered if isinstance(each, str)]
-    return errors if rendered else ["They hold no state."]
+    return errors if rendered or hook else ["They hold no state."]
 
 
 def journal(units: Sequence[str]) -> str:
@@ -185,11 +191,12 @@ def assignment(action: str | None = None) -> dict[str, Any]:
     # Only the job that the step started takes part in it.
     step = node["step"] if node["step"] and node["step"]["token"] == token else None
     if token and not step:
-        raise salt.exceptions.CommandExecutionError(
-            "This job's step is over, or the master serves a cached pillar: turn pillar_cache off."
-        )
+        raise salt.exceptions.CommandExecutionError("This job's step is over.")
     if action and not (step and action in step["actions"]):
         raise salt.exceptions.CommandExecutionError(f"Only a flow may ask for {action}.")
+    # Every SLS of Saltern's calls this, and relies on the order in which it is written.
+    if rendering := salt.state.HighState.get_active():
+        rendering.opts["state_auto_order"] = True
     components = {
         name: {
             **component,

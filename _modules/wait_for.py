@@ -8,9 +8,9 @@ from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern import waits
 from saltern.errors import SalternError

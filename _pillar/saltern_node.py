@@ -9,11 +9,10 @@
 import logging
 from typing import Any
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
-from saltern.errors import SalternError
 from saltern.record import pillar as node_pillar
 from saltern.record import store
 
@@ -26,7 +25,7 @@ def ext_pillar(minion_id: str, pillar: dict[str, Any], *_: object) -> dict[str, 
     """Salt has authenticated `minion_id`. Nothing else about the minion is consulted."""
     try:
         served = node_pillar.for_minion(store.root(__opts__), minion_id)
-    except SalternError as error:
+    except Exception as error:  # noqa: BLE001
         # A pillar error would stop every state on that minion, not only Saltern's.
         log.error("No saltern_node pillar for %s: %s", minion_id, error)
         return {}

@@ -1,40 +1,152 @@
-"""Look at a cluster that Saltern runs, and back it up.
+"""Run Saltern's flows, look at a cluster, and back it up.
 
-Every function takes ``pillarenv``, which says which cluster if the master has several.
+Every function takes ``pillarenv``, which says which cluster if the master has several. Every flow
+takes ``test=True``, which shows its plan and changes nothing.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import salt.loader
 import salt.utils.crypt
 import salt.utils.network
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__, master=True)
+saltern_library.use_beside(__file__, master=True)
 
-import saltern_master
 from saltern import commands
 from saltern import user_data as new_host
 from saltern.backup import snapshot as snapshots
+from saltern.config import values
+from saltern.engine import history as flow_history
 from saltern.errors import InvalidInput, SalternError
 from saltern.kubeconfig import for_login
 from saltern.model import Cluster
-from saltern.record import store
+from saltern.observe.master import Master
 from saltern.status import report, screen
 from saltern.wording import listed, size
+from saltern_master import connection, orchestration, pillar
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
+__salt__: dict[str, Any]
 
 log = logging.getLogger(__name__)
 
 _STATUS_SILENCE = 5  # seconds; nothing is done to a node that is wrongly taken for silent
 
 
-def status(pillarenv: str | None = None, saltenv: str = "base", **others: object) -> dict[str, Any]:
+def bootstrap(*words: object, **arguments: object) -> dict[str, Any]:
+    """Build the cluster, or add the pillar's new nodes to it. Takes ``target`` and ``skip``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.bootstrap test=True
+    """
+    return _flow("bootstrap", words, arguments)
+
+
+def update(*words: object, **arguments: object) -> dict[str, Any]:
+    """Bring the nodes to what the pillar says, one at a time.
+
+    Takes ``only``, ``skip``, ``apply``, ``reboot``, ``restart``, ``renew_certificates``,
+    ``evict_bare_pods`` and ``cancel``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.update only=w1
+        salt-run saltern.update apply=os.patches reboot=true
+    """
+    return _flow("update", words, arguments)
+
+
+def remove(*targets: object, **arguments: object) -> dict[str, Any]:
+    """Remove a node and hand its roles to a replacement, or remove several workers.
+
+    Takes ``target``, ``replacement``, ``shrink``, ``decommission``, ``evict_bare_pods`` and
+    ``cancel``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.remove m1 replacement=s1
+        salt-run saltern.remove w3 w4
+    """
+    return _flow("removal", targets, arguments)
+
+
+def defrag(*words: object, **arguments: object) -> dict[str, Any]:
+    """Defragment etcd's members in turn, and disarm a NOSPACE alarm.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.defrag
+    """
+    return _flow("defrag", words, arguments)
+
+
+def restore(*words: object, **arguments: object) -> dict[str, Any]:
+    """Start etcd again from a snapshot.
+
+    Takes ``snapshot``, ``confirm``, ``powered_off`` and ``record_only``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.restore snapshot=latest powered_off=m1,m2
+    """
+    return _flow("restore", words, arguments)
+
+
+def reset(*words: object, **arguments: object) -> dict[str, Any]:
+    """End the cluster, and clean its hosts. Takes ``confirm`` and ``powered_off``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.reset confirm=prod
+    """
+    return _flow("reset", words, arguments)
+
+
+def history(
+    jid: object = None, pillarenv: str | None = None, saltenv: str | None = None, **others: object
+) -> dict[str, Any]:
+    """Say who ran which flow and how it ended, or with ``jid`` show each step of one.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.history
+        salt-run saltern.history 20260101120000000000
+    """
+    try:
+        cluster = _cluster(pillarenv, saltenv, others, is_runner=True)
+        if jid is None:
+            data, text = flow_history.listing(_master(cluster), cluster)
+        else:
+            data, text = flow_history.one(_master(cluster), cluster, values.text("jid", str(jid)))
+    except SalternError as error:
+        return _failure(error)
+    return _result(data, text, ok=True)
+
+
+def status(
+    pillarenv: str | None = None, saltenv: str | None = None, **others: object
+) -> dict[str, Any]:
     """Show how the cluster is, what is wrong, and what fixes it. Exit with 1 if it is unhealthy.
 
     CLI Example:
@@ -45,16 +157,20 @@ def status(pillarenv: str | None = None, saltenv: str = "base", **others: object
         salt-run saltern.status --out=json
     """
     try:
-        cluster = _cluster(pillarenv, others)
-        silence = min(_STATUS_SILENCE, cluster.options["timeouts"]["silence"])
-        found = report.gather(saltern_master.master(__opts__, silence, saltenv), cluster)
+        # People get the short commands. Programs keep the ones that they know from the JSON.
+        is_for_people = __opts__.get("__cli") == "salt-run" and not __opts__.get("output")
+        cluster = _cluster(pillarenv, saltenv, others, is_runner=is_for_people)
+        found = report.gather(_master(cluster, _STATUS_SILENCE), cluster)
     except SalternError as error:
         return _result(report.failure(error), str(error), ok=False)
     return _result(found, screen.render(found), ok=found["healthy"])
 
 
 def snapshot(
-    member: str | None = None, pillarenv: str | None = None, saltenv: str = "base", **others: object
+    member: str | None = None,
+    pillarenv: str | None = None,
+    saltenv: str | None = None,
+    **others: object,
 ) -> dict[str, Any]:
     """Bring a verified snapshot of etcd to the master, in one file with the record.
 
@@ -68,9 +184,8 @@ def snapshot(
         salt-run saltern.snapshot member=m3
     """
     try:
-        cluster = _cluster(pillarenv, others)
-        master = saltern_master.master(__opts__, cluster.options["timeouts"]["silence"], saltenv)
-        taken = snapshots.take(master, cluster, None if member is None else str(member))
+        cluster = _cluster(pillarenv, saltenv, others)
+        taken = snapshots.take(_master(cluster), cluster, None if member is None else str(member))
     except SalternError as error:
         if __opts__.get("__cli") != "salt-run":  # nobody reads what a scheduled run returns
             log.error("saltern.snapshot failed: %s", error)
@@ -80,7 +195,9 @@ def snapshot(
     return _result({"path": str(taken.path), **asdict(about)}, text, ok=True)
 
 
-def kubeconfig(pillarenv: str | None = None, **others: object) -> str | dict[str, Any]:
+def kubeconfig(
+    pillarenv: str | None = None, saltenv: str | None = None, **others: object
+) -> str | dict[str, Any]:
     """Print a kubeconfig that logs in through Dex. It holds no secret, so anybody may have it.
 
     CLI Example:
@@ -90,17 +207,21 @@ def kubeconfig(pillarenv: str | None = None, **others: object) -> str | dict[str
         salt-run saltern.kubeconfig > kubeconfig
     """
     try:
-        name = _cluster(pillarenv, others).name
-        record = store.Store(store.root(__opts__) / name).load()
+        cluster = _cluster(pillarenv, saltenv, others)
+        record = _master(cluster).store_of(cluster).load()
         if record is None or not record.state.established:
-            raise SalternError(f"Cluster {name} has not been bootstrapped.")
+            raise SalternError(f"Cluster {cluster.name} has not been bootstrapped.")
         return for_login(record)
     except SalternError as error:
         return _failure(error)
 
 
 def user_data(
-    node: object = None, part: object = "user-data", pillarenv: str | None = None, **others: object
+    node: object = None,
+    part: object = "user-data",
+    pillarenv: str | None = None,
+    saltenv: str | None = None,
+    **others: object,
 ) -> str | dict[str, Any]:
     """Print a cloud-config for a new or replacement host. It holds no secret.
 
@@ -119,18 +240,42 @@ def user_data(
             fingerprint=salt.utils.crypt.pem_finger(new_host.key_file(__opts__)),
             addresses=[*salt.utils.network.ip_addrs(), *salt.utils.network.ip_addrs6()],
         )
-        cluster = _cluster(pillarenv, others)
+        cluster = _cluster(pillarenv, saltenv, others)
         return new_host.render(cluster, node, part, master)
     except SalternError as error:
         return _failure(error)
 
 
-def _cluster(pillarenv: str | None, others: Collection[str]) -> Cluster:
+def _flow(name: str, words: Sequence[object], arguments: dict[str, Any]) -> dict[str, Any]:
+    pillarenv, saltenv = arguments.pop("pillarenv", None), arguments.pop("saltenv", None)
+    _set_route(pillarenv, saltenv, is_runner=True)
+    jid = globals().get("__jid__")  # the scheduler gives none
+    result = orchestration.run(__salt__["state.orchestrate"], name, words, arguments, jid)
+    if not result.ok and __opts__.get("__cli") != "salt-run":
+        log.error("Saltern's %s did not complete: %s", name, result.text)
+    return _result(result.to_dict(), result.text, ok=result.ok)
+
+
+def _cluster(
+    pillarenv: str | None, saltenv: str | None, others: Collection[str], *, is_runner: bool = False
+) -> Cluster:
     """Left to Salt, an unknown argument prints the function's help and exits 0."""
     if unknown := [name for name in others if not name.startswith("__")]:
         raise InvalidInput(f"This function takes no argument named {listed(unknown)}.")
-    commands.PILLARENV.set(pillarenv)
-    return saltern_master.compile_cluster(__opts__, pillarenv)
+    route = _set_route(pillarenv, saltenv, is_runner=is_runner)
+    return pillar.cluster(__opts__, salt.loader.grains(dict(__opts__)), route.pillarenv)
+
+
+def _set_route(pillarenv: str | None, saltenv: str | None, *, is_runner: bool) -> commands.Route:
+    saltenv = str(saltenv or __opts__.get("saltenv") or "base")
+    pillarenv = pillar.environment(__opts__, pillarenv and str(pillarenv), saltenv)
+    commands.ROUTE.set(route := commands.Route(pillarenv, saltenv, is_runner))
+    return route
+
+
+def _master(cluster: Cluster, most_silence: float = float("inf")) -> Master:
+    silence = min(most_silence, cluster.options["timeouts"]["silence"])
+    return connection.master(__opts__, silence, commands.ROUTE.get().saltenv)
 
 
 def _failure(error: SalternError) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern import states
 from saltern.errors import NotYet, SalternError, TimedOut

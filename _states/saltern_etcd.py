@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern import paths, states
 from saltern.deadline import Deadline

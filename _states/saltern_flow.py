@@ -1,68 +1,87 @@
 """Run one of Saltern's flows, on the master, from an orchestration."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__, master=True)
+saltern_library.use_beside(__file__, master=True)
 
-import saltern_master
 from saltern import commands, interrupts, states
+from saltern.engine import events
+from saltern.engine.phases import Phases, shipped, sls_table
+from saltern.engine.result import Result
 from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
 from saltern.run import FLOWS, Flow
 from saltern.wording import listed
+from saltern_master import caller, connection, pillar
 
 __env__: str
 __grains__: dict[str, Any]
 __low__: dict[str, Any]
 __opts__: dict[str, Any]
-__pillar__: dict[str, Any]
 
 
-def run(name: str, actions: Mapping[str, str]) -> states.Result:
+def run(name: str, actions: Mapping[str, str] | None = None, phases: Phases = ()) -> dict[str, Any]:
     """Plan the flow ``name`` and carry it out, or in test mode show the plan.
 
-    ``actions`` names the SLS that carries out each action of the plan. The order is the plan's.
+    ``phases`` names the SLS that carries out each action of the plan. ``actions`` does the same
+    with no phases. An action that neither names has the SLS that Saltern's own file gives it.
+    The whole result is under ``saltern``, beside ``comment`` and ``changes``.
 
     .. code-block:: yaml
 
         Remove a node:
           saltern_flow.run:
             - name: removal
-            - actions:
-                drain: saltern.admin.drained
+            - phases:
+              - Drain the target:
+                  drain: saltern.admin.drained
     """
-    # Not `states.explained`: Salt would give `__env__` and `__low__` to the decorator's module.
+    route = commands.ROUTE.get()
+    commands.ROUTE.set(replace(route, pillarenv=__opts__.get("pillarenv"), saltenv=__env__))
     try:
+        if name not in FLOWS or __opts__.get("__role") != "master":
+            raise InvalidInput(f"The flows are {listed(FLOWS, most=9)}, and run on the master.")
         with interrupts.deferred():
-            result = _run(name, actions)
+            result = _run(
+                name, {**sls_table(shipped(name)), **sls_table(phases), **(actions or {})}
+            )
     except SalternError as error:
-        result = states.failed(name, str(error))
-    if result["result"] is False and __opts__.get("__cli") == "salt-run":
-        saltern_master.show_once(result["comment"])
-    return result
+        result = Result.refused(name, None, error)
+    state = _as_state(name, result)
+    caller.show_once(__opts__, state, is_printed=route.is_runner)
+    return {**state, "saltern": result.to_dict()}
 
 
-def _run(name: str, actions: Mapping[str, str]) -> states.Result:
-    if name not in FLOWS or __opts__.get("__role") != "master":
-        raise InvalidInput(f"The flows are {listed(FLOWS)}, run with salt-run state.orchestrate.")
-    commands.PILLARENV.set(__opts__.get("pillarenv"))
-    given = arguments.read(name, saltern_master.command_line_pillar(__opts__))
-    cluster = saltern_master.cluster(__opts__, __grains__, __pillar__)
-    master = saltern_master.master(
+def _run(name: str, table: Mapping[str, str]) -> Result:
+    own = caller.own_pillar()
+    pillarenv = pillar.environment(__opts__, None, __env__)
+    cluster = pillar.cluster(__opts__, __grains__, pillarenv, own)
+    master = connection.master(
         __opts__,
         silence=cluster.options["timeouts"]["silence"],
         saltenv=__env__,
         jid=__low__.get("__orchestration_jid__"),
+        user=__opts__.get("user"),
     )
-    flow = Flow(master, name, cluster, given)
-    if __opts__["test"]:
-        plan = flow.preview()
-        return (states.pending if plan.steps else states.succeeded)(name, plan.render())
-    outcome = flow.run(actions)
-    if not outcome.ok:
-        return states.failed(name, outcome.text)
-    changes = {"nodes": listed(outcome.changed, most=20)} if outcome.changed else {}
-    return states.succeeded(name, outcome.text, changes)
+    try:
+        flow = Flow(master, name, cluster, arguments.read(name, own))
+        result = Result.planned(name, flow.preview()) if __opts__["test"] else flow.run(table)
+    except SalternError as error:
+        result = Result.refused(name, cluster.name, error)
+    if not __opts__["test"]:
+        events.end(master, result)
+    return result
+
+
+def _as_state(name: str, result: Result) -> states.Result:
+    changes = {"nodes": listed(result.changed, most=20), "steps": list(map(asdict, result.steps))}
+    if not result.changed:
+        changes = {}
+    if not result.ok:
+        return states.failed(name, result.text, changes)
+    is_pending = result.outcome == "planned" and result.changed
+    return (states.pending if is_pending else states.succeeded)(name, result.text, changes)

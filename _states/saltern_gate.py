@@ -6,9 +6,9 @@ They run on the admin node, but for ``lease_yielded``. Test mode starts nothing.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern import states
 from saltern.deadline import Deadline

@@ -6,9 +6,9 @@ A wait changes nothing. In test mode it checks its arguments and returns at once
 from collections.abc import Callable
 from typing import Any
 
-import saltern_loader
+import saltern_library
 
-saltern_loader.use_library_beside(__file__)
+saltern_library.use_beside(__file__)
 
 from saltern import states, waits
 from saltern.errors import SalternError

@@ -19,8 +19,17 @@ timeouts:
   # The final check.
   check: 120
   reboot: 600
+  # One hook, on one minion.
+  hook: 900
   # Any other step.
   step: 300
+
+# The site's own states. Each entry is an SLS name, or {sls: NAME, node: MINION}.
+hooks:
+  before_join: []
+  before_drain: []
+  after_return: []
+  after_flow: []
 
 preflight:
   # Seconds by which a node's clock may differ from the master's.

@@ -1,20 +1,40 @@
 """What messages tell an operator to do next."""
 
 import json
+import re
 import shlex
 from collections.abc import Collection, Iterable
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 from saltern.errors import Refused
 from saltern.wording import listed
 
-# Of the running flow. Without it, a command could reach another cluster than the one at hand.
-PILLARENV: ContextVar[str | None] = ContextVar("pillarenv", default=None)
+_PLAIN = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
+_YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null", "none")
+RUNNERS = {"removal": "remove"}  # every other flow's runner has the flow's name
+
+
+@dataclass(frozen=True)
+class Route:
+    """How Saltern was called. A command that it prints reaches the same cluster, the same way."""
+
+    pillarenv: str | None = None
+    saltenv: str = "base"
+    is_runner: bool = False  # eauth may grant this caller the runners alone
+
+
+ROUTE: ContextVar[Route] = ContextVar("route", default=Route())  # noqa: B039 (it is frozen)
 
 
 def orchestrate(flow: str, **arguments: object) -> str:
-    pillar = {"pillar": json.dumps(arguments)} if arguments else {}
-    return _salt_run(["state.orchestrate", f"saltern.orch.{flow}"], pillar)
+    """The command that runs a flow."""
+    if not ROUTE.get().is_runner:
+        pillar = {"pillar": json.dumps(arguments)} if arguments else {}
+        return _salt_run(["state.orchestrate", f"saltern.orch.{flow}"], pillar)
+    words = {key: _word(value) for key, value in arguments.items()}
+    target = [shlex.quote(words.pop("target"))] if flow == "removal" else []
+    return _salt_run([f"saltern.{RUNNERS.get(flow, flow)}", *target], words)
 
 
 def runner(name: str, **arguments: str) -> str:
@@ -51,6 +71,17 @@ def _salt_run(call: list[str], arguments: dict[str, str]) -> str:
         *call,
         *(f"{key}={shlex.quote(value)}" for key, value in arguments.items()),
     ]
-    if pillarenv := PILLARENV.get():
-        words.append(f"pillarenv={shlex.quote(pillarenv)}")
+    route = ROUTE.get()
+    if route.pillarenv:
+        words.append(f"pillarenv={shlex.quote(route.pillarenv)}")
+    if route.saltenv != "base":
+        words.append(f"saltenv={shlex.quote(route.saltenv)}")
     return " ".join(words)
+
+
+def _word(value: object) -> str:
+    """As `salt-run` reads it back. That is as YAML, so a name such as `no` or `007` needs quotes."""
+    names = value if isinstance(value, list) else [value]
+    is_plain = all(isinstance(name, str) and _PLAIN.fullmatch(name) for name in names)
+    text = ",".join(map(str, names))
+    return text if is_plain and text.lower() not in _YAML_WORDS else json.dumps(value)

@@ -13,10 +13,11 @@ from saltern.backup.download import SnapshotDownloader
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.deadline import Deadline
-from saltern.engine import progress, stop
+from saltern.engine import events, history, progress, stop
 from saltern.engine.executor import Executor
-from saltern.engine.progress import Outcome
+from saltern.engine.progress import Progress
 from saltern.engine.rehearsal import Rehearsal
+from saltern.engine.result import Result
 from saltern.errors import UNCHANGED, Interrupted, Refused, SalternError
 from saltern.flows import bootstrap, defrag, removal, reset, restore, update
 from saltern.flows.arguments import targets_of
@@ -25,6 +26,7 @@ from saltern.model import Cluster
 from saltern.observe.master import Master, now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
+from saltern.plan.hooks import with_hooks
 from saltern.plan.plan import Plan
 from saltern.record import lock
 from saltern.record.contents import Record
@@ -53,20 +55,21 @@ class Flow:
         snapshot, record = self._load()
         return self._plan(self._observe(record), record, snapshot)
 
-    def run(self, sls_table: Mapping[str, str]) -> Outcome:
+    def run(self, sls_table: Mapping[str, str]) -> Result:
+        """Raises if the flow is refused."""
         try:
             return self._run(sls_table)
         except (Interrupted, OSError) as error:
-            return self._stopped(f"Stopped before the first step. {UNCHANGED}", error)
+            text = self._stopped(f"Stopped before the first step. {UNCHANGED}", error)
+            return Result(cluster=self._pillar.name, flow=self._name, outcome="stopped", error=text)
 
-    def _stopped(self, headline: str, error: SalternError | OSError) -> Outcome:
-        lines = [headline, stop.cause(error), *stop.ways_on(error, self._command())]
-        return Outcome(False, "\n".join(lines))
+    def _stopped(self, headline: str, error: SalternError | OSError) -> str:
+        return "\n".join([headline, stop.cause(error), *stop.ways_on(error, self._command())])
 
     def _command(self, **more: object) -> str:
         return orchestrate(self._name, **{**self._arguments, **more})
 
-    def _run(self, sls_table: Mapping[str, str]) -> Outcome:
+    def _run(self, sls_table: Mapping[str, str]) -> Result:
         master, clock = self._master, Deadline(0)
         holder = (
             f"{self._name}, run by {master.user} since {now():%H:%M:%S} UTC "
@@ -78,14 +81,19 @@ class Flow:
             plan = self._plan(observed, record, snapshot)
             executor = self._executor(observed.record, sls_table)
             progress.require_states(plan, executor)
-            master.say(f"{plan.render()}\n\n")
+            planned = Result.planned(self._name, plan)
+            master.say(f"{planned.plan}\n\n")
             if plan.ends_cluster and self._store.is_empty():
-                return Outcome(True, plan.summary)
+                return replace(planned, outcome="complete", steps=[], summary=plan.summary)
+            step_ended = partial(events.step, master, planned)
+            run = Progress(plan, planned, executor, self._command(), master.say, step_ended)
+            events.start(master, planned)
             try:
                 self._save(record, observed, snapshot)
-                return self._carry_out(plan, executor, clock)
+                return self._carry_out(run, planned, clock, ends_cluster=plan.ends_cluster)
             except (SalternError, OSError) as error:
-                return self._stopped("Stopped: the record could not be kept.", error)
+                text = self._stopped("Stopped: the record could not be kept.", error)
+                return run.ended("stopped", error=text, duration=round(clock.elapsed, 3))
 
     def _load(self) -> tuple[Snapshot | None, Record]:
         name, arguments = self._pillar.name, self._arguments
@@ -135,6 +143,7 @@ class Flow:
             [f"{observed.staleness} This flow records that first."] if observed.staleness else []
         )
         plan, master = replace(plan, warnings=[*stale, *plan.warnings]), self._master
+        plan = with_hooks(plan, observed, self._name, self._arguments, self._store.drained())
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
     def _executor(self, record: Record, sls_table: Mapping[str, str]) -> Executor:
@@ -155,16 +164,16 @@ class Flow:
             if observed.corrections:
                 self._store.correct(loaded, observed.record)
 
-    def _carry_out(self, plan: Plan, executor: Executor, clock: Deadline) -> Outcome:
-        master = self._master
-        entry = {"flow": self._name, "arguments": self._arguments, "user": master.user}
-        entry |= {"started": now().isoformat(timespec="seconds"), "plan": plan.render()}
-        self._store.save_history(master.jid, {**entry, "result": "unfinished"})
-        outcome = progress.carry_out(plan, executor, master.say, self._command(), clock)
-        result = "complete" if outcome.ok else "stopped"
+    def _carry_out(
+        self, run: Progress, planned: Result, clock: Deadline, *, ends_cluster: bool
+    ) -> Result:
+        master, started = self._master, now()
+        save = partial(history.save, self._store, master.jid, master.user, self._arguments, started)
+        save(planned)
+        result = replace(run.run(), duration=round(clock.elapsed, 3))
         with contextlib.suppress(OSError):  # on a full disk, the outcome matters more
-            self._store.save_history(master.jid, {**entry, "result": result, "text": outcome.text})
-        if outcome.ok and plan.ends_cluster:
+            save(result)
+        if result.ok and ends_cluster:
             kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
-            return replace(outcome, text=f"{outcome.text}\n{kept}")
-        return outcome
+            return replace(result, notes=[*result.notes, kept])
+        return result

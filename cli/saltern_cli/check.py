@@ -18,11 +18,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         description="Validate a pillar file as every flow does. Needs no Salt master.",
     )
     parser.add_argument("file", metavar="FILE", help="an SLS file with a `saltern:` key")
+    pillar_file.add_root_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cluster = pillar_file.read(arguments.file)
+    cluster = pillar_file.read(arguments.file, arguments.root)
     if problems := config.obstacles(cluster):
         raise InvalidInput(problems)
     print(*_summary(cluster), "", *_node_table(cluster), sep="\n")

@@ -18,9 +18,9 @@ from saltern.errors import InvalidInput, Refused
 
 Options = dict[str, Any]
 
-# Last in its directory, so that the user's roots are searched first.
+# Last in its directory, so that the user's own backends are searched first.
 FILE_NAME = "zz-saltern.conf"
-_LISTS = ("module_dirs", "pillar_dirs", "ext_pillar")
+_LISTS = ("ext_pillar", "fileserver_backend", "module_dirs")
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,7 @@ class Layers:
         self._require_not_overridden(needed)
         theirs = self.effective
         hidden = {key: None if key in self.drop_ins else theirs.get(key) for key in needed}
-        roots = dict(hidden["file_roots"] or {})
-        if "base" not in (theirs["file_roots"] or {}):
-            # Until now `base` fell back on the catch-all environment, if there is one.
-            roots["base"] = base_roots(theirs)
-        roots["base"] = _joined(roots.get("base"), needed["file_roots"]["base"])
-        content = {key: _joined(hidden[key], needed[key]) for key in _LISTS} | {"file_roots": roots}
+        content = {key: _joined(hidden[key], needed[key]) for key in needed}
         return {key: value for key, value in content.items() if key not in self.included}
 
     def _require_not_overridden(self, needed: Options) -> None:
@@ -99,9 +94,7 @@ def _joined(theirs: list[Any] | None, ours: list[Any]) -> list[Any]:
     return [*(theirs or []), *(item for item in ours if item not in (theirs or []))]
 
 
-def _contains(whole: Any, part: Any) -> bool:
-    if isinstance(part, dict):
-        return all(_contains((whole or {}).get(key), value) for key, value in part.items())
+def _contains(whole: list[Any] | None, part: list[Any]) -> bool:
     return all(item in (whole or []) for item in part)
 
 

@@ -3,6 +3,7 @@
 No message quotes a line of the file, which may hold secrets.
 """
 
+import argparse
 import codecs
 import re
 import signal
@@ -29,8 +30,16 @@ _ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 _RENDERERS = re.compile(r"(jinja\|)?(yaml|json)(\|gpg)?|(yaml|json)_jinja")
 
 
-def read(path: str | Path) -> Cluster:
-    pillar = _with_includes(Path(path), Path(path).parent, seen=set())
+def add_root_option(parser: argparse.ArgumentParser) -> None:
+    about = "the pillar root, where includes and imports start (default: the file's directory)"
+    parser.add_argument("--root", metavar="DIR", type=Path, help=about)
+
+
+def read(path: str | Path, root: Path | None = None) -> Cluster:
+    """`root` is the pillar root, from which includes and imports start. By default, the file's."""
+    if root and not root.is_dir():
+        raise InvalidInput(f"--root: {root} is not a directory.")
+    pillar = _with_includes(Path(path), root or Path(path).parent, seen=set())
     if "saltern" not in pillar:
         close = values.nearest("saltern", map(str, pillar))
         advice = f"Is {values.show(close)} a typo?" if close else "Put the settings under one."
@@ -43,19 +52,22 @@ def _with_includes(path: Path, root: Path, seen: set[Path]) -> dict[Any, Any]:
     seen.add(path)
     if len(seen) > MAX_FILES:
         raise InvalidInput(f"{path}: is past the limit of {MAX_FILES} included files.")
-    own = _render(path)
+    own = _render(path, root)
     merged: dict[Any, Any] = {}
     for name in values.list_of(values.text)(f"{path}: include", own.pop("include", None)):
         stem = (path.parent if name.startswith(".") else root) / name.replace(".", "/").lstrip("/")
         found = [file for file in (Path(f"{stem}.sls"), stem / "init.sls") if file.is_file()]
         if not found:
-            raise InvalidInput(f"{path}: includes {values.show(name)}, but {stem}.sls is missing.")
+            raise InvalidInput(
+                f"{path}: includes {values.show(name)}, but {stem}.sls is missing. If the pillar "
+                "root is another directory, name it with --root."
+            )
         if found[0] not in seen:
             merged = salt.utils.dictupdate.merge(merged, _with_includes(found[0], root, seen))
     return salt.utils.dictupdate.merge(merged, own) if merged else own
 
 
-def _render(path: Path) -> dict[Any, Any]:
+def _render(path: Path, root: Path) -> dict[Any, Any]:
     text = source = _read_text(path)
     shebang = re.match(r"#!(?!/)(.*)", text)
     renderers = "".join(shebang[1].split()) if shebang else "jinja|yaml"
@@ -64,7 +76,7 @@ def _render(path: Path) -> dict[Any, Any]:
             f"{path}: the renderers {values.show(renderers)} cannot run offline. Use jinja|yaml."
         )
     if "jinja" in renderers and re.search(r"\{[{%#]", text):
-        text = _jinja(path, text)
+        text = _jinja(path, root, text)
     data = _yaml(str(path) if text == source else f"{path}, after Jinja", text)
     if data is not None and not isinstance(data, dict):
         raise InvalidInput(f"{path}: is not a YAML mapping. Start it with `saltern:`.")
@@ -90,12 +102,12 @@ def _read_text(path: Path) -> str:
         raise InvalidInput(f"{path}: line {line}: is not UTF-8. Save it as UTF-8.") from None
 
 
-def _jinja(path: Path, text: str) -> str:
+def _jinja(path: Path, root: Path, text: str) -> str:
     program = Path(__file__).with_name("pillar_jinja.py")
     too_slow = f"{path}: its Jinja ran past the time limit. Look for a runaway loop."
     try:
         done = subprocess.run(
-            [sys.executable, "-B", "-Xutf8", program, path.absolute()],
+            [sys.executable, "-B", "-Xutf8", program, path.absolute(), root.absolute()],
             input=text.encode(),
             capture_output=True,
             timeout=_JINJA_SECONDS,

@@ -35,11 +35,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
     parser.add_argument("--leader", metavar="NODE", help="etcd's leader (default: not the target)")
     parser.add_argument("--json", action="store_true", help="print the plan or refusal as JSON")
+    pillar_file.add_root_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cluster = pillar_file.read(arguments.file)
+    cluster = pillar_file.read(arguments.file, arguments.root)
     request = removal.Request(arguments.target, arguments.replacement, arguments.shrink)
     situation = _suppose(_running_nodes(cluster), request, set(arguments.down), arguments.leader)
     try:

@@ -14,8 +14,6 @@ from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.record import store
 from saltern_cli.master_config import FILE_NAME, Layers, Options, base_roots
 
-# A checkout also holds .git and .venv, so minions get a directory of links to these instead.
-SYNCED_TREES = ("_modules", "_states", "_utils")
 HEADER = "# Written by `saltern setup`. Put your own settings in another file: Salt merges them.\n"
 NEXT_STEPS = """\
 Next:
@@ -53,14 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
     if not directory.is_dir():
         raise InvalidInput(f"{directory} is not a directory. Name the master's with --config-dir.")
-    file, links = directory / "master.d" / FILE_NAME, directory / "saltern-files"
-    needed: Options = {
-        "module_dirs": [str(source)],
-        # module_dirs would take pillar/ for the directory of external pillars.
-        "pillar_dirs": [str(source / "_pillar")],
-        "ext_pillar": [{"saltern_node": {}}],
-        "file_roots": {"base": [str(source / "salt"), str(links)]},
-    }
+    file = directory / "master.d" / FILE_NAME
+    # No path: Salt finds both through the package's entry point, wherever that is installed.
+    needed: Options = {"ext_pillar": [{"saltern_node": {}}], "fileserver_backend": ["saltern"]}
     layers = Layers.read(directory)
     options = layers.effective
     text = HEADER + salt.utils.yaml.safe_dump(
@@ -69,7 +62,6 @@ def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
     record, owner = store.root(options), _account(options["user"])
 
     print(f"{file}:\n", *(f"  {line}" for line in text.splitlines()), "", sep="\n")
-    print(f"{links}: links to {', '.join(SYNCED_TREES)} in {source}")
     print(f"{record}: the record, private to {owner.pw_name}\n")
     for warning in (*_cautions(layers, needed), *_clashes(options, source)):
         print(f"Warning: {warning}\n")
@@ -77,11 +69,7 @@ def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
         print("Nothing was written.")
         return
     # The file goes last, so that it never names something that is not there.
-    changes = [
-        _make_record(record, owner),
-        _link(links, source),
-        _write(file, text, like=layers.main_file),
-    ]
+    changes = [_make_record(record, owner), _write(file, text, like=layers.main_file)]
     print("Written." if any(changes) else "All of this was already in place.")
     master = options.get("id") or "the master's ID (HOST_master; see `salt-run config.get id`)"
     print(NEXT_STEPS.format(master=master))
@@ -102,20 +90,18 @@ def _cautions(layers: Layers, needed: Options) -> Iterator[str]:
             "had to be copied. After you edit them, run `saltern setup` again. Or move them to a "
             "file in master.d, where edits need no second step."
         )
-    if "roots" not in options["fileserver_backend"]:
-        yield "Minions get none of Saltern's files until you add `roots` to fileserver_backend."
-    if not options["fileserver_followsymlinks"] or options["fileserver_ignoresymlinks"]:
-        yield (
-            "Minions need Saltern's links followed. Set `fileserver_followsymlinks: true` and "
-            "`fileserver_ignoresymlinks: false`."
-        )
+    if old := [path for path in options["module_dirs"] or () if _is_other_saltern(Path(path))]:
+        yield f"module_dirs has another Saltern, in {old[0]}, which Salt would load. Take it out."
+
+
+def _is_other_saltern(path: Path) -> bool:
+    return (path / "_runners" / "saltern.py").exists() and not path.samefile(tree.root())
 
 
 def _clashes(options: Options, source: Path) -> Iterator[str]:
     """Files in the user's roots that have the name of one of Saltern's."""
     ours = {path.relative_to(source / "salt"): path for path in (source / "salt").rglob("*.*")}
-    for name in SYNCED_TREES:
-        ours |= {path.relative_to(source): path for path in (source / name).rglob("*.py")}
+    ours |= {Path(name): path for name, path in tree.node_adapters().items()}
     # Salt expands patterns in its roots.
     roots = [Path(root) for pattern in base_roots(options) for root in sorted(glob.glob(pattern))]  # noqa: PTH207
     for root in roots:
@@ -140,15 +126,6 @@ def _make_record(record: Path, owner: pwd.struct_passwd) -> bool:
     record.chmod(0o700)
     os.chown(record, owner.pw_uid, owner.pw_gid)
     return True
-
-
-def _link(links: Path, source: Path) -> bool:
-    _make_public_directory(links)
-    stale = [name for name in SYNCED_TREES if (links / name).resolve() != (source / name).resolve()]
-    for name in stale:
-        (links / name).unlink(missing_ok=True)
-        (links / name).symlink_to(source / name)
-    return bool(stale)
 
 
 def _write(file: Path, text: str, like: Path) -> bool:

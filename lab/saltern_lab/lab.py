@@ -26,7 +26,17 @@ MIRROR_LOG = STATE / "mirror.log"
 MOUNTS = STATE / "mounts.json"
 READY = STATE / "ready"
 SALTERN_COPY = STATE / "saltern"
-SALT_TREES = ("_modules", "_output", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
+SALT_TREES = (
+    "_fileserver",
+    "_modules",
+    "_output",
+    "_pillar",
+    "_runners",
+    "_states",
+    "_utils",
+    "pillar",
+    "salt",
+)
 BOOT_TIMEOUT = 240
 PUBLISH_PORT = 4505
 

@@ -1,9 +1,9 @@
-{%- set node = salt['saltern_host.assignment']('clean') %}
+{% set node = salt['saltern_host.assignment']('clean') %}
 
 include:
-{%- for name in node.step.components %}
+{% for name in node.step.components %}
   - saltern.{{ name }}.absent
-{%- endfor %}
+{% endfor %}
 
 The live cluster can do without what is deleted here:
   saltern_host.unused:

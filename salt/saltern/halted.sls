@@ -1,13 +1,13 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('restore-halt') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('restore-halt') %}
 
-{%- for unit in node.step.units %}
+{% for unit in node.step.units %}
 {{ component.stopped(unit) }}
-{%- endfor %}
-{%- for name in node.step.stamps %}
+{% endfor %}
+{% for name in node.step.stamps %}
 
 {{ name }} is due to start afresh:
   file.absent:
     - name: {{ node.paths.stamps }}/{{ name }}
     - failhard: true
-{%- endfor %}
+{% endfor %}

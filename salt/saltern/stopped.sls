@@ -1,6 +1,6 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('stop') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('stop') %}
 
-{%- for unit in node.step.units %}
+{% for unit in node.step.units %}
 {{ component.stopped(unit) }}
-{%- endfor %}
+{% endfor %}

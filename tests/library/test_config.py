@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from saltern import config, tree
+from saltern import config, images, tree
 from saltern.config import advice, schema, values
 from saltern.errors import InvalidInput
 from tests.support.clusters import cluster, lab_pillar, merged
@@ -168,8 +168,8 @@ def test_flags():
     [("ghcr.io/a/b:1", "a/b:1"), ("a/b", "a/b"), ("busybox:1.36", "library/busybox:1.36")],
 )
 def test_registry(reference, path):
-    assert config.image(cluster().settings, reference) == reference
-    assert config.image(cluster(registry="r.test/k/").settings, reference) == f"r.test/k/{path}"
+    assert images.to_pull(cluster().settings, reference) == reference
+    assert images.to_pull(cluster(registry="r.test/k/").settings, reference) == f"r.test/k/{path}"
 
 
 def test_fixed_changes():

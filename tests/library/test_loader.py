@@ -11,10 +11,10 @@ from saltern import tree
 PRELUDE = """
 import sys, time
 from pathlib import Path
-import saltern_loader
+import saltern_library
 
 def load(adapter):
-    saltern_loader.use_library_beside(adapter)
+    saltern_library.use_beside(adapter)
     import saltern.marker
     print(saltern.marker.VALUE)
     return saltern.marker
@@ -28,7 +28,7 @@ def run(tmp_path):
         package.mkdir(parents=True)
         shutil.copy(tree.root() / "_utils/saltern/__init__.py", package)
         (package / "marker.py").write_text(f"VALUE = {value!r}")
-    shutil.copy(tree.root() / "_utils/saltern_loader.py", tmp_path)
+    shutil.copy(tree.root() / "_utils/saltern_library.py", tmp_path)
 
     def run(script):
         command = [sys.executable, "-c", PRELUDE + script]

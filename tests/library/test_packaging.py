@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-TREES = ("_modules", "_output", "_pillar", "_runners", "_states", "_utils", "pillar", "salt")
+TREES = (
+    "_fileserver",
+    "_modules",
+    "_output",
+    "_pillar",
+    "_runners",
+    "_states",
+    "_utils",
+    "pillar",
+    "salt",
+)
 INSTALLED_AS = {
     "_utils/saltern": "saltern",
     "cli/saltern_cli": "saltern_cli",

@@ -31,14 +31,14 @@ def lab(tmp_path):
 
 
 def test_a_second_flow_is_told_who_holds_the_lock_and_a_kill_frees_it(lab):
-    command = [sys.executable, "-c", HOLD, lab.directory / "locks" / "lab.lock"]
+    command = [sys.executable, "-c", HOLD, lab.master().lock_of(lab.pillar)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"held\n"
         assert "run by alice" in lab.refusal("removal", target="w1")
         with pytest.raises(Refused, match="run by alice"):
             lab.flow("bootstrap").preview()
         assert lab.fleet.calls == []
-        with lock.held(lab.directory / "locks" / "other.lock", "another cluster's flow"):
+        with lock.held(lab.records / ".other.flow", "another cluster's flow"):
             holder.kill()
     lab.run("removal", target="w1")
 

@@ -1,12 +1,14 @@
 """Real Salt with this checkout's modules: in this process (cheap), or as daemons on loopback."""
 
 import functools
-import importlib.util
+import importlib
 import shutil
 from pathlib import Path
 
 import pytest
 from saltfactories.utils.functional import Loaders
+
+import saltern_library
 
 CHECKOUT = Path(__file__).parents[2]
 SYNCED_TREES = ("_modules", "_states", "_utils")
@@ -105,8 +107,6 @@ def minion(master):
 @pytest.fixture(scope="session")
 def salt_fleet(master):
     """Makes the flows' own client of `master`: `salt_fleet(silence=10).call(...)`."""
-    path = CHECKOUT / "_utils" / "saltern_master.py"
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    saltern_library.use_beside(str(CHECKOUT / "_states" / "saltern_flow.py"), master=True)
+    module = importlib.import_module("saltern_master.fleet")
     return functools.partial(module.SaltFleet, master.config_file)

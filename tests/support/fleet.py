@@ -232,7 +232,7 @@ class StandInFleet:
             if it["node"] in drained or (it["node"] in leaving and it["kind"] == "local-volume")
         ]
 
-    def _sls_errors(self, host, mods, saltenv):
+    def _sls_errors(self, host, mods, saltenv, hook=None):
         return [self.broken_sls[name] for name in mods if name in self.broken_sls]
 
     def _baseline(self, host, names):
@@ -274,6 +274,8 @@ class StandInFleet:
         host.outgoing = b""
 
     def _apply(self, host, mods, saltenv, queue, pillar):
+        if hook := pillar.get("saltern_hook"):
+            return self._hook(host, *mods, hook)
         node = node_pillar.for_minion(self.records, host.name)
         assert node["step"]["token"] == pillar["saltern_step"]
         results = {}
@@ -288,6 +290,15 @@ class StandInFleet:
                 result |= {"result": False, "comment": str(error)}
                 break
         return results
+
+    def _hook(self, host, sls, hook):
+        """The site's own states are only logged."""
+        self.log.append((host.name, action := f"{sls} for {hook['node']}"))
+        if happening := self.after.pop((host.name, action), None):
+            happening()
+        passed = (host.name, action) not in self.failing
+        state = {"__id__": sls, "__run_num__": 0, "result": passed, "changes": {}}
+        return {f"test_|-{sls}": {**state, "comment": "" if passed else "made to fail"}}
 
     def _play(self, host, action, node):
         had_quorum, had_api = self._has_quorum(), self._admin_reaches_api()

@@ -4,17 +4,15 @@ import copy
 import functools
 import itertools
 import json
-import re
 from collections import Counter
-
-import jinja2
-import yaml
 
 from saltern import tree
 from saltern.backup import snapshot
+from saltern.engine import phases
 from saltern.errors import SalternError
 from saltern.flows import arguments
 from saltern.observe.master import Master
+from saltern.plan.actions import ApplyUserState, RunHook
 from saltern.record.store import Store
 from saltern.run import Flow
 from saltern.status import report
@@ -27,14 +25,29 @@ _JIDS = itertools.count(20260101000000000000)
 @functools.cache
 def actions(flow):
     """The table in the flow's own SLS file."""
-    directory = tree.root() / "salt"
-    text = (directory / "saltern" / "orch" / f"{flow}.sls").read_text()
-    imports = r"\{%-? import_yaml '(.+?)' as (\w+) -?%\}"
-    data = {
-        name: yaml.safe_load((directory / it).read_text()) for it, name in re.findall(imports, text)
-    }
-    [state] = yaml.safe_load(jinja2.Template(re.sub(imports, "", text)).render(data)).values()
-    return next(it["actions"] for it in state["saltern_flow.run"] if "actions" in it)
+    return phases.sls_table(_phases(flow))
+
+
+_phases = functools.cache(phases.shipped)
+
+
+def assert_in_order(flow, plan):
+    """The flow's SLS file tells the truth: each action comes in a phase that lists it."""
+    left = [set(listed) for phase in _phases(flow) for listed in phase.values()]
+    for step in (part for step in plan.all_steps for part in step.parts):
+        for _, action in step.all_actions:
+            name = step.action if isinstance(action, RunHook) else action.name
+            while left and name not in left[0] and not isinstance(action, ApplyUserState):
+                left.pop(0)
+            assert left, f"{flow}.sls has no place for {name} in:\n{plan.render()}"
+
+
+class _Flow(Flow):
+    def _plan(self, *arguments):
+        plan = super()._plan(*arguments)
+        if "cancel" not in self._arguments:
+            assert_in_order(self._name, plan)
+        return plan
 
 
 class World:
@@ -45,6 +58,7 @@ class World:
         self.records = directory / "records"
         self.fleet = StandInFleet(self.records)
         self.said = []
+        self.events = []
         self.use(pillar or cluster())
 
     def use(self, pillar):
@@ -69,11 +83,11 @@ class World:
         return Master(
             fleet=self.fleet,
             records=self.records,
-            locks=self.directory / "locks",
             saltenv="base",
             user="root",
             jid=str(next(_JIDS)),
             say=self.said.append,
+            fire=lambda tag, data: self.events.append((tag, data)),
         )
 
     def snapshot(self, member=None):
@@ -84,7 +98,7 @@ class World:
 
     def flow(self, name, **given):
         self.fleet.may_lose_quorum = name in ("restore", "reset")
-        return Flow(self.master(), name, self.pillar, arguments.read(name, given))
+        return _Flow(self.master(), name, self.pillar, arguments.read(name, given))
 
     def attempt(self, name, **given):
         self.fleet.log.clear()
@@ -109,7 +123,11 @@ class World:
         return message
 
     def on_disk(self):
-        found = (path for path in self.records.rglob("*") if path.is_file())
+        found = (
+            path
+            for path in self.records.rglob("*")
+            if path.is_file() and path.parent != self.records
+        )
         return {str(path.relative_to(self.records)): path.read_bytes() for path in found}
 
     def starts(self):

@@ -34,7 +34,7 @@ class SnapshotDownloader:
 
     @classmethod
     def on(cls, master: Master, pillar: Cluster) -> "SnapshotDownloader":
-        lock_file = master.locks / "snapshots" / master.lock_of(pillar).name
+        lock_file = master.lock_of(pillar, "snapshot")
         timeout, keep = pillar.options["timeouts"]["step"], pillar.options["snapshots"]["keep"]
         return cls(master.fleet, master.store_of(pillar), lock_file, timeout, keep)
 

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from saltern import config, paths
+from saltern import images, paths
 from saltern.model import Cluster, dex_enabled, https_url, service_address
 
 # The API servers put this before every user and group from Dex, so none can be `system:masters`.
@@ -128,8 +128,8 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
     cni_config = json.dumps(_CNI_CONFIG)
     return {
         "enabled": True,
-        "image": config.image(settings, flannel["image"]),
-        "cni_image": config.image(settings, flannel["cni_image"]),
+        "image": images.to_pull(settings, flannel["image"]),
+        "cni_image": images.to_pull(settings, flannel["cni_image"]),
         "arguments": _flannel_arguments(flannel, etcd_endpoints if in_etcd else None),
         "healthz_port": flannel["healthz_port"],
         "network": network,
@@ -167,7 +167,7 @@ def _coredns(cluster: Cluster) -> Values:
     settings = cluster.settings
     corefile = _COREFILE.format(domain=settings["kubernetes"]["dns_domain"])
     return {
-        "image": config.image(settings, settings["coredns"]["image"]),
+        "image": images.to_pull(settings, settings["coredns"]["image"]),
         "replicas": settings["coredns"]["replicas"],
         "address": service_address(settings, 10),
         "corefile": corefile,
@@ -181,7 +181,7 @@ def _dex(cluster: Cluster) -> Values:
         return {"enabled": False}
     return {
         "enabled": True,
-        "image": config.image(settings, settings["dex"]["image"]),
+        "image": images.to_pull(settings, settings["dex"]["image"]),
         "port": DEX_PORT,
         "node_port": settings["dex"]["node_port"],
         "directory": paths.directory("dex"),

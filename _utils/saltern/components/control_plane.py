@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from functools import partial
 
-from saltern import paths
+from saltern import paths, ports
 from saltern.components import addon_values, downloads, etcd, render, rewiring
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.config import ports
 from saltern.model import CONTROL_PLANE, Settings, dex_enabled, https_url, service_address
 from saltern.pki import Identity
 

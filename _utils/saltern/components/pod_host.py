@@ -1,11 +1,10 @@
 """What every node that runs Pods has: containerd, the kubelet and kube-proxy."""
 
-from saltern import config, paths
+from saltern import images, paths, ports
 from saltern.components import downloads, render, rewiring
 from saltern.components.control_plane import daemon
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.config import ports
 from saltern.model import (
     CONTROL_PLANE,
     KUBELET_ROLES,
@@ -34,7 +33,7 @@ def taints(node: Node) -> list[str]:
 
 def _containerd(context: RenderContext) -> Spec:
     plugins = downloads.cni_plugins(context)
-    pause = config.image(context.settings, context.settings["kubernetes"]["pause_image"])
+    pause = images.to_pull(context.settings, context.settings["kubernetes"]["pause_image"])
     text = render.template(
         "containerd/files/config.toml.j2",
         pause_image=pause,

@@ -6,7 +6,7 @@ from saltern.config.advice import fixed_changes, obstacles, warnings
 from saltern.config.schema import defaults, over_defaults
 from saltern.model import Cluster, Settings
 
-__all__ = ["defaults", "fixed_changes", "image", "load", "obstacles", "over_defaults", "warnings"]
+__all__ = ["defaults", "fixed_changes", "load", "obstacles", "over_defaults", "warnings"]
 
 
 def load(raw: object) -> Cluster:
@@ -22,16 +22,3 @@ def load(raw: object) -> Cluster:
     name, for_new_hosts = settings.pop("name"), settings.pop("user_data")
     options = {section: settings.pop(section) for section in schema.OPTIONS}
     return Cluster(name, members, settings, options, for_new_hosts)
-
-
-def image(settings: Settings, reference: str) -> str:
-    """The reference to pull: with `registry` in place of its own host, when that is set."""
-    registry = settings["registry"]
-    if not registry or reference.startswith(f"{registry}/"):
-        return reference
-    host, slash, path = reference.partition("/")
-    if not (slash and formats.names_registry(host)):
-        host, path = "docker.io", reference
-    if host == "docker.io" and "/" not in path:
-        path = f"library/{path}"
-    return f"{registry}/{path}"

@@ -9,6 +9,7 @@ from typing import Any
 from saltern.config import values
 from saltern.config.values import show
 from saltern.errors import InvalidInput
+from saltern.images import names_registry
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
@@ -116,11 +117,6 @@ def registry(key: str, value: object) -> str:
             "full name, or its port."
         )
     return written
-
-
-def names_registry(first_part: str) -> bool:
-    """Whether container runtimes take the first part of an image reference for a host."""
-    return "." in first_part or ":" in first_part or first_part == "localhost"
 
 
 def mirror(key: str, value: object) -> str:

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern.config import formats, ports, schema
+from saltern import ports
+from saltern.config import formats, schema
 from saltern.config.values import some
 from saltern.model import ETCD, Node
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from saltern import tree
-from saltern.config import dex, extra_args, formats, new_hosts, values
+from saltern.config import dex, extra_args, formats, hooks, new_hosts, values
 from saltern.config.values import Problems, choice, integer, optional
 from saltern.errors import InvalidInput
 
@@ -86,6 +86,7 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "timeouts.addons": _seconds,
     "timeouts.check": _seconds,
     "timeouts.reboot": _seconds,
+    "timeouts.hook": _seconds,
     "timeouts.step": _seconds,
     "preflight.max_clock_skew": _seconds,
     "snapshots.keep": integer(1, 10_000),
@@ -98,11 +99,21 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "user_data.salt_repository_key": optional(new_hosts.repository_key),
     "user_data.salt_version": optional(new_hosts.salt_version),
     "user_data.subnets": new_hosts.subnets,
+    **{f"hooks.{name}": hooks.entries for name in hooks.NAMES},
     **{f"{section}.extra_args": extra_args.reader(section) for section in extra_args.RESERVED},
 }
 REQUIRED = ("kubernetes.version", "etcd.version")
 # The sections that only steer a flow. Every other one is recorded, and rolled out by an update.
-OPTIONS = ("certificates", "check", "downloads", "preflight", "snapshots", "timeouts", "update")
+OPTIONS = (
+    "certificates",
+    "check",
+    "downloads",
+    "hooks",
+    "preflight",
+    "snapshots",
+    "timeouts",
+    "update",
+)
 _UNRECORDED = (*OPTIONS, "name", "user_data")
 
 

@@ -14,7 +14,7 @@ from saltern.engine import replies
 from saltern.errors import NotYet
 from saltern.observe.fleet import Call, Fleet
 from saltern.pki import Keyring
-from saltern.plan.actions import Action
+from saltern.plan.actions import Action, RunHook
 from saltern.plan.desired import Change
 from saltern.plan.steps import Work
 from saltern.record.contents import Assignments
@@ -59,7 +59,11 @@ class Executor:
             "pillar": {"saltern_step": token},
         }
         calls = {
-            node: Call("state.apply", {"mods": list(map(self.sls_for, actions)), **options})
+            node: Call(
+                "state.apply",
+                {"mods": list(map(self.sls_for, actions)), **options},
+                fresh_pillar=True,
+            )
             for node, actions in work.items()
         }
         names = {node: [action.name for action in actions] for node, actions in work.items()}
@@ -72,6 +76,28 @@ class Executor:
             self.store.clear_step()
         replies.require_states(answers)
         self.warnings.extend(replies.warnings(answers))
+
+    def run_hook(self, runs: Mapping[str, RunHook], timeout: float) -> None:
+        calls = {
+            minion: Call(
+                "state.apply",
+                {
+                    "mods": [run.state],
+                    "saltenv": self.saltenv,
+                    "queue": _QUEUED_RUNS,
+                    # The first key tells a later flow that this job is one to wait for.
+                    "pillar": {"saltern_step": None, "saltern_hook": run.pillar},
+                },
+            )
+            for minion, run in runs.items()
+        }
+        answers = self.fleet.call(calls, timeout)
+        # A hook may well have no state for this flow or this node.
+        replies.require_states({on: reply for on, reply in answers.items() if reply.value != {}})
+
+    def note_drained(self, drained: Sequence[str], returned: Sequence[str]) -> None:
+        if drained or returned:
+            self.store.save_drained({*self.store.drained(), *drained} - {*returned})
 
     def ask(self, node: str, function: str, arguments: Mapping[str, Any]) -> Any:
         answers = self.fleet.call({node: Call(function, arguments)}, _GRACE)

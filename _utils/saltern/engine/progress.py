@@ -1,22 +1,17 @@
 """Take a plan's steps in order, say how each went, and stop at the first that fails."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
+from typing import Any
 
 from saltern.deadline import Deadline
 from saltern.engine import stop
 from saltern.engine.executor import Executor
+from saltern.engine.result import Outcome, Result, StepResult
 from saltern.errors import Refused, SalternError
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Step
-from saltern.wording import counted, listed
-
-
-@dataclass(frozen=True)
-class Outcome:
-    ok: bool
-    text: str
-    changed: list[str] = field(default_factory=list)  # the nodes that were worked on
+from saltern.wording import listed
 
 
 def require_states(plan: Plan, executor: Executor) -> None:
@@ -25,47 +20,80 @@ def require_states(plan: Plan, executor: Executor) -> None:
         raise Refused(f"the flow's SLS file names no state for {listed(missing)}.")
 
 
-def carry_out(
-    plan: Plan, executor: Executor, say: Callable[[str], None], command: str, clock: Deadline
-) -> Outcome:
-    """`command` is the one that resumes the flow, and `clock` has run since it began."""
-    steps, taken, changed = plan.all_steps, list[Step](), set[str]()
-    executor.store.clear_step()
-    executor.record(plan.begin)
-    for number, step in enumerate(steps, start=1):
-        if step is plan.check and not plan.deferred:
-            executor.settle(plan.settled)
-            executor.record(plan.done.awaiting_check(plan.key))
+class Progress:
+    """One run of a plan. `command` is the one that resumes it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        planned: Result,
+        executor: Executor,
+        command: str,
+        say: Callable[[str], None],
+        step_ended: Callable[[StepResult], None],
+    ) -> None:
+        self._plan, self._planned, self._executor = plan, planned, executor
+        self._command, self._say, self._step_ended = command, say, step_ended
+        self._results = list(planned.steps)
+        self._taken: list[Step] = []
+        self._changed: set[str] = set()
+
+    def run(self) -> Result:
+        plan, executor = self._plan, self._executor
+        executor.store.clear_step()
+        executor.record(plan.begin)
+        for index, step in enumerate(plan.all_steps):
+            if step is plan.check and not plan.deferred:
+                executor.settle(plan.settled)
+                executor.record(plan.done.awaiting_check(plan.key))
+            clock = Deadline(0)
+            failure = self._take(index, step)
+            self._results[index] = replace(
+                self._results[index], result=not failure, duration=round(clock.elapsed, 3)
+            )
+            self._step_ended(self._results[index])
+            if failure:
+                return self.ended("stopped", error=failure)
+        if plan.deferred:
+            return self.ended("deferred", error=f"Not finished: {plan.deferred}")
+        executor.record(plan.done.awaiting_check(plan.key).checked())
+        return self.ended("complete", summary=plan.summary, notes=list(plan.notes))
+
+    def ended(self, outcome: Outcome, **fields: Any) -> Result:
+        return replace(
+            self._planned,
+            outcome=outcome,
+            steps=self._results,
+            warnings=list(dict.fromkeys([*self._planned.warnings, *self._executor.warnings])),
+            changed=sorted(self._changed),
+            **fields,
+        )
+
+    def _take(self, index: int, step: Step) -> str:
+        """Run each of its parts. Return what to tell the operator if one fails."""
+        plan, total = self._plan, len(self._results)
+        is_work = index < len(plan.steps)
         for part in step.parts:
             title = step.title if part.title == step.title else f"{step.title}: {part.title}"
-            if step is not plan.check:
-                changed.update(part.work)
+            self._changed.update(part.work if is_work else ())
             try:
-                _timed(
-                    part, executor, say, f"[{number:>{len(str(len(steps)))}}/{len(steps)}] {title}"
-                )
+                self._timed(part, f"[{index + 1:>{len(str(total))}}/{total}] {title}")
             except (SalternError, OSError) as error:
-                lines = [f"Stopped at step {number} of {len(steps)}: {title}.", stop.cause(error)]
-                undone = stop.undo(plan, taken, part, executor, error)
+                undone = stop.undo(plan, self._taken, part, self._executor, error)
                 # A step that was rolled back leaves the flow where the one before it did.
-                reached = taken[-1] if undone.nodes and taken else part
-                cancel = plan.cancel if reached.cancellable and step is not plan.check else ""
-                lines += [*undone.lines, *stop.ways_on(error, command, cancel)]
-                return Outcome(False, "\n".join(lines), sorted(changed))
-            taken.append(part)
-    warnings = [f"Warning: {each}" for each in dict.fromkeys([*plan.warnings, *executor.warnings])]
-    if plan.deferred:
-        return Outcome(False, f"Not finished: {plan.deferred}", sorted(changed))
-    executor.record(plan.done.awaiting_check(plan.key).checked())
-    took = f"{counted(len(steps), 'step')} in {clock.elapsed:.0f} s."
-    return Outcome(True, "\n".join([plan.summary, took, *warnings, *plan.notes]), sorted(changed))
+                reached = self._taken[-1] if undone.nodes and self._taken else part
+                cancel = plan.cancel if reached.cancellable and is_work else ""
+                lines = [f"Stopped at step {index + 1} of {total}: {title}.", stop.cause(error)]
+                lines += [*undone.lines, *stop.ways_on(error, self._command, cancel)]
+                return "\n".join(lines)
+            self._taken.append(part)
+        return ""
 
-
-def _timed(step: Step, executor: Executor, say: Callable[[str], None], line: str) -> None:
-    say(f"{line} ... ")
-    clock, verdict = Deadline(0), "failed"
-    try:
-        step.run(executor)
-        verdict = "done"
-    finally:
-        say(f"{verdict} in {clock.elapsed:.1f} s\n")
+    def _timed(self, step: Step, line: str) -> None:
+        self._say(f"{line} ... ")
+        clock, verdict = Deadline(0), "failed"
+        try:
+            step.run(self._executor)
+            verdict = "done"
+        finally:
+            self._say(f"{verdict} in {clock.elapsed:.1f} s\n")

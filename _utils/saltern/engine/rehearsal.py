@@ -39,12 +39,13 @@ class Rehearsal:
         found = [
             *self._drains(),
             *self._user_states(),
+            *self._hooks(),
             *disks.findings(self.observed, self._needs()),
         ]
         return replace(self.plan, warnings=[*self.plan.warnings, *findings.judge(found)])
 
     def _all(self, kind: type[A]) -> list[tuple[str, A]]:
-        planned = (pair for step in self.plan.steps for pair in step.all_actions)
+        planned = (pair for step in self.plan.all_steps for pair in step.all_actions)
         return [(node, action) for node, action in planned if isinstance(action, kind)]
 
     def _drains(self) -> Iterator[Finding]:
@@ -93,6 +94,28 @@ class Rehearsal:
             look = f"See `salt NODE state.show_sls {','.join(mods[node])}`."
             for error in reply.value:
                 yield Finding(node, f"apply {names}: {error}\n{look}", "patched")
+
+    def _hooks(self) -> Iterator[Finding]:
+        """Each SLS once for each hook and minion, with the pillar of its first run."""
+        runs = defaultdict[tuple[str, str], dict[str, actions.RunHook]](dict)
+        for minion, run in self._all(actions.RunHook):
+            runs[run.pillar["hook"], run.state].setdefault(minion, run)
+        for (hook, sls), own in runs.items():
+            question = {"mods": [sls], "saltenv": self.saltenv}
+            calls = {
+                minion: Call("saltern_host.sls_errors", {**question, "hook": run.pillar})
+                for minion, run in own.items()
+            }
+            for minion, reply in self.fleet.call(calls, _ASKING).items():
+                where = f"hooks.{hook}: {sls} on {minion}"
+                if reply.silence:
+                    text = f"{where}: {reply.silence}. Bring it back, or change the hook."
+                    yield Finding(minion, text, "given its hooks")
+                elif not reply.ok:
+                    yield Finding(minion, f"Could not tell whether {where} renders: {reply.value}")
+                else:
+                    for error in reply.value:
+                        yield Finding(minion, f"{where}: {error}", "given its hooks")
 
     def _needs(self) -> Iterator[Need]:
         observed, database = self.observed, space.largest(self.observed)

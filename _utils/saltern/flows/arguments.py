@@ -1,21 +1,18 @@
-"""A flow's arguments, from the `pillar=` of its command line."""
+"""A flow's arguments, from the `pillar=` of its own call."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from saltern import commands, components
-from saltern.config import values
+from saltern.config import hooks, values
 from saltern.errors import Refused
 
 _NODE = values.optional(values.text)
-_SLS = values.matching(r"[\w-]+(?:[./][\w-]+)*", "the name of one SLS, such as os.patches")
 
 
-def _targets(key: str, value: object) -> str | list[str] | None:
+def _targets(key: str, value: object) -> str | list[str]:
     """A list of one is that one, so that both forms are the same removal."""
-    if not isinstance(value, list):
-        return _NODE(key, value)
     names = values.names(key, value)
     return names[0] if len(names) == 1 else names
 
@@ -33,7 +30,7 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
         "only": values.names,
         "skip": values.names,
         "renew_certificates": values.flag,
-        "apply": partial(values.names, reader=_SLS),
+        "apply": partial(values.names, reader=hooks.sls),
         "reboot": values.flag,
         "restart": partial(values.names, reader=_daemon),
         "evict_bare_pods": values.flag,
@@ -57,13 +54,13 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
     "reset": {"confirm": values.optional(values.text), "powered_off": values.names},
 }
 # Not an argument: Salt lays it over the stored pillar.
-_OVERRIDE = "saltern"
+OVERRIDE = "saltern"
 
 
 def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that say something. False and empty ones are left out."""
     readers = _READERS[flow]
-    written = {str(key): value for key, value in given.items() if key != _OVERRIDE}
+    written = {str(key): value for key, value in given.items() if key != OVERRIDE}
     problems = values.Problems(
         f"{flow} takes no argument {values.show(key)}. {values.suggestion(key, readers)}"
         for key in written

@@ -38,7 +38,12 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         *_clean(observed, nodes),
     ]
     vacant = {name: [actions.VerifyVacant()] for name in nodes}
-    check = Step("check that nothing of the cluster is left", vacant, observed.timeout("check"))
+    check = Step(
+        "check that nothing of the cluster is left",
+        vacant,
+        observed.timeout("check"),
+        kind="verify",
+    )
 
     warnings = []
     if not snapshot and KEY not in state.unfinished and state.etcd_founded:
@@ -64,7 +69,12 @@ def _last_snapshot(observed: ObservedState, then: State) -> list[Step]:
         return []
     member = observed.data_holders[0]
     return [
-        DownloadSnapshot(f"take a last snapshot from {member}", member=member, records=lambda: then)
+        DownloadSnapshot(
+            f"take a last snapshot from {member}",
+            member=member,
+            about=[member],
+            records=lambda: then,
+        )
     ]
 
 

@@ -12,6 +12,7 @@ class Call:
     function: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
     bulky: bool = False  # its result stays out of the job cache
+    fresh_pillar: bool = False  # it reads the running step, which no pillar cache has
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the Salt master lends to a flow or a runner, and how it looks at a cluster."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -12,7 +12,7 @@ from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
 from saltern.pki import Keyring
-from saltern.record import store
+from saltern.record import ownership, store
 from saltern.record.contents import Record
 from saltern.record.state import State
 
@@ -21,17 +21,19 @@ from saltern.record.state import State
 class Master:
     fleet: Fleet
     records: Path
-    locks: Path
     saltenv: str
     user: str
     jid: str
     say: Callable[[str], None]  # shown to the operator at once
+    fire: Callable[[str, Mapping[str, Any]], None]  # an event's tag and data
 
     def store_of(self, pillar: Cluster) -> store.Store:
+        ownership.require_access(self.records, pillar.name)
         return store.Store(self.records / pillar.name)
 
-    def lock_of(self, pillar: Cluster) -> Path:
-        return self.locks / f"{pillar.name}.lock"
+    def lock_of(self, pillar: Cluster, job: str = "flow") -> Path:
+        """Beside the record and not in it, since a reset moves its directory."""
+        return self.records / f".{pillar.name}.{job}"
 
     def record_of(self, pillar: Cluster) -> Record:
         """Where there is none, that of a new cluster. It is not saved."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from saltern import tree
@@ -12,6 +13,7 @@ from saltern.errors import NotYet, Refused, TimedOut
 from saltern.etcd.survey import Survey
 from saltern.kube.control_plane import Leader
 from saltern.kube.nodes import Observation as KubeNode
+from saltern.observe import sync
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.wording import listed
 
@@ -98,10 +100,9 @@ class Observer:
     def observe(self, nodes: Collection[str], question: Mapping[str, Any]) -> Observation:
         call = Call("saltern_host.observe", question)
         replies = self._fleet.call(dict.fromkeys(nodes, call), _ASKING)
-        # Salt's own choice of environments comes first, so that the user's modules stay synced.
-        for where in ({}, {"saltenv": self._saltenv}):
+        for update in (sync.sync, partial(sync.sync_with, saltenv=self._saltenv)):
             if stale := [node for node, reply in replies.items() if self._is_stale(reply)]:
-                self._fleet.call(dict.fromkeys(stale, Call("saltutil.sync_all", where)), _ASKING)
+                update(self._fleet, stale)
                 replies |= self._fleet.call(dict.fromkeys(stale, call), _ASKING)
         hosts, silent = {}, {}
         for node, reply in replies.items():

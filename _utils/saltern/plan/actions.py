@@ -137,6 +137,17 @@ class ApplyUserState(Action):
 
 
 @dataclass(frozen=True)
+class RunHook(Action):
+    key = "hook"
+    state: str
+    pillar: Mapping[str, Any]  # every minion can read it
+
+    @property
+    def sls(self) -> str:
+        return self.state
+
+
+@dataclass(frozen=True)
 class SaveSnapshot(Action):
     key = "snapshot"
     keep: int

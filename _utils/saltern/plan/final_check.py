@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from saltern import config
+from saltern import images
 from saltern.model import WORKER, dex_enabled
 from saltern.plan import actions
 from saltern.plan.desired import DesiredState
@@ -62,7 +62,7 @@ def image(desired: DesiredState) -> str:
     """Of the Pods that the check and the gates run."""
     observed = desired.observed
     settings = desired.context(observed.admin, "admin").settings
-    return config.image(settings, observed.pillar.options["check"]["image"])
+    return images.to_pull(settings, observed.pillar.options["check"]["image"])
 
 
 def step(
@@ -95,4 +95,5 @@ def step(
             actions.AwaitReady(names),
             actions.VerifyPods(names, node_names(new), image(desired), domain),
         ]
-    return Step("check the cluster as its users reach it", work, observed.timeout("check"))
+    title = "check the cluster as its users reach it"
+    return Step(title, work, observed.timeout("check"), kind="verify")

@@ -1,6 +1,7 @@
 """The steps that the admin node takes on Node objects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from saltern.components import pod_host
 from saltern.model import Node
@@ -12,50 +13,55 @@ from saltern.wording import listed
 
 def drain(observed: ObservedState, nodes: Sequence[Node], evict_bare_pods: bool) -> Step:
     title = f"drain {listed(node.name for node in nodes)}"
-    return _on_admin(observed, title, "drain", actions.Drain(node_names(nodes), evict_bare_pods))
+    action = actions.Drain(node_names(nodes), evict_bare_pods)
+    return _on_admin(observed, nodes, title, "drain", action)
 
 
 def await_workloads(observed: ObservedState, nodes: Sequence[Node]) -> Step:
     title = f"wait for the workloads from {listed(node.name for node in nodes)}"
-    return _on_admin(observed, title, "drain", actions.AwaitWorkloads(node_names(nodes)))
+    return _on_admin(observed, nodes, title, "drain", actions.AwaitWorkloads(node_names(nodes)))
 
 
 def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = True) -> Step:
     """With `wait`, once they are Ready, and until what was drained from them is ready again."""
     title, names = f"return {listed(node.name for node in nodes)} to service", node_names(nodes)
     ready = [actions.AwaitReady(names)] if wait else []
-    workloads = actions.AwaitWorkloads(names, wait)
-    return _on_admin(observed, title, "drain", *ready, actions.Uncordon(names), workloads)
+    work = (*ready, actions.Uncordon(names), actions.AwaitWorkloads(names, wait))
+    return replace(_on_admin(observed, nodes, title, "drain", *work), kind=actions.Uncordon.key)
 
 
 def await_ready(observed: ObservedState, node: Node) -> Step:
     """A replacement may have taken over a Node that was drained."""
     step = uncordon(observed, [node], wait=False)
     work = (actions.AwaitReady([node.node_name]), *step.work[observed.admin])
-    return _on_admin(observed, f"wait for {node.name} to be Ready", "service", *work)
+    step = _on_admin(observed, [node], f"wait for {node.name} to be Ready", "service", *work)
+    return replace(step, kind=actions.AwaitReady.key)
 
 
 def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:
     """Wait for the nodes whose Node is missing or has other labels or taints, and set those."""
-    wanted, names = {}, []
+    wanted, due = {}, []
     for node in nodes:
         labels, taints = pod_host.labels(node), pod_host.taints(node)
         seen = observed.kube_node(node)
         if not seen or (seen["labels"], seen["taints"]) != (labels, taints):
             wanted[node.node_name] = {"labels": labels, "taints": taints}
-            names.append(node.name)
-    title = f"label and taint {listed(names)}"
-    return [_on_admin(observed, title, "service", actions.Register(wanted))] if names else []
+            due.append(node)
+    title = f"label and taint {listed(node.name for node in due)}"
+    return [_on_admin(observed, due, title, "service", actions.Register(wanted))] if due else []
 
 
 def delete_node(observed: ObservedState, node: Node, *, only_if_dead: bool = False) -> Step:
     delete = actions.DeleteNode(node.node_name, node.address, only_if_dead)
-    return _on_admin(observed, f"delete Node {node.node_name}", "step", delete)
+    return _on_admin(observed, [node], f"delete Node {node.node_name}", "step", delete)
 
 
 def node_names(nodes: Sequence[Node]) -> list[str]:
     return [node.node_name for node in nodes]
 
 
-def _on_admin(observed: ObservedState, title: str, timeout: str, *work: actions.Action) -> Step:
-    return Step(title, {observed.admin: work}, observed.timeout(timeout))
+def _on_admin(
+    observed: ObservedState, nodes: Sequence[Node], title: str, timeout: str, *work: actions.Action
+) -> Step:
+    about = [node.name for node in nodes]
+    return Step(title, {observed.admin: work}, observed.timeout(timeout), about=about)

@@ -28,23 +28,27 @@ class Membership:
 
     def add_learner(self, node: str, etcd_node: str) -> Step:
         self._names[self._peer_url(node)] = node
-        return self._on(
-            etcd_node, f"add {node} as a learner", actions.AddLearner(node, self._peer_url(node))
-        )
+        addition = actions.AddLearner(node, self._peer_url(node))
+        return self._on(etcd_node, f"add {node} as a learner", addition, node)
 
     def start(self, node: str) -> list[Step]:
         return self._first_start([self._desired.compare(node, "etcd")], founding=False)
 
     def promote(self, node: str, etcd_node: str) -> Step:
-        return self._on(etcd_node, f"promote {node}", actions.Promote(node, self._peer_url(node)))
+        return self._on(
+            etcd_node, f"promote {node}", actions.Promote(node, self._peer_url(node)), node
+        )
 
     def move_leader(self, node: str, etcd_node: str) -> Step:
-        return self._on(etcd_node, f"move leadership to {node}", actions.MoveLeader(node))
+        return self._on(etcd_node, f"move leadership to {node}", actions.MoveLeader(node), node)
 
     def remove(self, member_id: str, etcd_node: str, *, only_if_dead: bool) -> Step:
         name = self._names.pop(self._urls[member_id])
         return self._on(
-            etcd_node, f"remove {name} from etcd", actions.RemoveMember(member_id, only_if_dead)
+            etcd_node,
+            f"remove {name} from etcd",
+            actions.RemoveMember(member_id, only_if_dead),
+            name,
         )
 
     def snapshot(self, node: str) -> Step:
@@ -61,8 +65,8 @@ class Membership:
         timeout = self._observed.timeout("service")
         return [*rollout.converge("start etcd on {nodes}", changes, timeout, join=join)]
 
-    def _on(self, etcd_node: str, title: str, action: actions.Action) -> Step:
-        return Step(title, {etcd_node: [action]}, self._observed.timeout("etcd"))
+    def _on(self, etcd_node: str, title: str, action: actions.Action, *about: str) -> Step:
+        return Step(title, {etcd_node: [action]}, self._observed.timeout("etcd"), about=about)
 
     def _peer_url(self, node: str) -> str:
         return etcd.peer_url(self._desired.node(node), self._desired.state.settings)

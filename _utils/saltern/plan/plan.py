@@ -24,10 +24,11 @@ class Plan:
     rolls_back: bool = False
     ends_cluster: bool = False  # its record is archived after the check
     settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings
+    after: Sequence[Step] = ()  # the site's own, once the check has passed
 
     @property
     def all_steps(self) -> list[Step]:
-        return [*self.steps, self.check]
+        return [*self.steps, self.check, *self.after]
 
     def render(self) -> str:
         rows = [Row(step.title, step.columns, list(step.details())) for step in self.all_steps]

@@ -38,6 +38,10 @@ class Executor(Protocol):
 
     def delete_key(self, minion: str) -> None: ...
 
+    def run_hook(self, runs: Mapping[str, actions.RunHook], timeout: float) -> None: ...
+
+    def note_drained(self, drained: Sequence[str], returned: Sequence[str]) -> None: ...
+
 
 @dataclass(frozen=True)
 class Step:
@@ -51,6 +55,21 @@ class Step:
     # The record once it has succeeded. A function, as thousands of steps cannot each hold one.
     records: Callable[[], State] | None = None
     cancellable: bool = True  # False from the flow's point of no return on
+    kind: str = ""  # its `action`, if not that of its work
+    about: Sequence[str] = ()  # its `nodes`, if others do the work
+    # The record holds who is owed `after_return`: from before one step until after another.
+    drained: Sequence[str] = ()
+    returned: Sequence[str] = ()
+
+    @property
+    def action(self) -> str:
+        """What results and events call it."""
+        work = (own[-1].name for own in self.work.values())
+        return self.kind or next(work, "record")
+
+    @property
+    def nodes(self) -> list[str]:
+        return sorted({node for part in self.parts for node in part.about or part.work})
 
     @property
     def parts(self) -> Sequence["Step"]:
@@ -74,13 +93,18 @@ class Step:
     def past_return(self) -> "Step":
         return replace(self, cancellable=False)
 
+    def draining(self, nodes: Sequence[str]) -> "Step":
+        return replace(self, drained=nodes)
+
     def details(self) -> Iterator[str]:
         yield from ()
 
     def run(self, executor: Executor) -> None:
         for node, dropped in self.drops.items():
             executor.unassign(node, dropped)
+        executor.note_drained(self.drained, ())
         self._act(executor)
+        executor.note_drained((), self.returned)
         if self.records:
             executor.record(self.records())
 
@@ -98,6 +122,7 @@ class Converge(Step):
 
     changes: Sequence[Change]
     recovery: Step | None = None  # runs after a rollback
+    kind: str = "configure"
 
     def details(self) -> Iterator[str]:
         nodes = defaultdict(list)
@@ -198,6 +223,7 @@ class Reboot(Step):
 @dataclass(frozen=True, kw_only=True)
 class DownloadSnapshot(Step):
     member: str
+    kind: str = "snapshot"
 
     def _act(self, executor: Executor) -> None:
         executor.download_snapshot(self.member)
@@ -216,9 +242,18 @@ class SendSnapshot(Step):
 @dataclass(frozen=True, kw_only=True)
 class DeleteKey(Step):
     minion: str
+    kind: str = "delete-key"
 
     def _act(self, executor: Executor) -> None:
         executor.delete_key(self.minion)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hook(Step):
+    runs: Mapping[str, actions.RunHook]  # by minion
+
+    def _act(self, executor: Executor) -> None:
+        executor.run_hook(self.runs, self.timeout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,6 +270,10 @@ class Group(Step):
     @property
     def columns(self) -> Mapping[str, object]:
         return self.shown
+
+    def draining(self, nodes: Sequence[str]) -> "Group":
+        first, *parts = self.parts
+        return replace(self, steps=[first.draining(nodes), *parts])
 
     def recording(self, state: State) -> "Group":
         *parts, last = self.parts

@@ -99,7 +99,10 @@ def decommission(observed: ObservedState, node: str) -> list[Step]:
     if other := observed.elsewhere.get(node) or (owner and owner["cluster"]):
         raise Refused(f"{node} belongs to cluster {other} now.", "Leave out decommission.")
     off = Step(f"power off {node}", {node: [actions.PowerOff()]}, observed.timeout("step"))
-    return [*[off] * (node in observed.hosts), DeleteKey(f"delete {node}'s Salt key", minion=node)]
+    return [
+        *[off] * (node in observed.hosts),
+        DeleteKey(f"delete {node}'s Salt key", minion=node, about=[node]),
+    ]
 
 
 def _etcd_endpoints(desired: DesiredState, leaving: str) -> list[str]:

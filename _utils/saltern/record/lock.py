@@ -5,6 +5,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from saltern import atomic
 from saltern.deadline import Deadline, until
@@ -16,43 +17,55 @@ _PATIENCE = 0.5
 
 @contextlib.contextmanager
 def held(path: Path, holder: str) -> Iterator[None]:
+    """The file goes with the lock, so that a flow that is refused leaves nothing behind."""
     atomic.make_directory(path.parent)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        _take(descriptor, path, fcntl.LOCK_EX)
-        os.ftruncate(descriptor, 0)
-        os.write(descriptor, holder.encode())
-        yield
-    finally:
-        os.close(descriptor)
+    while True:
+        with path.open("a+") as stream:
+            if not _try(stream, fcntl.LOCK_EX):
+                stream.seek(0)
+                raise _busy(path, stream.read())
+            if not os.fstat(stream.fileno()).st_nlink:
+                continue  # its last holder has deleted it meanwhile
+            try:
+                atomic.inherit_owner(path)
+                stream.truncate(0)
+                with contextlib.suppress(OSError):  # on a full disk, the flow says so itself
+                    os.write(stream.fileno(), holder.encode())
+                yield
+            finally:
+                path.unlink()
+            return
 
 
 def refuse_if_held(path: Path) -> None:
     """For a preview, which must neither keep a flow out nor describe a cluster in mid-change."""
-    if path.exists():
-        with path.open("rb") as stream:
-            _take(stream.fileno(), path, fcntl.LOCK_SH)
+    if other := holder(path):
+        raise _busy(path, other)
 
 
 def holder(path: Path) -> str | None:
-    try:
-        refuse_if_held(path)
-    except Refused:
-        return path.read_text()
+    with contextlib.suppress(FileNotFoundError), path.open() as stream:
+        if not _try(stream, fcntl.LOCK_SH):
+            return stream.read() or "unknown"
     return None
 
 
-def _take(descriptor: int, path: Path, kind: int) -> None:
+def _try(stream: IO[str], kind: int) -> bool:
     def attempt() -> None:
         try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            fcntl.flock(stream, kind | fcntl.LOCK_NB)
         except BlockingIOError:
             raise NotYet("it is held") from None
 
     try:
         until(Deadline(_PATIENCE), "the lock", attempt, interval=0.05)
     except TimedOut:
-        raise Refused(
-            f"another flow is running on cluster {path.stem}: {path.read_text()}.",
-            "Wait for it, or end that process: every flow can be stopped and run again.",
-        ) from None
+        return False
+    return True
+
+
+def _busy(path: Path, other: str) -> Refused:
+    return Refused(
+        f"another flow is running on cluster {path.name.removeprefix('.').rpartition('.')[0]}: {other}.",
+        "Wait for it, or end that process: every flow can be stopped and run again.",
+    )

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from saltern.errors import NewerFormat
 
-Kind = Literal["cluster", "keyring", "node", "step", "history"]
+Kind = Literal["cluster", "keyring", "node", "step", "drained", "history"]
 Data = dict[str, Any]
 
 

@@ -4,6 +4,8 @@ cluster.json     the State
 keyring.json     the CAs and shared keys
 nodes/ID.json    what that node should run now, and what it ran before
 step.json        the arguments of the step that is running
+step-ID.json     the same, for a node of that step that has left the record
+drained.json     the nodes whose `after_return` hooks have yet to pass
 history/JID.json one flow: who ran it, its plan and its result
 snapshots/       what `saltern.snapshot` has brought here
 replaced/JID/    the files that a restore found damaged, or was told to replace
@@ -12,7 +14,8 @@ migrated/        the record as it was before each migration
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,8 +49,13 @@ def root(opts: Mapping[str, Any]) -> Path:
 
 
 def every(directory: Path) -> list["Store"]:
+    """The records that this user may enter. The volume may also hold `lost+found`."""
     found = sorted(directory.iterdir()) if directory.is_dir() else []
-    return [Store(path) for path in found if path.is_dir() and not path.name.startswith(".")]
+    return [
+        Store(path)
+        for path in found
+        if path.is_dir() and not path.name.startswith(".") and os.access(path, os.X_OK)
+    ]
 
 
 class Store:
@@ -144,6 +152,21 @@ class Store:
         listed = {self._node_file(name) for name in state.nodes}
         for path in set(self.directory.glob("nodes/*.json")) - listed:
             path.unlink()
+        if (drained := self.drained()) - state.nodes.keys():
+            self.save_drained(drained & state.nodes.keys())
+
+    def drained(self) -> set[str]:
+        path = self.directory / "drained.json"
+        try:
+            return self._read("drained", path, lambda data: set(data["nodes"]))
+        except Lost:
+            return set()  # no recovery may depend on it
+
+    def save_drained(self, nodes: Collection[str]) -> None:
+        if nodes:
+            self._write(self.directory / "drained.json", {"nodes": sorted(nodes)})
+        else:
+            (self.directory / "drained.json").unlink(missing_ok=True)
 
     def has_node(self, name: str) -> bool:
         return self._node_file(name).exists()
@@ -159,17 +182,19 @@ class Store:
     def step_of(self, node: str) -> dict[str, Any] | None:
         """The running step's arguments and this node's actions, if it has any."""
         try:
-            step = self._read("step", self.directory / "step.json", dict)
+            step = self._read("step", self._step_file(node), dict)
         except Refused:
             return None  # gone or ruined, it is no step; the next one replaces it
         actions = step["work"].get(node)
         return {**step["arguments"], "actions": actions} if actions else None
 
     def save_step(self, step: Mapping[str, Any]) -> None:
-        self._write(self.directory / "step.json", step)
+        for path in set(map(self._step_file, step["work"])):
+            self._write(path, step)
 
     def clear_step(self) -> None:
-        (self.directory / "step.json").unlink(missing_ok=True)
+        for path in self.directory.glob("step*.json"):
+            path.unlink()
 
     def history(self, last: int = 0) -> dict[str, dict[str, Any]]:
         """Flows by job ID, oldest first: the `last` ones, or all. Nothing depends on them."""
@@ -184,6 +209,11 @@ class Store:
 
     def _node_file(self, name: str) -> Path:
         return self.directory / "nodes" / f"{quote(name, safe='')}.json"
+
+    def _step_file(self, node: str) -> Path:
+        """So the pillar of a minion outside the cluster reads nothing, however large a step is."""
+        name = "step" if self.has_node(node) else f"step-{quote(node, safe='')}"
+        return self.directory / f"{name}.json"
 
     def _read_state(self) -> State:
         def parse(data: migrations.Data) -> State:

@@ -1,3 +1,3 @@
-{%- from 'saltern/addons/addon.jinja' import applied %}
+{% from 'saltern/addons/addon.jinja' import applied %}
 
 {{ applied(salt['saltern_host.assignment'](), 'coredns') }}

@@ -1,5 +1,5 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('verify-pods') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('verify-pods') %}
 
 A Job reaches a Deployment on another node, its Service and the API:
   saltern_kube.pod_network_works:
@@ -7,4 +7,4 @@ A Job reaches a Deployment on another node, its Service and the API:
     - also: {{ node.step.newcomers | tojson }}
     - image: {{ node.step.image | tojson }}
     - dns_domain: {{ node.step.dns_domain | tojson }}
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}

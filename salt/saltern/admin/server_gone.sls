@@ -1,4 +1,4 @@
-{%- set node = salt['saltern_host.assignment']('verify-gone') %}
+{% set node = salt['saltern_host.assignment']('verify-gone') %}
 
 The removed host serves the API no more:
   saltern_kube.server_gone:

@@ -1,6 +1,6 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set admin = node.components.admin %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set admin = node.components.admin %}
 
 The API is ready, through the admin node's haproxy:
   wait_for.http:
@@ -9,4 +9,4 @@ The API is ready, through the admin node's haproxy:
     - ca_bundle: {{ admin.authority }}
     - cert: {{ admin.folder }}/client.crt
     - key: {{ admin.folder }}/client.key
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}

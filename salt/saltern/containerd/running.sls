@@ -1,6 +1,6 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set containerd = node.components.containerd %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set containerd = node.components.containerd %}
 
 {{ component.files(containerd) }}
 
@@ -10,7 +10,8 @@ The CNI plugins are where networks look for them:
         mkdir -p {{ node.paths.cni_binaries }} {{ node.paths.cni_config }} &&
         cp --remove-destination {{ containerd.plugins }}/* {{ node.paths.cni_binaries }}
     - failhard: true
-    - onchanges: {{ component.changed(containerd) }}
+    - onchanges:
+{{ component.changed(containerd) }}
 
 {{ component.service(containerd) }}
 
@@ -18,6 +19,6 @@ containerd is healthy:
   wait_for.service:
     - name: containerd
     - successes: 2  # it tells systemd when it is ready
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}
 
 {{ component.stamp(node, containerd) }}

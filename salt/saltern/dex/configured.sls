@@ -1,6 +1,6 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set dex = node.components.dex %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set dex = node.components.dex %}
 
 {{ component.files(dex) }}
 
@@ -9,7 +9,8 @@ Dex can read its files:
   cmd.run:
     - name: chgrp -R 1001 {{ dex.folder }} && chmod 0640 {{ dex.folder }}/server.key
     - failhard: true
-    - onchanges: {{ component.changed(dex) }}
+    - onchanges:
+{{ component.changed(dex) }}
 
 {{ component.restart_pod(node, dex, 'dex') }}
 {{ component.stamp(node, dex) }}

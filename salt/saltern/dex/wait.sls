@@ -1,8 +1,8 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set admin = node.components.admin %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set admin = node.components.admin %}
 
-{%- if admin.dex %}
+{% if admin.dex %}
 
 Dex names the right issuer, through the admin node's haproxy:
   wait_for.http:
@@ -10,10 +10,10 @@ Dex names the right issuer, through the admin node's haproxy:
     - json: {{ {'issuer': admin.dex.issuer} | tojson }}
     - connect_to: {{ admin.dex.connect_to | tojson }}
     - ca_bundle: {{ admin.authority }}
-{{- component.deadline(node) }}
-{%- else %}
+{{ component.deadline(node) }}
+{% else %}
 
 Dex is off:
   test.fail_without_changes:
     - comment: This cluster has no Dex. Configure a connector or a static user to turn it on.
-{%- endif %}
+{% endif %}

@@ -1,7 +1,7 @@
-{%- from 'saltern/etcd/connection.jinja' import connection %}
-{%- set node = salt['saltern_host.assignment']('etcd-step-down') %}
+{% from 'saltern/etcd/connection.jinja' import connection %}
+{% set node = salt['saltern_host.assignment']('etcd-step-down') %}
 
 etcd can do without this member for a moment:
   etcd_member.dispensable:
     - name: {{ node.step.member | tojson }}
-{{- connection(node) }}
+{{ connection(node) }}

@@ -1,7 +1,7 @@
-{%- from 'saltern/etcd/connection.jinja' import connection %}
-{%- set node = salt['saltern_host.assignment']('etcd-move-leader') %}
+{% from 'saltern/etcd/connection.jinja' import connection %}
+{% set node = salt['saltern_host.assignment']('etcd-move-leader') %}
 
 A member that stays is the leader:
   etcd_member.leader:
     - name: {{ node.step.member | tojson }}
-{{- connection(node) }}
+{{ connection(node) }}

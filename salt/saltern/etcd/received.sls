@@ -1,4 +1,4 @@
-{%- set node = salt['saltern_host.assignment']('restore-receive') %}
+{% set node = salt['saltern_host.assignment']('restore-receive') %}
 
 A chunk of the snapshot is stored:
   saltern_restore.received:

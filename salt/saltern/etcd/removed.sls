@@ -1,8 +1,8 @@
-{%- from 'saltern/etcd/connection.jinja' import connection %}
-{%- set node = salt['saltern_host.assignment']('etcd-remove') %}
+{% from 'saltern/etcd/connection.jinja' import connection %}
+{% set node = salt['saltern_host.assignment']('etcd-remove') %}
 
 The member has left:
   etcd_member.absent:
     - name: {{ node.step.member | tojson }}
     - only_if_dead: {{ node.step.only_if_dead }}
-{{- connection(node) }}
+{{ connection(node) }}

@@ -1,7 +1,7 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set etcd = node.components.etcd %}
-{%- set join = node.step.get('join') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set etcd = node.components.etcd %}
+{% set join = node.step.get('join') %}
 
 {{ component.files(etcd) }}
 
@@ -10,7 +10,7 @@ etcd's data is private:
     - name: {{ node.paths.etcd_data }}
     - dir_mode: '0700'
     - failhard: true
-{%- if join %}
+{% if join %}
 
 etcd knows its first peers:
   file.managed:
@@ -20,7 +20,7 @@ etcd knows its first peers:
     - failhard: true
     - watch_in:
       - service: etcd runs
-{%- endif %}
+{% endif %}
 
 {{ component.service(etcd) }}
 
@@ -32,12 +32,12 @@ etcd answers:
     - ca_bundle: {{ etcd.authority }}
     - cert: {{ etcd.folder }}/client.crt
     - key: {{ etcd.folder }}/client.key
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}
 
 etcd is in a quorum:
   saltern_etcd.serving:
     - name: {{ etcd.url | tojson }}
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}
 
 etcd can never found a cluster again:
   file.absent:

@@ -1,7 +1,7 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('restore-swap') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('restore-swap') %}
 
-{#- Somebody may have started it again since it was stopped. #}
+{# Somebody may have started it again since it was stopped. #}
 {{ component.stopped('etcd') }}
 
 The old data is set aside, and the new is in its place:

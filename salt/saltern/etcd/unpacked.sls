@@ -1,5 +1,5 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('restore-unpack') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('restore-unpack') %}
 
 This member's new data is ready:
   saltern_restore.unpacked:
@@ -10,4 +10,4 @@ This member's new data is ready:
     - peers: {{ node.step.peers | tojson }}
     - token: {{ node.step.cluster_token | tojson }}
     - least_revision: {{ node.step.least_revision | tojson }}
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}

@@ -1,6 +1,6 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set flannel = node.components.flannel %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set flannel = node.components.flannel %}
 
 {{ component.files(flannel) }}
 {{ component.restart_pod(node, flannel, 'kube-flannel') }}

@@ -1,8 +1,8 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('flannel-network') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('flannel-network') %}
 
 flannel's network is in etcd:
   cmd.run:
     - name: /usr/local/bin/etcdctl put /coreos.com/network/config
     - stdin: {{ node.step.network | tojson | tojson }}
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}

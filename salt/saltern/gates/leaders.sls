@@ -1,7 +1,7 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('gate-leaders') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('gate-leaders') %}
 
-{%- for name, lease in node.step.leases.items() %}
+{% for name, lease in node.step.leases.items() %}
 
 The new {{ name }} is tried:
   saltern_gate.{{ name }}:
@@ -9,5 +9,5 @@ The new {{ name }} is tried:
     - lease: {{ lease | tojson }}
     - node: {{ node.step.node | tojson }}
     - image: {{ node.step.image | tojson }}
-{{- component.deadline(node) }}
-{%- endfor %}
+{{ component.deadline(node) }}
+{% endfor %}

@@ -1,7 +1,7 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('yield-leases') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('yield-leases') %}
 
-{%- for name, lease in node.step.leases.items() %}
+{% for name, lease in node.step.leases.items() %}
 
 {{ node.components[name].unit }} makes way:
   saltern_gate.lease_yielded:
@@ -9,5 +9,5 @@
     - unit: {{ node.components[name].unit }}
     - lease: {{ lease | tojson }}
     - to: {{ node.step.to | tojson }}
-{{- component.deadline(node) }}
-{%- endfor %}
+{{ component.deadline(node) }}
+{% endfor %}

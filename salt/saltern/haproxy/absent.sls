@@ -1,5 +1,5 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('clean') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('clean') %}
 
 {{ component.stopped('haproxy') }}
 

@@ -1,6 +1,6 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
-{%- set host = node.components.host %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set host = node.components.host %}
 
 Only root can reach Saltern's files:
   file.directory:
@@ -15,7 +15,7 @@ The daemons' packages are installed and held:
     - pkgs: {{ host.held_packages | tojson }}
     - hold: true
     - failhard: true
-{%- if host.tools %}
+{% if host.tools %}
 
 The Pod network's tools are installed:
   pkg.installed:
@@ -27,35 +27,35 @@ Bridged traffic can be filtered:
     - name: modprobe br_netfilter
     - creates: /proc/sys/net/bridge/bridge-nf-call-iptables
     - failhard: true
-{%- endif %}
-{%- for name, value in host.sysctls.items() %}
+{% endif %}
+{% for name, value in host.sysctls.items() %}
 
 {{ name }}:
   sysctl.present:
     - value: {{ value }}
     - config: /etc/sysctl.d/90-saltern.conf
     - failhard: true
-{%- endfor %}
-{%- for download in host.downloads %}
+{% endfor %}
+{% for download in host.downloads %}
 
 {{ download.path }}:
-{%- if download.archive %}
+{% if download.archive %}
   archive.extracted:
     - options: --no-same-owner --strip-components={{ download.strip }}
     - enforce_toplevel: false
     - overwrite: true
     - onchanges:
       - saltern_host: host is due
-{%- else %}
+{% else %}
   file.managed:
     - mode: '0755'
     - makedirs: true
     - show_changes: false
-{%- endif %}
+{% endif %}
     - source: {{ download.url | tojson }}
     - source_hash: {{ download.checksum | tojson }}
     - keep_source: false
     - failhard: true
-{%- endfor %}
+{% endfor %}
 
 {{ component.stamp(node, host) }}

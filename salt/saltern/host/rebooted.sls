@@ -1,4 +1,4 @@
-{%- set node = salt['saltern_host.assignment']('reboot') %}
+{% set node = salt['saltern_host.assignment']('reboot') %}
 
 The host reboots once it has answered:
   cmd.run:

@@ -1,11 +1,11 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('clean') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('clean') %}
 
 {{ component.stopped('kubelet') }}
 
 No Pod is left:
   saltern_host.pods_absent:
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}
 
 No Pod's cgroup is left:
   cmd.run:

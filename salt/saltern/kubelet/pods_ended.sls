@@ -1,5 +1,5 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']('end-pods') %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('end-pods') %}
 
 This host has no Node:
   saltern_host.unused:
@@ -7,17 +7,17 @@ This host has no Node:
     - cluster_id: {{ node.step.cluster_id | tojson }}
     - node: {{ node.step.kube_node | tojson }}
     - order: 1
-{{- component.deadline(node) }}
+{{ component.deadline(node) }}
 
 {{ component.stopped('kubelet') }}
 
 No Pod is left:
   saltern_host.pods_absent:
-{{- component.deadline(node) }}
-{%- for path in ['/var/lib/cni', '/run/flannel'] %}
+{{ component.deadline(node) }}
+{% for path in ['/var/lib/cni', '/run/flannel'] %}
 
 {{ path }} no longer holds the old subnet:
   file.absent:
     - name: {{ path }}
     - failhard: true
-{%- endfor %}
+{% endfor %}

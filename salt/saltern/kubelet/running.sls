@@ -1,4 +1,4 @@
-{%- import 'saltern/component.jinja' as component %}
-{%- set node = salt['saltern_host.assignment']() %}
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
 
 {{ component.daemon(node, 'kubelet', tls=false, successes=10) }}

@@ -1,15 +1,74 @@
-# Remove a node, and hand its roles to a replacement. The order comes from the plan.
-{%- import_yaml 'saltern/orch/common.yaml' as common %}
+# Remove a node, and hand its roles to a replacement. docs/planner.md has the rules.
+#
+# The phases are in order, each with the SLS behind its actions. A plan leaves out what has nothing
+# to do; `test=True` shows it. A hook's SLS files are in the pillar, under saltern:hooks.
+# A `cancel` uses the same actions to undo what a stopped run has done.
 
 Remove a node:
   saltern_flow.run:
     - name: removal
-    - actions:
-        snapshot: saltern.etcd.snapshot
-        etcd-add-learner: saltern.etcd.learner
-        etcd-promote: saltern.etcd.voter
-        etcd-move-leader: saltern.etcd.leader
-        etcd-remove: saltern.etcd.removed
-        power-off: saltern.host.off
-        verify-gone: saltern.admin.server_gone
-        <<: {{ common | tojson }}
+    - phases:
+      - Disarm a NOSPACE alarm that has outlived its cause:
+          etcd-disarm: saltern.etcd.disarmed
+      - Release a replacement that was given up:
+          snapshot: saltern.etcd.snapshot
+          etcd-remove: saltern.etcd.removed
+          stop: saltern.stopped
+          delete-node: saltern.admin.node_absent
+          clean: saltern.absent
+      - Install the replacement:
+          before_join: hook
+          host: saltern.host.installed
+      - Take a dead member out of etcd first, since its seat only costs quorum:
+          snapshot: saltern.etcd.snapshot
+          etcd-remove: saltern.etcd.removed
+      - Join the replacement to etcd as a learner, and then let it vote:
+          snapshot: saltern.etcd.snapshot
+          clean: saltern.absent
+          etcd-add-learner: saltern.etcd.learner
+          etcd: saltern.etcd.running
+          etcd-promote: saltern.etcd.voter
+      - Start the replacement's other roles, and point every client at it:
+          etcd-step-down: saltern.etcd.dispensable
+          apiserver: saltern.apiserver.running
+          haproxy: saltern.haproxy.running
+          admin: saltern.admin.installed
+          controller_manager: saltern.controller_manager.running
+          scheduler: saltern.scheduler.running
+          end-pods: saltern.kubelet.pods_ended
+          flannel: saltern.flannel.configured
+          containerd: saltern.containerd.running
+          kubelet: saltern.kubelet.running
+          kube_proxy: saltern.kube_proxy.running
+          dex: saltern.dex.configured
+          register: saltern.admin.registered
+          flannel-network: saltern.flannel.network
+          addon_access: saltern.addons.access
+          addon_flannel: saltern.addons.flannel
+          addon_coredns: saltern.addons.coredns
+          addon_dex: saltern.addons.dex
+          ready: saltern.admin.ready
+          uncordon: saltern.admin.uncordoned
+          workloads-ready: saltern.admin.workloads_ready
+      - For each target, drain it, stop Kubernetes on it and delete its Node:
+          before_drain: hook
+          drain: saltern.admin.drained
+          workloads-ready: saltern.admin.workloads_ready
+          stop: saltern.stopped
+          delete-node: saltern.admin.node_absent
+      - Take a healthy member out of etcd, now that no client uses it:
+          snapshot: saltern.etcd.snapshot
+          etcd-move-leader: saltern.etcd.leader
+          etcd-remove: saltern.etcd.removed
+      - Clean the target, and with `decommission` power it off:
+          clean: saltern.absent
+          power-off: saltern.host.off
+      - Check the cluster as its users reach it:
+          verify-etcd: saltern.etcd.healthy
+          verify-api: saltern.apiserver.wait
+          verify-dex: saltern.dex.wait
+          ready: saltern.admin.ready
+          verify-pods: saltern.admin.pods_connect
+          verify-gone: saltern.admin.server_gone
+      - Run the site's last hooks:
+          after_flow: hook

@@ -1,12 +1,55 @@
-# Start etcd again from a snapshot, or bring back only the record. The order comes from the plan.
-{%- import_yaml 'saltern/orch/common.yaml' as common %}
+# Start etcd again from a snapshot, or bring back only the record.
+#
+# The phases are in order, each with the SLS behind its actions. A plan leaves out what has nothing
+# to do; `test=True` shows it. A hook's SLS files are in the pillar, under saltern:hooks.
 
 Restore the cluster:
   saltern_flow.run:
     - name: restore
-    - actions:
-        restore-receive: saltern.etcd.received
-        restore-unpack: saltern.etcd.unpacked
-        restore-halt: saltern.halted
-        restore-swap: saltern.etcd.swapped
-        <<: {{ common | tojson }}
+    - phases:
+      - Install packages and binaries:
+          before_join: hook
+          host: saltern.host.installed
+      - Send the snapshot to every member, and unpack it beside the live data:
+          restore-receive: saltern.etcd.received
+          restore-unpack: saltern.etcd.unpacked
+      - Stop etcd and the control plane everywhere:
+          restore-halt: saltern.halted
+      - Swap the new data in, and keep the old:
+          restore-swap: saltern.etcd.swapped
+      - Start etcd:
+          etcd: saltern.etcd.running
+      - Start the control plane, and every node's way to it:
+          apiserver: saltern.apiserver.running
+          haproxy: saltern.haproxy.running
+          admin: saltern.admin.installed
+          controller_manager: saltern.controller_manager.running
+          scheduler: saltern.scheduler.running
+      - Delete the Nodes that have left since the snapshot:
+          delete-node: saltern.admin.node_absent
+      - Restart what runs Pods:
+          end-pods: saltern.kubelet.pods_ended
+          flannel: saltern.flannel.configured
+          containerd: saltern.containerd.running
+          kubelet: saltern.kubelet.running
+          kube_proxy: saltern.kube_proxy.running
+          dex: saltern.dex.configured
+      - Label and taint the Nodes:
+          register: saltern.admin.registered
+      - Apply the add-ons:
+          flannel-network: saltern.flannel.network
+          addon_access: saltern.addons.access
+          addon_flannel: saltern.addons.flannel
+          addon_coredns: saltern.addons.coredns
+          addon_dex: saltern.addons.dex
+      - Lift the cordons that the snapshot held:
+          uncordon: saltern.admin.uncordoned
+          workloads-ready: saltern.admin.workloads_ready
+      - Check the cluster as its users reach it:
+          verify-etcd: saltern.etcd.healthy
+          verify-api: saltern.apiserver.wait
+          verify-dex: saltern.dex.wait
+          ready: saltern.admin.ready
+          verify-pods: saltern.admin.pods_connect
+      - Run the site's last hooks:
+          after_flow: hook

@@ -94,7 +94,10 @@ class Execution:
             if len(parts) == 1 and step.action not in ("start", "repoint"):
                 parts = [replace(parts[0], title=step.title)]
             group = Group(
-                step.title, steps=[*([] if groups else disarm), *parts], shown=step.columns
+                step.title,
+                steps=[*([] if groups else disarm), *parts],
+                shown=step.columns,
+                kind=step.action,
             )
             is_past_return |= self._is_irreversible(step)
             groups.append(group.past_return() if is_past_return else group)

@@ -90,7 +90,9 @@ def _drain(
     parts = [kubernetes.drain(observed, nodes, "evict_bare_pods" in arguments)]
     if not is_last:
         parts.append(kubernetes.await_workloads(observed, nodes))
-    return [Group(parts[0].title, steps=parts, shown=next(iter(drains.values())).columns)]
+    return [
+        Group(parts[0].title, steps=parts, shown=next(iter(drains.values())).columns, kind="drain")
+    ]
 
 
 def _retire(one: Plan, later: Sequence[Plan]) -> list[Step]:

@@ -105,10 +105,16 @@ class Patching:
                 planned.append(Step(title, {batch[0]: gate}, observed.timeout("install")))
             work = dict.fromkeys(fresh, self._states)
             planned.append(
-                Step(f"patch {listed(fresh)}", work, observed.timeout("install"), records=state)
+                Step(
+                    f"patch {listed(fresh)}",
+                    work,
+                    observed.timeout("install"),
+                    records=state,
+                    kind="apply",
+                )
             )
         elif fresh:
-            planned.append(Step(f"note the boot ID of {listed(fresh)}", records=state))
+            planned.append(Step(f"note the boot ID of {listed(fresh)}", records=state, about=fresh))
         if self._reboot:
             boot_ids = {node: observed.hosts[node].boot_id for node in batch}
             reboot = dict.fromkeys(batch, (*gate, actions.Reboot(sorted(boot_ids.values()))))
@@ -126,6 +132,11 @@ class Patching:
             for node in batch
         }
         planned.append(
-            Step(f"wait for the daemons on {listed(batch)}", daemons, observed.timeout("service"))
+            Step(
+                f"wait for the daemons on {listed(batch)}",
+                daemons,
+                observed.timeout("service"),
+                kind="configure",
+            )
         )
         return planned + ([kubernetes.uncordon(observed, drained)] if drained else [])

@@ -1,0 +1,91 @@
+"""Who ran which flow, and how it ended."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from saltern.commands import orchestrate, runner
+from saltern.engine.result import FORMAT, Result
+from saltern.errors import InvalidInput
+from saltern.model import Cluster
+from saltern.observe.master import Master
+from saltern.record import lock
+from saltern.record.store import Store
+from saltern.wording import Row, plan_text
+
+_LISTED = ("jid", "started", "user", "flow", "arguments", "outcome", "duration")
+_VERDICTS = {True: "done", False: "failed", None: "-"}
+
+Entry = dict[str, Any]
+
+
+def save(
+    store: Store,
+    jid: str,
+    user: str,
+    arguments: Mapping[str, Any],
+    started: datetime,
+    result: Result,
+) -> None:
+    """Before the first step, with the plan; and again at the end."""
+    entry = {**result.to_dict(), "user": user, "arguments": arguments}
+    entry["started"] = started.isoformat(timespec="seconds")
+    if result.outcome == "planned":
+        entry |= {"outcome": "unfinished", "result": "unfinished"}
+    else:
+        entry |= {"result": "complete" if result.ok else "stopped", "text": result.text}
+    store.save_history(jid, entry)
+
+
+def listing(master: Master, pillar: Cluster) -> tuple[Entry, str]:
+    """Every flow, oldest first: as data, and as text."""
+    flows = [{key: entry[key] for key in _LISTED} for entry in _entries(master, pillar)]
+    width = max((len(flow["user"]) for flow in flows), default=0)
+    lines = [
+        f"{flow['jid']}  {flow['started']}  {flow['outcome']:<10}  {flow['user']:<{width}}  "
+        f"{_command(flow).removeprefix('salt-run ')}"
+        for flow in flows
+    ]
+    data = {"format": FORMAT, "cluster": pillar.name, "flows": flows}
+    return data, "\n".join(lines) or f"No flow has run on cluster {pillar.name}."
+
+
+def one(master: Master, pillar: Cluster, jid: str) -> tuple[Entry, str]:
+    """One flow with its steps: as data, and as text."""
+    entry = next((each for each in _entries(master, pillar) if each["jid"] == jid), None)
+    if entry is None:
+        raise InvalidInput(f"Cluster {pillar.name} has no flow {jid}. See `{runner('history')}`.")
+    headline = (
+        f"{_command(entry)}\nRun by {entry['user']} at {entry['started']}: {entry['outcome']}."
+    )
+    ending = entry.pop("text", "")
+    if not any(step["duration"] is not None for step in entry["steps"]):
+        return entry, "\n\n".join(filter(None, [headline, entry["plan"], ending]))
+    rows = [
+        Row(step["title"], {"result": _VERDICTS[step["result"]], "took": _took(step["duration"])})
+        for step in entry["steps"]
+    ]
+    return entry, f"{plan_text(headline, rows, (), '')}\n\n{ending}"
+
+
+def _entries(master: Master, pillar: Cluster) -> list[Entry]:
+    store, running = master.store_of(pillar), lock.holder(master.lock_of(pillar)) or ""
+    found = []
+    for jid, saved in store.history().items():
+        # What an entry of the first format lacks.
+        outcome = saved.pop("result")
+        error = saved.get("text") if outcome == "stopped" else None
+        entry = {"jid": jid, "format": FORMAT, "cluster": pillar.name, "outcome": outcome}
+        entry |= {"steps": [], "warnings": [], "error": error, "duration": None, **saved}
+        if outcome == "unfinished":
+            entry |= {"outcome": "running" if jid in running else outcome, "duration": None}
+        found.append(entry)
+    return found
+
+
+def _command(entry: Entry) -> str:
+    return orchestrate(entry["flow"], **entry["arguments"])
+
+
+def _took(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds:.1f} s"

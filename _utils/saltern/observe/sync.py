@@ -1,0 +1,85 @@
+"""Get Saltern's modules onto minions and keep them there, beside those of the site."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from saltern.observe.fleet import Call, Fleet, Reply
+
+_ASKING = 120.0
+# Each of these ends a job before it has run any state, so it is safe to send again.
+_MISSING = re.compile(r"'saltern_\w+\.\w+' is not available|has no attribute 'saltern_\w+\.")
+_LOCKED = re.compile(r"lock_saltenv is enabled")
+_CACHED = re.compile(r"This job's step is over|has no saltern_node pillar")
+
+
+def sync(fleet: Fleet, minions: Collection[str]) -> None:
+    """As a highstate would: from the environments in which the top file matches each minion."""
+    fleet.call(dict.fromkeys(minions, Call("saltutil.sync_all")), _ASKING)
+
+
+def sync_with(fleet: Fleet, minions: Collection[str], saltenv: str) -> None:
+    """For a master that serves Saltern in `saltenv` alone.
+
+    A sync deletes what its environments lack, so it names the minion's own too.
+    """
+    asked = dict.fromkeys(minions, Call("state.show_top", {"concurrent": True}))
+    environments = {
+        minion: ",".join([saltenv, *(name for name in reply.value if name != saltenv)])
+        for minion, reply in fleet.call(asked, _ASKING).items()
+        if isinstance(reply.value, dict)
+    }
+    for kind in ("utils", "states", "modules"):
+        calls = {
+            minion: Call(f"saltutil.sync_{kind}", {"saltenv": names})
+            for minion, names in environments.items()
+        }
+        fleet.call(calls, _ASKING)
+
+
+class RetryingFleet:
+    """Sends a job again when the site's own Salt has kept it from starting."""
+
+    def __init__(self, fleet: Fleet, saltenv: str) -> None:
+        self._fleet, self._saltenv = fleet, saltenv
+        self._locked: set[str] = set()  # minions that take no `saltenv` but their own
+
+    def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
+        replies: dict[str, Reply] = {}
+
+        def send(minions: Collection[str]) -> None:
+            own = {minion: self._for(minion, calls[minion]) for minion in minions}
+            replies.update(self._fleet.call(own, timeout))
+
+        send(calls)
+        if missing := _failed(replies, _MISSING):
+            sync(self._fleet, missing)
+            send(missing)
+        # A highstate deletes the modules of every environment but the minion's own.
+        if missing := _failed(replies, _MISSING):
+            sync_with(self._fleet, missing, self._saltenv)
+            send(missing)
+        if locked := _failed(replies, _LOCKED):
+            self._locked.update(locked)
+            send(locked)
+        # A pillar that was being compiled as the step began can land in the cache after the flush.
+        if cached := _failed(replies, _CACHED):
+            send(cached)
+        return replies
+
+    def delete_key(self, minion: str) -> None:
+        self._fleet.delete_key(minion)
+
+    def _for(self, minion: str, call: Call) -> Call:
+        if minion not in self._locked:
+            return call
+        arguments = {key: value for key, value in call.arguments.items() if key != "saltenv"}
+        return replace(call, arguments=arguments)
+
+
+def _failed(replies: Mapping[str, Reply], cause: re.Pattern[str]) -> list[str]:
+    return [
+        minion
+        for minion, reply in replies.items()
+        if not reply.ok and isinstance(reply.value, str | list) and cause.search(str(reply.value))
+    ]

@@ -1,0 +1,145 @@
+"""Insert the site's own states into any plan."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from saltern import components
+from saltern.observe.state import ObservedState
+from saltern.plan import actions
+from saltern.plan.plan import Plan
+from saltern.plan.steps import Converge, Group, Hook, Step
+from saltern.wording import listed
+
+
+def with_hooks(
+    plan: Plan,
+    observed: ObservedState,
+    flow: str,
+    arguments: Mapping[str, Any],
+    drained: Collection[str],
+) -> Plan:
+    """`drained` are the nodes whose `after_return` an earlier run did not get to the end of."""
+    hooks = _Hooks(plan, observed, flow)
+    # No hook that an earlier flow owes may hold up a removal, a restore or a bootstrap.
+    takes_over = flow == "update" or "cancel" in arguments
+    steps = list(hooks.around_steps(drained if takes_over else ()))
+    after = [] if plan.deferred else hooks.steps("after_flow", [observed.admin], plan.check)
+    return replace(plan, steps=steps, after=after, warnings=[*plan.warnings, *hooks.warnings])
+
+
+@dataclass
+class _Hooks:
+    plan: Plan
+    observed: ObservedState
+    flow: str
+    warnings: list[str] = field(default_factory=list)
+
+    def around_steps(self, drained: Collection[str]) -> Iterator[Step]:
+        plan, owed = self.plan, set(drained)
+        has_after_return = bool(self._entries("after_return"))
+        overdue = sorted(filter(self._is_in_service, owed - self._returning()))
+        for step in plan.steps:
+            yield from self.steps("before_join", self._joining(step), step)
+            if leaving := _nodes(step, actions.Drain.key):
+                yield from self._after_return(overdue, step)
+                overdue = []
+                first, *rest = *self.steps("before_drain", leaving, step), step
+                yield from (first.draining(leaving) if has_after_return else first, *rest)
+                owed.update(leaving)
+            else:
+                yield step
+            back = [node for node in _nodes(step, actions.Uncordon.key) if node in owed]
+            owed.difference_update(back)
+            yield from self._after_return(back, step)
+        yield from self._after_return(overdue, plan.check)
+
+    def steps(self, name: str, nodes: Sequence[str], beside: Step) -> list[Step]:
+        """A hook runs on all of these nodes at once, or on its own minion for each in turn."""
+        return self._rows(self._hooks(name, nodes), beside)
+
+    def _after_return(self, nodes: Sequence[str], beside: Step) -> list[Step]:
+        hooks = self._hooks("after_return", nodes)
+        hooks[-1:] = [replace(last, returned=nodes) for last in hooks[-1:]]
+        return self._rows(hooks, beside)
+
+    def _hooks(self, name: str, nodes: Sequence[str]) -> list[Hook]:
+        found = []
+        for entry in self._entries(name):
+            if entry["node"]:
+                turns = [{entry["node"]: node} for node in nodes]
+            else:
+                turns = [{node: node for node in nodes}]
+            for turn in turns:
+                if runs := {on: node for on, node in turn.items() if self._can_run(entry, on)}:
+                    found.append(self._hook(name, entry["sls"], runs))
+        return found
+
+    def _hook(self, name: str, sls: str, nodes: Mapping[str, str]) -> Hook:
+        """`nodes` has, for each minion that runs it, the node that it runs for."""
+        runs = {on: actions.RunHook(sls, self._pillar(name, node)) for on, node in nodes.items()}
+        about = [] if name == "after_flow" else sorted(nodes.values())
+        whom = f" for {listed(about)}" if about and about != sorted(runs) else ""
+        return Hook(
+            f"{name}: apply {sls} on {listed(runs)}{whom}",
+            {on: [run] for on, run in runs.items()},
+            self.observed.timeout("hook"),
+            runs=runs,
+            kind=name,
+            about=about,
+        )
+
+    def _pillar(self, name: str, node: str) -> dict[str, Any]:
+        state = self.plan.begin
+        entry = state.nodes.get(node) or self.plan.done.nodes.get(node)
+        subject = None if name == "after_flow" else entry.node if entry else state.removed[node]
+        return {
+            "hook": name,
+            "cluster": self.plan.begin.name,
+            "flow": self.flow,
+            "node": subject and subject.name,
+            "node_name": subject and subject.node_name,
+        }
+
+    def _rows(self, hooks: Sequence[Hook], beside: Step) -> list[Step]:
+        """With the columns of the step beside them, and on its side of the point of no return."""
+        rows: list[Step] = [
+            Group(hook.title, steps=[hook], shown=beside.columns, kind=hook.kind) for hook in hooks
+        ]
+        return rows if beside.cancellable else [row.past_return() for row in rows]
+
+    def _can_run(self, entry: Mapping[str, Any], minion: str) -> bool:
+        """A dead node's own hooks must not keep it from being removed. Any other is rehearsed."""
+        is_leaving = self.plan.ends_cluster or minion in self.plan.done.removed
+        if is_leaving and minion not in self.observed.hosts:
+            self.warnings.append(
+                f"{minion} does not answer, so its hook {entry['sls']} is skipped."
+            )
+            return False
+        return True
+
+    def _entries(self, name: str) -> Sequence[Mapping[str, Any]]:
+        return list(self.observed.pillar.options["hooks"][name])
+
+    def _joining(self, step: Step) -> list[str]:
+        """The hosts on which this step puts the cluster's first file."""
+        return [
+            change.node
+            for part in step.parts
+            for change in (part.changes if isinstance(part, Converge) else ())
+            if change.component == components.HOST and not self.observed.is_ours(change.node)
+        ]
+
+    def _returning(self) -> set[str]:
+        return {node for step in self.plan.steps for node in _nodes(step, actions.Uncordon.key)}
+
+    def _is_in_service(self, name: str) -> bool:
+        state = self.plan.done
+        if name not in state.nodes or name in state.leaving or name not in self.observed.hosts:
+            return False
+        seen = self.observed.kube_node(state.nodes[name].node)
+        return bool(seen and not seen["cordoned_by_saltern"])
+
+
+def _nodes(step: Step, action: str) -> list[str]:
+    return [node for part in step.parts if part.action == action for node in part.nodes]

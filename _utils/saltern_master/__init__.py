@@ -1,0 +1,1 @@
+"""What flows and runners need from Salt on the master."""

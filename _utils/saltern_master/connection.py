@@ -1,0 +1,42 @@
+"""This Salt master, as the library's `Master`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import salt.utils.event
+import salt.utils.jid
+
+from saltern.errors import Refused
+from saltern.observe.master import Master
+from saltern.observe.sync import RetryingFleet
+from saltern.record import store
+from saltern_master import caller
+from saltern_master.fleet import SaltFleet
+
+
+def master(
+    opts: Mapping[str, Any],
+    silence: float,
+    saltenv: str,
+    jid: str | None = None,
+    user: str | None = None,
+) -> Master:
+    if opts.get("cluster_id"):
+        raise Refused(
+            "this master is part of a master cluster, and its peers would serve nodes no record.",
+            "Saltern needs one master that all the nodes use.",
+        )
+
+    def fire(tag: str, data: Mapping[str, Any]) -> None:
+        with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False) as bus:
+            bus.fire_event(dict(data), tag)
+
+    return Master(
+        fleet=RetryingFleet(SaltFleet(opts["conf_file"], silence), saltenv),
+        records=store.root(opts),
+        saltenv=saltenv,
+        user=caller.user(opts, user),
+        jid=jid or salt.utils.jid.gen_jid(opts),
+        say=caller.say,
+        fire=fire,
+    )
