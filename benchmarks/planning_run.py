@@ -45,7 +45,7 @@ class RecordedFleet:
 def main(directory: Path, flow: str, given: Mapping[str, object]) -> None:
     pillar = json.loads((directory / "pillar.json").read_text())
     fleet = RecordedFleet(directory / "facts.jsonl")
-    master = Master(fleet, directory / "records", directory / "locks", "base", "root", "0", print)
+    master = Master(fleet, directory / "records", "base", "root", "0", say=print, fire=print)
     start = time.process_time()
     plan = Flow(master, flow, config.load(pillar), arguments.read(flow, given)).preview()
     plan.render()

@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        salt: ['3006', '3008']
+        salt: ['3006', '3007', '3008']
     steps:
       - uses: actions/checkout@v4
       - run: sudo --preserve-env=CI make SALT=${{ matrix.salt }} lint test-library test-salt

@@ -80,7 +80,7 @@ def _salt_run(call: list[str], arguments: dict[str, str]) -> str:
 
 
 def _word(value: object) -> str:
-    """As `salt-run` reads it back. That is as YAML, so a name such as `no` or `007` needs quotes."""
+    """`salt-run` reads it back as YAML, so a name such as `no` or `007` needs quotes."""
     names = value if isinstance(value, list) else [value]
     is_plain = all(isinstance(name, str) and _PLAIN.fullmatch(name) for name in names)
     text = ",".join(map(str, names))

@@ -27,6 +27,14 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
     up = actions.add_parser("up", help="boot the hosts; runs no flow")
     up.add_argument("--images", metavar="DIR", type=Path, help="also load these image archives")
+    up.add_argument(
+        "--site",
+        action="store_true",
+        help="run the master as `salt`, with an environment, modules and a minion of its own",
+    )
+    up.add_argument(
+        "--salt-3006", metavar="NODE", nargs="+", default=[], help="run Salt 3006 on these hosts"
+    )
     up.set_defaults(run=_up)
 
     actions.add_parser("down", help="remove the lab; keeps the cache").set_defaults(run=_down)
@@ -55,7 +63,12 @@ def open_lab() -> "Lab":
 
 def _up(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    open_lab().up(arguments.images, report=lambda step: print(step, flush=True))
+    open_lab().up(
+        arguments.images,
+        report=lambda step: print(step, flush=True),
+        site=arguments.site,
+        salt_3006=arguments.salt_3006,
+    )
     print("The lab is up. Try:\n  saltern lab exec admin -- salt '*' test.ping")
     return 0
 

@@ -1,4 +1,4 @@
-"""Render the Jinja on standard input with Salt's engine. The argument is the file it came from.
+"""Render the Jinja on standard input with Salt's engine. The arguments are its file and root.
 
 This is a program of its own, because a template can loop for ever, eat memory or call out to the
 network, and only a process can be held to limits on those.
@@ -7,6 +7,7 @@ network, and only a process can be held to limits on those.
 import resource
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import salt.exceptions
@@ -45,15 +46,16 @@ def _limit(kind: int, most: int) -> None:
         resource.setrlimit(kind, (most, hard))
 
 
-def main(path: str) -> None:
+def main(path: str, root: str) -> None:
     _limit(resource.RLIMIT_CORE, 0)
     _limit(resource.RLIMIT_CPU, CPU_SECONDS)
     _limit(resource.RLIMIT_DATA, MEMORY_BYTES)
     sys.addaudithook(_stay_offline)
-    # With no saltenv, Salt looks for imports beside the file and asks no file server.
+    # With no saltenv, Salt asks no file server, and looks for imports beside the path it is given.
+    in_root = str(Path(root, Path(path).name))
     context = {"opts": {}, "saltenv": "", "grains": {}, "pillar": {}, "salt": OfflineFunctions()}
     try:
-        text = salt.utils.templates.render_jinja_tmpl(sys.stdin.read(), context, path)
+        text = salt.utils.templates.render_jinja_tmpl(sys.stdin.read(), context, in_root)
     except salt.exceptions.SaltRenderError as error:
         if isinstance(error.__context__, MemoryError):
             sys.exit(f"the template needs more than the limit of {MEMORY_BYTES >> 20} MiB")
@@ -64,4 +66,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from saltern_lab import layout, mirror
+from saltern_lab.options import Options
 from saltern_lab.software import SALT_PREFIX
 
 SALT_COMMANDS = ("salt", "salt-call", "salt-cp", "salt-key", "salt-run")
@@ -18,7 +19,7 @@ DEX_PASSWORD_HASH = "$2b$10$M7OfoAWTNX59qnjM2Tny4OzB/i.vlYqegLiITUE/56uo2J/bsAqh
 
 def make_identities(directory: Path) -> None:
     """Make what outlasts a wipe: the Salt keys, and the pillar with its secret."""
-    for name in (MASTER_KEY, *layout.addresses()):
+    for name in (MASTER_KEY, *Options.load().hosts):
         key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
         private = key.private_bytes(
             serialization.Encoding.PEM,
@@ -75,12 +76,17 @@ def install(name: str, disk: Path, identities: Path) -> None:
 
 
 def _install_master(disk: Path, identities: Path) -> None:
+    options = Options.load()
     _copy_files(layout.DATA / "master", disk)
+    if options.file_roots:
+        _copy_files(layout.DATA / "file-roots", disk)
+    if options.site:
+        _copy_files(layout.DATA / "site", disk)
     _make_directory(disk / "srv/salt")
     _write(disk / "srv/pillar/cluster.sls", (identities / "cluster.sls").read_text())
     pki = disk / "etc/salt/pki/master"
     _copy_key(identities, MASTER_KEY, pki / "master")
-    for minion in layout.addresses():
+    for minion in options.hosts:
         _write(pki / "minions" / minion, (identities / f"{minion}.pub").read_text())
     _enable(disk, "salt-master.service", "multi-user.target")
 
@@ -88,7 +94,7 @@ def _install_master(disk: Path, identities: Path) -> None:
 def _copy_files(tree: Path, disk: Path) -> None:
     # Modes are set here because a wheel does not keep them.
     for source in tree.rglob("*"):
-        if source.is_file():
+        if source.is_file() and source.suffix != ".pyc":
             text = source.read_text()
             _write(disk / source.relative_to(tree), text, 0o755 if text[:2] == "#!" else 0o644)
 

@@ -13,10 +13,12 @@ from typing import Any, NoReturn
 from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
+from saltern.wording import listed
 from saltern_lab import cgroups, install, layout, mirror, prerequisites, software
 from saltern_lab.host import ROOT_ENVIRONMENT, Host, Stopped
 from saltern_lab.layout import MASTER, STATE
 from saltern_lab.network import Network
+from saltern_lab.options import Options
 from saltern_lab.programs import tail
 
 Argv = Sequence[str | Path]
@@ -45,7 +47,7 @@ class Lab:
     """The one lab of this machine. Its state is on disk, so any process may pick it up."""
 
     def __init__(self) -> None:
-        self.hosts = layout.addresses()
+        self.hosts = Options.load().hosts
         self._group = cgroups.lab_group()
         self._network = Network(self._group)
 
@@ -63,12 +65,19 @@ class Lab:
         report: Callable[[str], object] = lambda step: None,
         *,
         saltern: Path | None = None,
+        site: bool = False,
+        salt_3006: Sequence[str] = (),
     ) -> None:
         """Boot every host and wait for its minion. `images` is a directory of image archives.
 
-        With `saltern`, the master runs a copy of that checkout, and not this one.
+        With `saltern`, the master runs a copy of that checkout, and not this one. With `site`, the
+        master runs as `salt` and has work of its own. The hosts in `salt_3006` run that Salt.
         """
         prerequisites.check()
+        options = Options(site, list(salt_3006), file_roots=saltern is not None)
+        if wrong := set(salt_3006) - (options.hosts.keys() - {MASTER}):
+            others = listed(options.hosts.keys() - {MASTER}, most=9)
+            raise SalternError(f"Salt 3006 can run on {others}, not on {listed(wrong)}.")
         if saltern:
             _require_checkout(saltern)
         self._refuse_if_present()
@@ -79,11 +88,14 @@ class Lab:
             "salt": software.salt(),
             "images": software.image_store(archives),
             "saltern": SALTERN_COPY if saltern else tree.root(),
+            **({"salt-3006": software.salt_3006()} if salt_3006 else {}),
         }
         downloads = mirror.files()
         self._refuse_if_present()
         STATE.mkdir(mode=0o700)
         try:
+            options.save()
+            self.hosts = options.hosts
             report(f"Booting {', '.join(self.hosts)}")
             MOUNTS.write_text(json.dumps(mounts, default=str))
             if saltern:
@@ -223,7 +235,8 @@ class Lab:
 
     def _power_on(self, host: Host) -> None:
         mounts = {name: Path(path) for name, path in json.loads(MOUNTS.read_text()).items()}
-        shared = {str(software.SALT_PREFIX): mounts["salt"], "/opt/lab-images": mounts["images"]}
+        salt = mounts["salt-3006" if host.name in Options.load().salt_3006 else "salt"]
+        shared = {str(software.SALT_PREFIX): salt, "/opt/lab-images": mounts["images"]}
         if host.name == MASTER:
             shared |= {f"/srv/saltern/{name}": mounts["saltern"] / name for name in SALT_TREES}
         host.power_on(mounts["debian"], shared)

@@ -14,6 +14,7 @@ GATEWAY = "192.0.2.1"
 PREFIX_LENGTH = 24
 API_NAME = "api.lab.test"
 MIRROR_NAME = "mirror.lab.test"
+SITE_HOSTS = {"storage": "192.0.2.50"}  # minions of a site that are in no cluster
 
 
 def cluster() -> dict[str, Any]:
@@ -28,5 +29,11 @@ def addresses() -> dict[str, str]:
 
 def etc_hosts() -> str:
     hosts = addresses()
-    names = {"localhost": "127.0.0.1", **hosts, API_NAME: hosts[MASTER], MIRROR_NAME: GATEWAY}
+    names = {
+        "localhost": "127.0.0.1",
+        **hosts,
+        **SITE_HOSTS,
+        API_NAME: hosts[MASTER],
+        MIRROR_NAME: GATEWAY,
+    }
     return "".join(f"{address} {name}\n" for name, address in names.items())

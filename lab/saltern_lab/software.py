@@ -61,21 +61,30 @@ def debian() -> Path:
 
 def salt() -> Path:
     """A Python with this environment's version of Salt and no Saltern, for `SALT_PREFIX`."""
-    installed = metadata.distribution("salt")
-    python = ".".join(platform.python_version_tuple()[:2])
+    return _salt(metadata.version("salt"), ".".join(platform.python_version_tuple()[:2]))
 
+
+def salt_3006() -> Path:
+    """The same for the newest Salt 3006, on the Python that its packages carry."""
+    return _salt("3006.*", "3.10")
+
+
+def _salt(version: str, python: str) -> Path:
     def build(prefix: Path) -> None:
         # The machine's own Python may not run on the hosts' Debian. conda-forge's runs anywhere,
         # and takes the same wheels.
         call("cp", "-a", "-T", conda_packages(f"python {python}.*"), prefix)
         library = prefix / "lib" / f"python{python}"
+        is_ours = platform.python_version().startswith(f"{python}.")
+        builder = sys.executable if is_ours else prefix / "bin/python3"
         call(
             *(sys.executable, "-m", "uv", "pip", "install", "--link-mode=copy"),
-            *("--python", sys.executable, "--target", library / "site-packages"),
-            f"salt=={installed.version}",
+            *("--python", builder, "--target", library / "site-packages"),
+            f"salt=={version}",
             timeout=DOWNLOAD_TIMEOUT,
         )
         shutil.rmtree(library / "site-packages" / "bin")
+        [installed] = metadata.distributions(name="salt", path=[str(library / "site-packages")])
         for script in installed.entry_points.select(group="console_scripts"):
             launcher = prefix / "bin" / script.name
             launcher.write_text(
@@ -88,7 +97,7 @@ def salt() -> Path:
         compile_all = "import compileall, sys; compileall.compile_dir(sys.argv[1], workers=0)"
         call(prefix / "bin/python3", "-I", "-c", compile_all, library, timeout=DOWNLOAD_TIMEOUT)
 
-    return cached(f"salt-{installed.version}-python{python}", build)
+    return cached(f"salt-{version.removesuffix('.*')}-python{python}", build)
 
 
 def image_archives(extra: Path | None) -> list[Path]:

@@ -33,7 +33,7 @@ def space(trial):
 
     with trial.case("history") as row:
         _fill(rig, lambda number: "rewritten")
-        expect("saltern.orch.defrag" in _status(rig), "Status does not name the cure.")
+        expect("salt-run saltern.defrag" in _status(rig), "Status does not name the cure.")
         rig.finish("defrag")
         _require_writes(rig)
         row.happened = f"old revisions filled it; one `defrag` left {_size(rig) / MIB:.0f} MiB"

@@ -17,6 +17,7 @@ from tests.faults import (
     partition,
     patching,
     release,
+    site,
     space,
     stale,
     updates,
@@ -31,7 +32,7 @@ SCENARIOS = [
     for module in (
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
-        *(disasters, stale, release),
+        *(disasters, stale, release, site),
     )
     for scenario in module.SCENARIOS
 ]

@@ -93,3 +93,17 @@ def test_a_cluster_with_no_node_for_dns_is_refused(tmp_path, capsys):
     (tmp_path / "a.sls").write_text(yaml.safe_dump({"saltern": pillar}))
     assert main(["check", str(tmp_path / "a.sls")]) == 1
     assert "DNS would run nowhere" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["include: [lab]", "{% import_yaml 'lab.sls' as lab %}saltern: {{ lab.saltern | json }}"],
+)
+def test_a_file_in_a_subdirectory_reaches_the_root(tmp_path, capsys, text):
+    (tmp_path / "lab.sls").write_text(LAB)
+    (file := tmp_path / "k8s" / "prod.sls").parent.mkdir()
+    file.write_text(text)
+    assert main(["check", str(file)]) == 1
+    assert main(["check", str(file), "--root", str(tmp_path)]) == 0
+    assert main(["check", str(file), "--root", str(tmp_path / "none")]) == 1
+    assert "is not a directory" in capsys.readouterr().err

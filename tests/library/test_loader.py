@@ -1,8 +1,10 @@
 """A long-lived process gets the library that lies beside the module that it is loading."""
 
+import modulefinder
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -57,10 +59,42 @@ load("synced/states/a.py")
     assert run(script) == ["synced", "upgraded"]
 
 
+def test_an_archive_is_unpacked_once_for_each_version(run, tmp_path):
+    script = """
+import shutil
+for value in ("first", "first", "second"):
+    Path("tree/_utils/saltern/marker.py").write_text(f"VALUE = {value!r}")
+    if value == "second" or not Path("synced/utils/saltern_node.zip").exists():
+        shutil.make_archive("synced/utils/saltern_node", "zip", "tree/_utils")
+    load("synced/states/a.py")
+"""
+    assert run(script) == ["first", "first", "second"]
+    assert len(list((tmp_path / "synced/saltern-library").iterdir())) == 1
+
+
 def test_the_digest_tells_a_synced_copy_from_a_stale_one(tmp_path):
     for kind in ("utils", "modules", "states"):
         shutil.copytree(tree.root() / f"_{kind}", tmp_path / kind)
     (tmp_path / "modules" / "users_own.py").touch()
-    assert tree.code_digest(tmp_path) == tree.code_digest()
+
+    def digest():
+        script = "import pathlib, saltern.tree as it; print(it.code_digest(pathlib.Path('..')))"
+        command = [sys.executable, "-c", script]
+        return subprocess.check_output(command, cwd=tmp_path / "utils", text=True).strip()
+
+    seen = [digest()]
+    assert seen == [tree.code_digest()]
     (tmp_path / "utils/saltern/host/facts.py").write_text("")
-    assert tree.code_digest(tmp_path) != tree.code_digest()
+    seen.append(digest())
+    (tmp_path / "states/saltern_kube.py").unlink()
+    assert len({*seen, digest()}) == 3
+
+
+def test_nodes_get_what_their_modules_import_and_no_more():
+    finder = modulefinder.ModuleFinder([str(tree.root() / "_utils")])
+    for adapter in tree.node_adapters().values():
+        finder.run_script(str(adapter))
+    found = {Path(it.__file__) for name, it in finder.modules.items() if name.startswith("saltern")}
+    assert found - {tree.root() / "_utils/saltern_library.py"} == set(tree.node_library().values())
+    adapters = {*tree.root().glob("_modules/*.py"), *tree.root().glob("_states/*.py")}
+    assert [it.name for it in adapters - {*tree.node_adapters().values()}] == ["saltern_flow.py"]

@@ -63,6 +63,7 @@ def test_the_wheel_holds_every_file_and_nothing_else(source, site):
         for directory, installed in INSTALLED_AS.items()
         for name, path in files(source / directory).items()
     }
+    expected[Path("saltern_library.py")] = False
     packaged = {
         name: os.access(path, os.X_OK)
         for name, path in files(site).items()
@@ -78,5 +79,22 @@ def test_the_command_works_from_the_wheel(site, tmp_path):
 
     assert "Cluster lab is valid" in saltern("check", site / "saltern_lab/data/cluster.sls")
     shown = saltern("setup", "--dry-run", "--config-dir", tmp_path)
-    assert f"- {site}/_saltern_tree/salt\n" in shown
+    assert "- saltern\n" in shown
     assert str(CHECKOUT) not in shown
+
+
+def test_salt_finds_the_wheel_through_its_entry_point(site, tmp_path):
+    script = """
+import os, salt.config, salt.loader
+opts = salt.config.apply_master_config({"root_dir": os.getcwd(), "id": "master"})
+for function in (
+    salt.loader.runner(opts)["saltern.remove"],
+    salt.loader.states(opts, {}, salt.loader.utils(opts), {})["saltern_flow.run"],
+    salt.loader.pillars(opts, {})["saltern_node"],
+    salt.loader.outputters(opts)["saltern_text"],
+    salt.loader.fileserver(opts, ["saltern"])["saltern.envs"],
+):
+    print(function.__code__.co_filename)
+"""
+    found = run(sys.executable, "-c", script, cwd=tmp_path, env={"PYTHONPATH": str(site)}).split()
+    assert {Path(path).parents[1] for path in found} == {site / "_saltern_tree"}

@@ -6,6 +6,7 @@ import pwd
 import pytest
 import salt.config
 import salt.fileserver
+import salt.loader
 import yaml
 
 from saltern import tree
@@ -20,7 +21,6 @@ class Master:
         self.root, self._capsys = root, capsys
         self.directory = root / "etc: #salt"
         self.file = self.directory / "master.d/zz-saltern.conf"
-        self.roots = [str(TREE / "salt"), str(self.directory / "saltern-files")]
         self.configure()
 
     def configure(self, **options):
@@ -47,39 +47,44 @@ def master(tmp_path, capsys):
     return Master(tmp_path, capsys)
 
 
-def test_minions_are_served_the_trees_and_nothing_else_of_the_checkout(master):
-    master.configure(file_roots={"base": []})
+@pytest.mark.parametrize("saltenv", ["base", "prod"])
+def test_minions_are_served_what_nodes_run_in_every_environment(master, saltenv):
+    master.configure(file_roots={"base": [], "prod": []})
     master.setup()
     server = salt.fileserver.Fileserver(master.options())
-    served = server.file_list({"saltenv": "base"})
-    assert {it.split("/")[0] for it in served} == {
-        "_modules",
-        "_states",
-        "_utils",
-        "orch",
-        "saltern",
-    }
+    served = server.file_list({"saltenv": saltenv})
+    short_names = {"orch"} if saltenv == "base" else set()
+    tops = {"_modules", "_states", "_utils", "saltern", *short_names}
+    assert {it.split("/")[0] for it in served} == tops
+    assert len([it for it in served if it.startswith("_")]) <= 20
     for name, original in [
-        ("_utils/saltern/etcd/client.py", TREE),
         ("_modules/wait_for.py", TREE),
         ("_states/etcd_member.py", TREE),
         ("saltern/orch/removal.sls", TREE / "salt"),
     ]:
-        assert name in served
-        chunk = server.serve_file({"path": name, "saltenv": "base", "loc": 0})
+        chunk = server.serve_file({"path": name, "saltenv": saltenv, "loc": 0})
         assert chunk["data"] == (original / name).read_bytes()
-    assert not server.find_file("setup.cfg", "base")["path"]
+    for name in ("setup.cfg", "_states/saltern_flow.py", "_utils/saltern/run.py", "saltern"):
+        assert not server.find_file(name, saltenv)["path"]
 
 
-def test_a_new_master_keeps_salts_default_roots_and_gets_a_private_record(master):
-    before = master.options()["file_roots"]["base"]
+def test_a_new_master_keeps_salts_defaults_and_gets_a_private_record(master):
+    before = master.options()["file_roots"]
     assert "Warning" not in master.setup()
     options = master.options()
-    assert options["file_roots"]["base"] == before + master.roots
-    assert options["module_dirs"] == [str(TREE)]
-    assert options["pillar_dirs"] == [str(TREE / "_pillar")]
+    assert options["file_roots"] == before
+    assert options["fileserver_backend"] == ["roots", "saltern"]
     assert options["ext_pillar"] == [OURS]
     assert (master.root / "var/lib/saltern").stat().st_mode & 0o777 == 0o700
+
+
+def test_the_paths_of_an_earlier_setup_go_so_that_the_package_may_move(master):
+    old = "/opt/saltstack/salt/extras-3.10/_saltern_tree"
+    earlier = {"module_dirs": [old], "file_roots": {"base": ["/srv/salt", f"{old}/salt"]}}
+    master.write("master.d/zz-saltern.conf", {**earlier, "ext_pillar": [OURS]})
+    master.setup()
+    assert "/" not in yaml.safe_dump(yaml.safe_load(master.file.read_text()))
+    assert "saltern.remove" in salt.loader.runner(master.options())
 
 
 def test_the_record_belongs_to_the_masters_user(master):
@@ -105,8 +110,7 @@ def test_the_users_settings_stay_first_and_follow_their_edits(master, file):
     for name in ("old", "new"):
         own = {
             "file_roots": {"base": [f"/srv/{name}"], name: ["/srv/other"]},
-            "module_dirs": [f"/opt/{name}"],
-            "pillar_dirs": [f"/opt/{name}/pillars"],
+            "fileserver_backend": [name],
             "ext_pillar": [{"cmd_yaml": f"cat '/etc/{name}: #é'"}],
         }
         if file == "master":
@@ -117,19 +121,9 @@ def test_the_users_settings_stay_first_and_follow_their_edits(master, file):
             if name == "old":
                 assert "Warning" not in master.setup()
         options = master.options()
-        assert options["file_roots"] == {
-            "base": [f"/srv/{name}", *master.roots],
-            name: ["/srv/other"],
-        }
-        assert options["module_dirs"] == [*own["module_dirs"], str(TREE)]
-        assert options["pillar_dirs"] == [*own["pillar_dirs"], str(TREE / "_pillar")]
+        assert options["file_roots"] == own["file_roots"]
+        assert options["fileserver_backend"] == [name, "saltern"]
         assert options["ext_pillar"] == [*own["ext_pillar"], OURS]
-
-
-def test_base_keeps_what_the_catch_all_environment_gave_it(master):
-    master.configure(file_roots={"__env__": ["/srv/__env__/salt"]})
-    master.setup()
-    assert master.options()["file_roots"]["base"] == ["/srv/base/salt", *master.roots]
 
 
 def test_a_copied_password_is_no_easier_to_read(master):
@@ -145,7 +139,7 @@ def test_an_included_file_is_refused_until_it_has_our_entry(master):
     assert not master.file.exists()
     master.write("late.yaml", {"ext_pillar": [{"cmd_yaml": "true"}, OURS]})
     master.setup()
-    assert master.options()["module_dirs"] == [str(TREE)]
+    assert "saltern" in master.options()["fileserver_backend"]
 
 
 def test_files_with_our_names_are_pointed_out(master):
@@ -158,12 +152,10 @@ def test_files_with_our_names_are_pointed_out(master):
     assert all(f"{master.root}/srv/{name}" in "".join(warnings) for name in clashing)
 
 
-@pytest.mark.parametrize(
-    "option", [{"fileserver_backend": ["gitfs"]}, {"fileserver_followsymlinks": False}]
-)
-def test_settings_that_hide_our_files_are_pointed_out(master, option):
-    master.configure(**option)
-    assert next(iter(option)) in master.setup()
+def test_another_copy_that_salt_would_load_is_pointed_out(master):
+    master.write("../old/_runners/saltern.py", "")
+    master.write("master.d/own.conf", {"module_dirs": [str(master.root / "old"), str(TREE)]})
+    assert f"another Saltern, in {master.root}/old," in master.setup()
 
 
 @pytest.mark.parametrize(

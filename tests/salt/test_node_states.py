@@ -11,6 +11,7 @@ import shutil
 import pytest
 import salt.loader
 import salt.state
+from saltfactories.utils.functional import Loaders
 
 from saltern import components
 from saltern.observe.fleet import Call
@@ -110,6 +111,19 @@ def test_an_action_compiles_into_states_that_can_run(modules, state_functions, p
             function = function or state_functions[name].func
             own = chunk.keys() - salt.state.STATE_INTERNAL_KEYWORDS
             inspect.signature(function).bind(**dict.fromkeys(own))
+
+
+@pytest.fixture(scope="module")
+def other_site(masterless):
+    options = {"trim_blocks": True, "lstrip_blocks": True}
+    site = {"jinja_sls_env": options, "jinja_env": options, "state_auto_order": False}
+    return Loaders({**masterless.config, **site}, loaded_base_name="tests.other_site")
+
+
+@pytest.mark.parametrize("action", SLS)
+def test_a_sites_jinja_and_order_settings_change_nothing(modules, other_site, played, action):
+    pillar = in_step(played[0][action])
+    assert compiled(other_site.modules, action, pillar) == compiled(modules, action, pillar)
 
 
 @pytest.mark.parametrize(

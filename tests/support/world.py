@@ -34,7 +34,7 @@ _phases = functools.cache(phases.shipped)
 def assert_in_order(flow, plan):
     """The flow's SLS file tells the truth: each action comes in a phase that lists it."""
     left = [set(listed) for phase in _phases(flow) for listed in phase.values()]
-    for step in (part for step in plan.all_steps for part in step.parts):
+    for step in (part for row in plan.all_steps for part in row.parts):
         for _, action in step.all_actions:
             name = step.action if isinstance(action, RunHook) else action.name
             while left and name not in left[0] and not isinstance(action, ApplyUserState):

@@ -1,10 +1,10 @@
 """Turn the `saltern:` pillar into a Cluster, or say everything that is wrong with it."""
 
 from saltern import versions
-from saltern.config import formats, limits, nodes, rules, schema, values
+from saltern.config import limits, nodes, rules, schema, values
 from saltern.config.advice import fixed_changes, obstacles, warnings
 from saltern.config.schema import defaults, over_defaults
-from saltern.model import Cluster, Settings
+from saltern.model import Cluster
 
 __all__ = ["defaults", "fixed_changes", "load", "obstacles", "over_defaults", "warnings"]
 

@@ -66,6 +66,6 @@ def _try(stream: IO[str], kind: int) -> bool:
 
 def _busy(path: Path, other: str) -> Refused:
     return Refused(
-        f"another flow is running on cluster {path.name.removeprefix('.').rpartition('.')[0]}: {other}.",
+        f"another flow is running on cluster {path.stem.lstrip('.')}: {other}.",
         "Wait for it, or end that process: every flow can be stopped and run again.",
     )

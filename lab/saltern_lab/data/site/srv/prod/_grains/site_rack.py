@@ -1,0 +1,5 @@
+"""A grain of the site's own."""
+
+
+def rack() -> dict[str, str]:
+    return {"site_rack": "r1"}

@@ -1,0 +1,5 @@
+"""A module of the site's own."""
+
+
+def owner() -> str:
+    return "platform"

@@ -1,0 +1,4 @@
+# No minion is matched in `base`.
+prod:
+  '*':
+    - site

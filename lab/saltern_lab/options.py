@@ -1,0 +1,30 @@
+"""What a lab was booted with. It is on disk, since a host may be booted or reinstalled later."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from saltern_lab import layout
+
+_FILE = layout.STATE / "options.json"
+
+
+@dataclass(frozen=True)
+class Options:
+    site: bool = False
+    salt_3006: Sequence[str] = ()  # the hosts that run it
+    file_roots: bool = False  # Saltern is served from `file_roots`, as any release can be
+
+    @classmethod
+    def load(cls) -> "Options":
+        with suppress(FileNotFoundError, PermissionError):
+            return cls(**json.loads(_FILE.read_text()))
+        return cls()
+
+    def save(self) -> None:
+        _FILE.write_text(json.dumps(asdict(self)))
+
+    @property
+    def hosts(self) -> dict[str, str]:
+        return {**layout.addresses(), **(layout.SITE_HOSTS if self.site else {})}
