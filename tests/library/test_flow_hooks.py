@@ -37,7 +37,7 @@ def test_an_update_runs_them_around_each_drain_and_after_the_check(lab):
     ]
     ending = ["admin: verify-pods", "admin: notify for None"]
     assert story(lab, "drain", "uncordon", "verify-pods") == [*turns[0], *turns[1], *ending]
-    assert (result.steps[0].action, result.steps[0].nodes) == ("before_drain", ["w1"])
+    assert (result.steps[1].action, result.steps[1].nodes) == ("before_drain", ["w1"])
     assert_settled(lab)
     assert lab.store.drained() == set()
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import shutil
 from pathlib import Path
 
@@ -26,7 +27,19 @@ def file_roots(tmp_path_factory):
     root = tmp_path_factory.mktemp("file-root")
     for tree in SYNCED_TREES:
         shutil.copytree(CHECKOUT / tree, root / tree, ignore=shutil.ignore_patterns("__pycache__"))
-    return {"base": [str(root), str(CHECKOUT / "salt")]}
+    return {
+        "base": [str(root), str(CHECKOUT / "salt")],
+        "prod": [str(tmp_path_factory.mktemp("prod"))],
+    }
+
+
+@pytest.fixture(scope="session")
+def not_installed(tmp_path_factory):
+    """The environment of a daemon that must not find Saltern through its entry point."""
+    shadow = tmp_path_factory.mktemp("shadow")
+    (shadow / "saltern-0.dist-info").mkdir()
+    (shadow / "saltern-0.dist-info/METADATA").write_text("Name: saltern\nVersion: 0\n")
+    return {**os.environ, "PYTHONPATH": str(shadow)}
 
 
 @pytest.fixture(scope="session")
@@ -75,9 +88,11 @@ def records(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def master(salt_factories, file_roots, pillar_roots, records):
+def master(salt_factories, file_roots, pillar_roots, records, not_installed):
+    """Saltern is in its `module_dirs` and `file_roots`, as the released `saltern setup` put it."""
     daemon = salt_factories.salt_master_daemon(
         "master",
+        environ=not_installed,
         overrides={
             "file_roots": file_roots,
             "module_dirs": [str(CHECKOUT)],
@@ -95,9 +110,11 @@ def master(salt_factories, file_roots, pillar_roots, records):
 
 
 @pytest.fixture(scope="session")
-def minion(master):
+def minion(master, not_installed):
     """A minion of `master` that got Saltern as users' minions do, by a sync."""
-    daemon = master.salt_minion_daemon("minion", overrides={"enable_fqdns_grains": False})
+    daemon = master.salt_minion_daemon(
+        "minion", overrides={"enable_fqdns_grains": False}, environ=not_installed
+    )
     with daemon.started(start_timeout=180):
         synced = master.salt_cli(timeout=120).run("saltutil.sync_all", minion_tgt=daemon.id)
         assert synced.returncode == 0, synced
@@ -105,8 +122,12 @@ def minion(master):
 
 
 @pytest.fixture(scope="session")
-def salt_fleet(master):
-    """Makes the flows' own client of `master`: `salt_fleet(silence=10).call(...)`."""
+def fleet_class():
     saltern_library.use_beside(str(CHECKOUT / "_states" / "saltern_flow.py"), master=True)
-    module = importlib.import_module("saltern_master.fleet")
-    return functools.partial(module.SaltFleet, master.config_file)
+    return importlib.import_module("saltern_master.fleet").SaltFleet
+
+
+@pytest.fixture(scope="session")
+def salt_fleet(master, fleet_class):
+    """Makes the flows' own client of `master`: `salt_fleet(silence=10).call(...)`."""
+    return functools.partial(fleet_class, master.config_file)

@@ -1,12 +1,18 @@
 """`SaltFleet` against a real master and minion."""
 
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import salt.utils.event
 
 from saltern.observe.fleet import Call
+from saltern.observe.observation import Observer
+from saltern.observe.sync import RetryingFleet
 from tests.support.etcd import eventually
+from tests.support.salt_site import site_code, write_site
 
 PATIENCE = 120
 
@@ -75,3 +81,55 @@ def test_exactly_that_key_is_deleted(fleet, stopped):
     for name, left in [("cp*", "cp1 cp10 cp[1]"), ("cp[1]", "cp1 cp10"), ("cp1", "cp10")]:
         fleet.delete_key(name)
         assert [key.name for key in stopped if key.exists()] == left.split()
+
+
+def test_a_busy_event_bus_neither_hides_a_minion_nor_keeps_a_dead_one_waiting(
+    salt_fleet, master, minion, stopped
+):
+    def other_jobs_return():
+        with salt.utils.event.get_master_event(
+            master.config, master.config["sock_dir"], False
+        ) as bus:
+            while not quiet.wait(0.05):
+                bus.fire_event({"id": "web1", "jid": "1", "return": True}, "salt/job/1/ret/web1")
+
+    quiet, calls = threading.Event(), {minion.id: Call("test.sleep", {"length": 11})}
+    with ThreadPoolExecutor() as pool:
+        noise = pool.submit(other_jobs_return)
+        try:
+            replies = salt_fleet(silence=9).call({**calls, "cp1": Call("test.ping")}, PATIENCE)
+        finally:
+            quiet.set()
+    noise.result()
+    assert replies[minion.id].ok, replies
+    assert "silent" in replies["cp1"].silence
+
+
+def test_both_sets_of_modules_survive_where_saltern_is_served_in_base_alone(
+    fleet, master, minion, file_roots
+):
+    def answer(function, **arguments):
+        reply = retrying.call({minion.id: Call(function, arguments)}, PATIENCE)[minion.id]
+        assert reply.ok, reply
+        return reply.value
+
+    def clear_file_lists():
+        shutil.rmtree(Path(master.config["cachedir"], "file_lists"), ignore_errors=True)
+
+    root, retrying = Path(file_roots["prod"][0]), RetryingFleet(fleet, "base")
+    ours = Path(minion.config["extension_modules"], "modules/saltern_host.py")
+    write_site(root, minion.id)
+    clear_file_lists()
+    try:
+        answer("state.highstate")
+        assert not ours.exists()
+        # As between two steps: the next job has to render one of Saltern's SLS files.
+        rendered = retrying.call({minion.id: Call("state.apply", {"mods": "saltern.stopped"})}, 120)
+        assert "no saltern_node pillar" in rendered[minion.id].value[0]
+        assert site_code(minion) == [True, True]
+        answer("state.highstate")
+        assert Observer(retrying, "base").observe([minion.id], {}).silent == {}
+        assert site_code(minion) == [True, True]
+    finally:
+        (root / "top.sls").unlink()
+        clear_file_lists()

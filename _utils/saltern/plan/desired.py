@@ -9,11 +9,11 @@ from pathlib import PurePath
 
 from saltern import components, pki, versions
 from saltern.components import HOST
-from saltern.components.pool import Pool
 from saltern.components.spec import Assignment, RenderContext, Spec, Topology
 from saltern.model import Node
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
+from saltern.record.pool import Pool
 from saltern.record.rendering import Renderer
 from saltern.record.state import State
 from saltern.wording import listed

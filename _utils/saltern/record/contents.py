@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from saltern.components.pool import Pool
 from saltern.components.spec import Assignment
 from saltern.pki import CA, Keyring
 from saltern.record import invariants
 from saltern.record.migrations import Data, migrated
+from saltern.record.pool import Pool
 from saltern.record.state import State
 
 

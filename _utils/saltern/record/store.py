@@ -23,11 +23,11 @@ from urllib.parse import quote
 
 from saltern import atomic
 from saltern.commands import orchestrate
-from saltern.components.pool import Pool
 from saltern.errors import Refused
 from saltern.record import invariants, migrations
 from saltern.record.contents import Assignments, Record, keyring_from_dict
 from saltern.record.migrations import FORMAT, Kind
+from saltern.record.pool import Pool
 from saltern.record.state import State
 
 _ARCHIVE = ".archive"

@@ -1,0 +1,304 @@
+"""A real master as a site has it: set up by `saltern setup`, and called by every route.
+
+It takes its eauth grant, its reactor and its nested orchestration from the manual.
+"""
+
+import functools
+import getpass
+import json
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+import salt.config
+import salt.runner
+import salt.utils.event
+import yaml
+from pytestshellutils.utils.ports import get_unused_localhost_port
+
+from saltern.deadline import Deadline
+from saltern.observe.fleet import Call
+from saltern.observe.observation import Observer
+from saltern.observe.sync import RetryingFleet
+from saltern_cli.main import main
+from tests.support.clusters import lab_pillar, merged
+from tests.support.salt_site import site_code, write_site
+from tests.support.world import bootstrapped
+
+CHECKOUT = Path(__file__).parents[2]
+PATIENCE = 180
+CANARY = {"only": ["w1"], "apply": ["os.patches"]}
+CALLS = {
+    "runner": ("saltern.update", CANARY),
+    "orchestration": ("state.orchestrate", {"mods": "saltern.orch.update", "pillar": CANARY}),
+}
+NODES = {"real": {"address": "192.0.2.23", "roles": ["worker"]}}
+
+
+def example(heading):
+    page = (CHECKOUT / "docs/automation.md").read_text()
+    return re.search(rf"```\w+\n((?:#|{{#) {re.escape(heading)}.*?)```", page, re.DOTALL)[1]
+
+
+def as_list(keywords):
+    return [{key: value} for key, value in keywords.items()]
+
+
+class Site:
+    def __init__(self, factories, directory):
+        self.directory, self.world = directory, bootstrapped(directory, nodes=NODES)
+        self.world.master()
+        self._record = shutil.copytree(self.world.records, directory / "pristine")
+        (directory / "fleet.pickle").write_bytes(pickle.dumps(self.world.fleet))
+        function, keywords = CALLS["orchestration"]
+        reaction = {"React": {f"runner.{function}": [{"args": as_list(keywords)}]}}
+        nested = {"Nest": {"salt.runner": [{"name": function}, *as_list(keywords)]}}
+        # No flow may take the last two for its arguments.
+        stored = {"saltern": merged(lab_pillar(), {"nodes": NODES}), "only": ["w2"], "reboot": True}
+        for name, content in {
+            "base/reactor/patch.sls": example("salt://reactor/patch.sls"),
+            "base/reactor/orchestration.sls": yaml.safe_dump(reaction),
+            "base/site/canary.sls": example("salt://site/canary.sls"),
+            "base/site/orchestration.sls": yaml.safe_dump(nested),
+            "pillar/top.sls": "base: {'site*': [cluster]}",
+            "pillar/cluster.sls": yaml.safe_dump(stored),
+            "prod/top.sls": "",
+        }.items():
+            self.write(name, content)
+        write_site(directory / "prod", "real")
+
+        grant = yaml.safe_load(example("/etc/salt/master.d/auth.conf"))["external_auth"]["pam"]
+        reactor = yaml.safe_load(example("/etc/salt/master.d/reactor.conf"))["reactor"]
+        stand_ins = {"directory": str(directory), "checkout": str(CHECKOUT)}
+        self.api_port = get_unused_localhost_port()
+        self.master = factories.salt_master_daemon(
+            "site",
+            overrides={
+                "file_roots": {name: [str(directory / name)] for name in ("base", "prod")},
+                "pillar_roots": {"base": [str(directory / "pillar")]},
+                "pillar_dirs": [str(Path(__file__).with_name("stand_ins"))],
+                "ext_pillar": [{"stand_in_hosts": stand_ins}],
+                "saltern_record_dir": str(self.world.records),
+                "pillar_cache": True,
+                "state_output": "mixed",
+                "external_auth": {"sharedsecret": {**grant, "bob": ["@runner"]}},
+                "sharedsecret": "secret",
+                "reactor": [*reactor, {"site/orchestration": ["salt://reactor/orchestration.sls"]}],
+                "netapi_enable_clients": ["runner"],
+                "rest_cherrypy": {"host": "127.0.0.1", "port": self.api_port, "disable_ssl": True},
+                "enable_fqdns_grains": False,
+                "open_mode": True,
+                "worker_threads": 3,
+            },
+        )
+        assert main(["setup", "--config-dir", self.master.config_dir]) == 0
+        self.opts = salt.config.master_config(self.master.config_file)
+
+    def write(self, name, text):
+        (self.directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.directory / name).write_text(text)
+
+    def reset(self):
+        shutil.rmtree(self.world.records)
+        shutil.copytree(self._record, self.world.records)
+        self.write("played.jsonl", "")
+
+    def played(self):
+        return [json.loads(it) for it in (self.directory / "played.jsonl").read_text().splitlines()]
+
+    def bus(self):
+        return salt.utils.event.get_master_event(self.opts, self.opts["sock_dir"])
+
+    def salt_run(self, *words, status=0, **environment):
+        command = [Path(sys.executable).with_name("salt-run"), "-c", self.master.config_dir, *words]
+        ran = subprocess.run(
+            command, capture_output=True, text=True, timeout=PATIENCE, env=os.environ | environment
+        )
+        assert ran.returncode == status, ran.stdout + ran.stderr
+        assert "Traceback" not in ran.stdout + ran.stderr
+        return ran
+
+    def python(self, script, *arguments):
+        """In a process of its own, as a site's script would be."""
+        prelude = "import json, sys, salt.config\nopts = salt.config.master_config(sys.argv[1])\n"
+        prelude += "function, keywords = json.loads(sys.argv[2])\n"
+        command = [sys.executable, "-c", prelude + script, self.master.config_file]
+        subprocess.run([*command, json.dumps(arguments)], check=True, timeout=PATIENCE)
+
+    def post(self, user, function, keywords):
+        login = {"eauth": "sharedsecret", "username": user, "password": "secret"}
+        body = {"client": "runner", "fun": function, **login, **keywords}
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.post(
+                f"http://127.0.0.1:{self.api_port}/run", json=body, timeout=PATIENCE
+            )
+
+
+@pytest.fixture(scope="module")
+def running(salt_factories, tmp_path_factory):
+    site = Site(salt_factories, tmp_path_factory.mktemp("site"))
+    with site.master.started(start_timeout=PATIENCE):
+        with site.master.salt_api_daemon().started(start_timeout=PATIENCE):
+            yield site
+
+
+@pytest.fixture
+def site(running):
+    running.reset()
+    return running
+
+
+def words(function, keywords):
+    return [function, *(f"{key}={json.dumps(value)}" for key, value in keywords.items())]
+
+
+def command_line(site, form):
+    site.salt_run(*words(*CALLS[form]), SUDO_USER="carol")
+    return "sudo_carol"
+
+
+def runner_client(site, form):
+    script = "import salt.runner; salt.runner.RunnerClient(opts).cmd(function, kwarg=keywords)"
+    site.python(script, *CALLS[form])
+    return getpass.getuser()
+
+
+def eauth(site, form):
+    user = "alice" if form == "runner" else "bob"
+    login = ("--eauth=sharedsecret", f"--username={user}", "--password=secret")
+    site.salt_run(*login, *words(*CALLS[form]))
+    return user
+
+
+def salt_api(site, form):
+    user = "alice" if form == "runner" else "bob"
+    site.post(user, *CALLS[form]).raise_for_status()
+    return user
+
+
+def reactor(site, form):
+    with site.bus() as bus:
+        tag = "site/patches/available" if form == "runner" else "site/orchestration"
+        bus.fire_event({"id": "w1"}, tag)
+    return "Reactor"
+
+
+def scheduler(site, form):
+    """As the master's maintenance process does, without the wait for its next round."""
+    script = """
+import salt.loader, salt.runner, salt.utils.schedule
+opts["schedule"] = {"canary": {"function": function, "kwargs": keywords, "seconds": 3600}}
+functions = salt.runner.RunnerClient(opts).functions_dict()
+schedule = salt.utils.schedule.Schedule(opts, functions, returners=salt.loader.returners(opts, {}))
+schedule.run_job("canary")
+"""
+    site.python(script, *CALLS[form])
+    return getpass.getuser()
+
+
+def nested(site, form):
+    outer = {"only": ["w2"], "saltern": {"name": "the-outer-one"}}
+    sls = "site.canary" if form == "runner" else "site.orchestration"
+    site.salt_run(*words("state.orchestrate", {"mods": sls, "pillar": outer}), SUDO_USER="carol")
+    return "sudo_carol"
+
+
+@pytest.mark.parametrize("form", CALLS)
+@pytest.mark.parametrize(
+    "route", [command_line, runner_client, eauth, salt_api, reactor, scheduler, nested]
+)
+def test_a_canary_touches_its_node_alone(site, route, form):
+    with site.bus() as bus:
+        user, events, deadline = route(site, form), [], Deadline(PATIENCE)
+        while not (events and events[-1]["tag"].endswith("/end")):
+            assert deadline.remaining, events
+            events += filter(None, [bus.get_event(1, "saltern/", full=True)])
+    result = events[-1]["data"]
+    assert result["outcome"] == "complete", result["error"]
+    assert [it for it in site.played() if it[1].startswith(("apply", "reboot"))] == [
+        ["w1", "apply os.patches"]
+    ]
+    jid, entry = [*site.world.store.history().items()][-1]
+    assert (entry["arguments"], entry["user"]) == (CANARY, user)
+    kinds = ["start", *["step"] * len(result["steps"]), "end"]
+    assert [it["tag"] for it in events] == [f"saltern/lab/{jid}/{kind}" for kind in kinds]
+
+
+def test_the_grant_is_for_one_flow_and_no_settings(site):
+    assert site.post("alice", "saltern.remove", {"target": "w1"}).status_code in (401, 403)
+    answer = site.post("alice", "saltern.update", {"saltern": {"api": {"port": 1}}})
+    assert "stored pillar alone" in answer.json()["return"][0]["error"]
+    assert site.played() == []
+
+
+def test_a_preview_and_a_refusal_are_data_too(site):
+    shown = site.salt_run("saltern.remove", "m1", "replacement=s1", "test=True", "--out=json")
+    result = json.loads(shown.stdout)
+    assert [*result][:7] == ["format", "cluster", "flow", "outcome", "steps", "warnings", "error"]
+    assert (result["flow"], result["outcome"], result["error"]) == ("removal", "planned", None)
+    first = {"action": "install", "title": "install s1", "nodes": ["s1"]}
+    assert result["steps"][0] == {**first, "result": None, "duration": None}
+
+    result = json.loads(site.salt_run("saltern.reset", "--out=json", status=1).stdout)
+    assert (result["cluster"], result["outcome"], result["steps"]) == ("lab", "refused", [])
+    assert result["error"].endswith("  salt-run saltern.reset confirm=lab")
+    assert "needs a name" in site.salt_run("saltern.update", "w1", status=1).stdout
+    assert site.played() == []
+
+
+@pytest.mark.parametrize("mode", ["mixed", "terse", "full"])
+def test_a_preview_shows_its_plan_once(site, mode):
+    call = words(*CALLS["orchestration"])
+    ran = site.salt_run(*call, "test=True", f"--state-output={mode}")
+    assert (ran.stdout + ran.stderr).count("Cluster lab. Update w1.") == 1
+
+
+def test_a_removal_and_its_history_read_as_text(site):
+    assert site.salt_run("saltern.remove", "w1", "w2").stdout.startswith("w1 and w2 have left")
+    last = site.salt_run("saltern.history").stdout.splitlines()[-1]
+    assert re.fullmatch(r"\d{20}  \S+  complete +\S+ +saltern.remove w1,w2", last)
+    assert re.search(r"drain w1 +done +\d", site.salt_run("saltern.history", last[:20]).stdout)
+
+
+def test_the_pillar_is_not_the_cached_one_and_one_that_fails_says_so(site):
+    before = (site.directory / "pillar/cluster.sls").read_text()
+    preview = functools.partial(site.salt_run, "saltern.update", "test=True")
+    preview()
+    try:
+        site.write("pillar/cluster.sls", f"{before}password: hunter2\n{{{{ undefined }}}}")
+        for ran in (preview(status=1), site.salt_run("saltern.status", status=1)):
+            assert "pillar failed to render" in ran.stdout
+            assert "hunter2" not in ran.stdout
+    finally:
+        site.write("pillar/cluster.sls", before)
+
+
+def test_a_real_minion_in_a_locked_environment_takes_its_steps(site, fleet_class, not_installed):
+    locked = {"saltenv": "prod", "lock_saltenv": True, "enable_fqdns_grains": False}
+    minion = site.master.salt_minion_daemon("real", overrides=locked, environ=not_installed)
+    fleet = RetryingFleet(fleet_class(site.master.config_file, PATIENCE), "base")
+
+    def answer(function, fresh_pillar=False, **arguments):
+        call = Call(function, arguments, fresh_pillar=fresh_pillar)
+        return fleet.call({"real": call}, PATIENCE)["real"].value
+
+    with minion.started(start_timeout=PATIENCE):
+        assert Observer(fleet, "base").observe(["real"], {}).silent == {}
+        fetched = [it for it in Path(minion.config["cachedir"], "files").rglob("*") if it.is_file()]
+        assert len(fetched) <= 20
+        for token in ("first", "second"):
+            step = {"token": token, "units": [token], "timeout": 1}
+            site.world.store.save_step({"work": {"real": ["stop"]}, "arguments": step})
+            options = {"saltenv": "base", "pillar": {"saltern_step": token}}
+            [state] = answer("state.show_low_sls", True, mods="saltern.stopped", **options)
+            assert state["__id__"] == f"{token} is stopped"
+            assert [it["result"] for it in answer("state.highstate").values()] == [True]
+            assert site_code(minion) == [True, True]
+            assert Path(minion.config["extension_modules"], "modules/saltern_host.py").exists()
