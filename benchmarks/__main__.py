@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from importlib import metadata
 
-from benchmarks import jobs, lab_flows, planning, replacement, snapshot, waits
+from benchmarks import jobs, lab_flows, minions, outsider, planning, replacement, snapshot, waits
 from benchmarks.figures import Figure, table
 from benchmarks.harness import Harness
 from saltern.errors import SalternError
@@ -19,6 +19,8 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterable[Figure]]] = {
     "waits": waits.measure,
     "planning": planning.measure,
     "jobs": jobs.measure,
+    "minions": minions.measure,
+    "outsider": outsider.measure,
     "snapshot": snapshot.measure,
     "bootstrap": lab_flows.measure_bootstrap,
     "update": lab_flows.measure_update,

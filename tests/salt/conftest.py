@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from saltfactories.utils.functional import Loaders
 
 import saltern_library
+from tests.support.salt_site import without_entry_point
 
 CHECKOUT = Path(__file__).parents[2]
 SYNCED_TREES = ("_modules", "_states", "_utils")
@@ -36,10 +36,7 @@ def file_roots(tmp_path_factory):
 @pytest.fixture(scope="session")
 def not_installed(tmp_path_factory):
     """The environment of a daemon that must not find Saltern through its entry point."""
-    shadow = tmp_path_factory.mktemp("shadow")
-    (shadow / "saltern-0.dist-info").mkdir()
-    (shadow / "saltern-0.dist-info/METADATA").write_text("Name: saltern\nVersion: 0\n")
-    return {**os.environ, "PYTHONPATH": str(shadow)}
+    return without_entry_point(tmp_path_factory.mktemp("shadow"))
 
 
 @pytest.fixture(scope="session")
@@ -92,7 +89,6 @@ def master(salt_factories, file_roots, pillar_roots, records, not_installed):
     """Saltern is in its `module_dirs` and `file_roots`, as the released `saltern setup` put it."""
     daemon = salt_factories.salt_master_daemon(
         "master",
-        environ=not_installed,
         overrides={
             "file_roots": file_roots,
             "module_dirs": [str(CHECKOUT)],
@@ -105,6 +101,7 @@ def master(salt_factories, file_roots, pillar_roots, records, not_installed):
             "worker_threads": 3,
         },
     )
+    daemon.environ.update(not_installed)
     with daemon.started(start_timeout=180):
         yield daemon
 
@@ -112,9 +109,8 @@ def master(salt_factories, file_roots, pillar_roots, records, not_installed):
 @pytest.fixture(scope="session")
 def minion(master, not_installed):
     """A minion of `master` that got Saltern as users' minions do, by a sync."""
-    daemon = master.salt_minion_daemon(
-        "minion", overrides={"enable_fqdns_grains": False}, environ=not_installed
-    )
+    daemon = master.salt_minion_daemon("minion", overrides={"enable_fqdns_grains": False})
+    daemon.environ.update(not_installed)
     with daemon.started(start_timeout=180):
         synced = master.salt_cli(timeout=120).run("saltutil.sync_all", minion_tgt=daemon.id)
         assert synced.returncode == 0, synced

@@ -1,4 +1,4 @@
-"""What a site has of its own on a minion, for tests that it survives."""
+"""What a site's minions have of their own, and what they lack."""
 
 from pathlib import Path
 
@@ -19,3 +19,10 @@ def write_site(root, minion):
 def site_code(minion):
     synced = Path(minion.config["extension_modules"])
     return [(synced / name).exists() for name in ("modules/inventory.py", "grains/rack.py")]
+
+
+def without_entry_point(directory):
+    """Variables for a process of this Python that is to be as if Saltern were not installed."""
+    (directory / "saltern-0.dist-info").mkdir()
+    (directory / "saltern-0.dist-info/METADATA").write_text("Name: saltern\nVersion: 0\n")
+    return {"PYTHONPATH": str(directory)}

@@ -11,21 +11,26 @@ from pathlib import Path
 
 
 class Hosts:
-    def __init__(self, directory):
-        self._log = directory / "played.jsonl"
+    def __init__(self, directory, minions):
+        self._log, self._minions = directory / "played.jsonl", minions
         self._fleet = pickle.loads((directory / "fleet.pickle").read_bytes())
 
     def call(self, calls, timeout):
+        real = self._minions.call(calls, timeout) if self._minions else {}
         replies = self._fleet.call(calls, timeout)
         with self._log.open("a") as log:
             log.writelines(f"{json.dumps(entry)}\n" for entry in self._fleet.log)
         self._fleet.log.clear()
-        return replies
+        return replies | {minion: reply for minion, reply in real.items() if not reply.ok}
 
 
-def ext_pillar(minion_id, pillar, directory, checkout):
-    """Every flow compiles the master's pillar before it makes its fleet."""
+def ext_pillar(minion_id, pillar, directory, checkout, real_minions=False):
+    """Every flow compiles the master's pillar before it makes its fleet.
+
+    With `real_minions`, for previews only, each stand-in answers once its real minion has.
+    """
     if connection := sys.modules.get("saltern_master.connection"):
         sys.path.append(checkout)
-        connection.SaltFleet = lambda *_: Hosts(Path(directory))
+        real = sys.modules["saltern_master.fleet"].SaltFleet
+        connection.SaltFleet = lambda *given: Hosts(Path(directory), real_minions and real(*given))
     return {}

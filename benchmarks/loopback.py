@@ -1,0 +1,98 @@
+"""A real Salt master and its minions, as processes on loopback."""
+
+# The tests' helpers have no annotations.
+# mypy: allow-untyped-calls
+
+import contextlib
+import getpass
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import yaml
+
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet
+from tests.support.salt_site import without_entry_point
+
+_PATIENCE = 600
+_AT_ONCE = 10
+
+
+class Loopback(contextlib.ExitStack):
+    """A context manager that ends every process that it has started."""
+
+    def __init__(self, directory: Path, master_options: Mapping[str, object]) -> None:
+        super().__init__()
+        self.minions: list[str] = []
+        self._directory = directory
+        self._ports = _free_port(), _free_port()
+        self._minion_environment = without_entry_point(directory)
+        own = {
+            "interface": "127.0.0.1",
+            "auto_accept": True,
+            "id": "master",
+            "ret_port": self._ports[1],
+        }
+        self._master_options = {**own, **master_options}
+
+    def start_master(self) -> None:
+        self._start("master", "master", self._master_options, {})
+
+    def start_minions(self, names: Collection[str]) -> None:
+        new = sorted(set(names) - set(self.minions))
+        options = {"master": "127.0.0.1", "master_port": self._ports[1], "acceptance_wait_time": 2}
+        for first in range(0, len(new), _AT_ONCE):
+            batch = new[first : first + _AT_ONCE]
+            for name in batch:
+                self._start("minion", name, {**options, "id": name}, self._minion_environment)
+            self.on_each(batch, "test.ping")
+            self.on_each(batch, "saltutil.sync_all")
+            self.minions += batch
+
+    def on_each(self, minions: Collection[str], function: str) -> None:
+        def attempt() -> None:
+            target = ("--list", ",".join(minions), "--static", "--out=json")
+            done = self.run("salt", *target, function)
+            if done.returncode or json.loads(done.stdout or "{}").keys() != set(minions):
+                raise NotYet(done.stdout + done.stderr)
+
+        until(Deadline(_PATIENCE), f"{function} on the minions", attempt, interval=2)
+
+    def run(self, program: str, *words: str) -> "subprocess.CompletedProcess[str]":
+        command = [_program(program), "-c", str(self._directory / "master"), *words]
+        return subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE)
+
+    def fetched_by(self, minion: str) -> list[Path]:
+        cache = self._directory / minion / "var/cache/salt/minion/files"
+        return [path for path in cache.rglob("*") if path.is_file()]
+
+    def _start(
+        self, kind: str, name: str, options: Mapping[str, object], environment: Mapping[str, str]
+    ) -> None:
+        (root := self._directory / name).mkdir()
+        common = {"root_dir": str(root), "user": getpass.getuser(), "enable_fqdns_grains": False}
+        (root / kind).write_text(
+            yaml.safe_dump({**common, "publish_port": self._ports[0], **options})
+        )
+        process = subprocess.Popen(
+            [_program(f"salt-{kind}"), "-c", root, "--log-level=quiet"],
+            env={**os.environ, **environment},
+            start_new_session=True,
+        )
+        self.callback(process.wait)
+        self.callback(os.killpg, process.pid, signal.SIGKILL)
+
+
+def _program(name: str) -> str:
+    return str(Path(sys.executable).with_name(name))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
