@@ -19,7 +19,7 @@ NEXT_STEPS = """\
 Next:
   1. Restart the master: systemctl restart salt-master
   2. In your pillar's top file, give the file that holds `saltern:` to {master}, and to no minion.
-  3. See the plan: salt-run state.orchestrate saltern.orch.bootstrap test=True"""
+  3. See the plan: salt-run saltern.bootstrap test=True"""
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

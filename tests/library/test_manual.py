@@ -6,10 +6,12 @@ import shlex
 from pathlib import Path
 
 import pytest
+import salt.utils.args
 import yaml
 
-from saltern import config
+from saltern import commands, config
 from saltern.flows import arguments
+from saltern.run import FLOWS
 from saltern_cli import pillar_file
 from tests.support.clusters import lab_pillar, merged
 
@@ -44,6 +46,16 @@ def test_every_flow_is_called_with_arguments_that_it_takes():
     for flow, pillar in calls:
         given = json.loads(shlex.split(pillar)[0].removeprefix("pillar=")) if pillar else {}
         arguments.read(flow, given)
+
+
+def test_every_runner_of_a_flow_is_called_with_arguments_that_it_takes():
+    flows = {commands.RUNNERS.get(flow, flow): flow for flow in FLOWS}
+    calls = found(rf"salt-run saltern\.({'|'.join(flows)})\b([^`#\n]*)")
+    assert {runner for runner, _ in calls} == flows.keys()
+    for runner, words in calls:
+        targets, given = salt.utils.args.parse_input(shlex.split(words), condition=False)
+        given.pop("test", None)
+        arguments.read(flows[runner], {**given, **{"target": it for it in targets}})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
