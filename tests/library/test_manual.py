@@ -55,7 +55,7 @@ def test_every_runner_of_a_flow_is_called_with_arguments_that_it_takes():
     for runner, words in calls:
         targets, given = salt.utils.args.parse_input(shlex.split(words), condition=False)
         given.pop("test", None)
-        arguments.read(flows[runner], {**given, **{"target": it for it in targets}})
+        arguments.read(flows[runner], {**given, **({"target": targets} if targets else {})})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
