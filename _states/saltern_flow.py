@@ -10,7 +10,7 @@ saltern_library.use_beside(__file__, master=True)
 
 from saltern import commands, interrupts, states
 from saltern.engine import events
-from saltern.engine.phases import Phases, shipped, sls_table
+from saltern.engine.phases import Phases, default_table, sls_table
 from saltern.engine.result import Result
 from saltern.errors import InvalidInput, SalternError
 from saltern.flows import arguments
@@ -28,7 +28,7 @@ def run(name: str, actions: Mapping[str, str] | None = None, phases: Phases = ()
     """Plan the flow ``name`` and carry it out, or in test mode show the plan.
 
     ``phases`` names the SLS that carries out each action of the plan. ``actions`` does the same
-    with no phases. An action that neither names has the SLS that Saltern's own file gives it.
+    with no phases. An action that neither names has the SLS that Saltern's own files give it.
     The whole result is under ``saltern``, beside ``comment`` and ``changes``.
 
     .. code-block:: yaml
@@ -46,9 +46,7 @@ def run(name: str, actions: Mapping[str, str] | None = None, phases: Phases = ()
         if name not in FLOWS or __opts__.get("__role") != "master":
             raise InvalidInput(f"The flows are {listed(FLOWS, most=9)}, and run on the master.")
         with interrupts.deferred():
-            result = _run(
-                name, {**sls_table(shipped(name)), **sls_table(phases), **(actions or {})}
-            )
+            result = _run(name, {**default_table(FLOWS), **sls_table(phases), **(actions or {})})
     except SalternError as error:
         result = Result.refused(name, None, error)
     state = _as_state(name, result)
@@ -79,9 +77,9 @@ def _run(name: str, table: Mapping[str, str]) -> Result:
 
 def _as_state(name: str, result: Result) -> states.Result:
     changes = {"nodes": listed(result.changed, most=20), "steps": list(map(asdict, result.steps))}
-    if not result.changed:
+    if not result.has_changes:
         changes = {}
     if not result.ok:
         return states.failed(name, result.text, changes)
-    is_pending = result.outcome == "planned" and result.changed
+    is_pending = result.outcome == "planned" and result.has_changes
     return (states.pending if is_pending else states.succeeded)(name, result.text, changes)

@@ -84,7 +84,9 @@ class Flow:
             planned = Result.planned(self._name, plan)
             master.say(f"{planned.plan}\n\n")
             if plan.ends_cluster and self._store.is_empty():
-                return replace(planned, outcome="complete", steps=[], summary=plan.summary)
+                return replace(
+                    planned, outcome="complete", steps=[], has_changes=False, summary=plan.summary
+                )
             step_ended = partial(events.step, master, planned)
             run = Progress(plan, planned, executor, self._command(), master.say, step_ended)
             events.start(master, planned)

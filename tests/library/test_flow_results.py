@@ -97,3 +97,11 @@ def test_salt_run_reads_a_printed_command_back_as_it_was_meant(name):
         assert arguments.read("removal", {"target": first, **keywords}) == given
     _, keywords = contextvars.copy_context().run(printed, "update", only=[name])
     assert arguments.read("update", keywords) == {"only": [name]}
+
+
+def test_a_flow_that_changes_only_the_record_has_changes(lab):
+    assert not lab.run("update").has_changes
+    path = lab.snapshot().path
+    (lab.store.directory / "cluster.json").unlink()
+    result = lab.run("restore", snapshot=str(path), record_only=True)
+    assert (result.has_changes, result.changed) == (True, [])

@@ -53,7 +53,9 @@ def test_every_runner_of_a_flow_is_called_with_arguments_that_it_takes():
     calls = found(rf"salt-run saltern\.({'|'.join(flows)})\b([^`#\n]*)")
     assert {runner for runner, _ in calls} == flows.keys()
     for runner, words in calls:
-        targets, given = salt.utils.args.parse_input(shlex.split(words), condition=False)
+        targets, given = salt.utils.args.parse_input(
+            shlex.split(words.removesuffix("--out=json")), condition=False
+        )
         given.pop("test", None)
         arguments.read(flows[runner], {**given, **({"target": targets} if targets else {})})
 

@@ -1,6 +1,6 @@
 """A flow's SLS file lists its phases, each with the SLS that carries out each of its actions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import yaml
 
@@ -17,6 +17,10 @@ def shipped(flow: str) -> Phases:
     [state] = yaml.safe_load(path.read_bytes()).values()
     phases: Phases = next(each["phases"] for each in state["saltern_flow.run"] if "phases" in each)
     return phases
+
+
+def default_table(flows: Iterable[str]) -> dict[str, str]:
+    return sls_table([phase for flow in flows for phase in shipped(flow)])
 
 
 def sls_table(phases: Phases) -> dict[str, str]:

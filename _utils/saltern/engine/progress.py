@@ -10,7 +10,7 @@ from saltern.engine.executor import Executor
 from saltern.engine.result import Outcome, Result, StepResult
 from saltern.errors import Refused, SalternError
 from saltern.plan.plan import Plan
-from saltern.plan.steps import Step
+from saltern.plan.steps import Group, Step
 from saltern.wording import listed
 
 
@@ -37,6 +37,7 @@ class Progress:
         self._results = list(planned.steps)
         self._taken: list[Step] = []
         self._changed: set[str] = set()
+        self._has_changes = False
 
     def run(self) -> Result:
         plan, executor = self._plan, self._executor
@@ -66,6 +67,7 @@ class Progress:
             steps=self._results,
             warnings=list(dict.fromkeys([*self._planned.warnings, *self._executor.warnings])),
             changed=sorted(self._changed),
+            has_changes=self._has_changes,
             **fields,
         )
 
@@ -73,6 +75,7 @@ class Progress:
         """Run each of its parts. Return what to tell the operator if one fails."""
         plan, total = self._plan, len(self._results)
         is_work = index < len(plan.steps)
+        self._has_changes |= is_work and not (isinstance(step, Group) and not step.steps)
         for part in step.parts:
             title = step.title if part.title == step.title else f"{step.title}: {part.title}"
             self._changed.update(part.work if is_work else ())

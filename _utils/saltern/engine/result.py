@@ -35,6 +35,7 @@ class Result:
     summary: str = ""
     notes: Sequence[str] = ()
     changed: Sequence[str] = ()  # the minions that were worked on, or would be
+    has_changes: bool = False  # also true if only the record or a Salt key changes
     duration: float = 0.0
 
     @classmethod
@@ -46,6 +47,7 @@ class Result:
             steps=[StepResult(step.action, step.title, step.nodes) for step in plan.all_steps],
             warnings=list(dict.fromkeys(plan.warnings)),
             plan=plan.render(),
+            has_changes=bool(plan.steps),
             changed=sorted(
                 {node for step in plan.steps for part in step.parts for node in part.work}
             ),

@@ -28,6 +28,10 @@ Remove a node:
           etcd-add-learner: saltern.etcd.learner
           etcd: saltern.etcd.running
           etcd-promote: saltern.etcd.voter
+      - If the replacement has the target's `node_name`, free that Node first:
+          before_drain: hook
+          drain: saltern.admin.drained
+          stop: saltern.stopped
       - Start the replacement's other roles, and point every client at it:
           etcd-step-down: saltern.etcd.dispensable
           apiserver: saltern.apiserver.running
@@ -50,10 +54,9 @@ Remove a node:
           ready: saltern.admin.ready
           uncordon: saltern.admin.uncordoned
           workloads-ready: saltern.admin.workloads_ready
-      - For each target, drain it, stop Kubernetes on it and delete its Node:
+      - Drain the target, stop Kubernetes on it and delete its Node:
           before_drain: hook
           drain: saltern.admin.drained
-          workloads-ready: saltern.admin.workloads_ready
           stop: saltern.stopped
           delete-node: saltern.admin.node_absent
       - Take a healthy member out of etcd, now that no client uses it:
@@ -63,6 +66,18 @@ Remove a node:
       - Clean the target, and with `decommission` power it off:
           clean: saltern.absent
           power-off: saltern.host.off
+      - With a list of workers, do that for each batch, and wait for its workloads in between:
+          etcd-disarm: saltern.etcd.disarmed
+          before_drain: hook
+          drain: saltern.admin.drained
+          workloads-ready: saltern.admin.workloads_ready
+          stop: saltern.stopped
+          delete-node: saltern.admin.node_absent
+          clean: saltern.absent
+          power-off: saltern.host.off
+      - With `cancel`, end by pruning the replacement, and by the hooks of the target's return:
+          prune: saltern.host.pruned
+          after_return: hook
       - Check the cluster as its users reach it:
           verify-etcd: saltern.etcd.healthy
           verify-api: saltern.apiserver.wait

@@ -15,6 +15,8 @@ Restore the cluster:
           restore-unpack: saltern.etcd.unpacked
       - Stop etcd and the control plane everywhere:
           restore-halt: saltern.halted
+      - End the Pods on nodes that the snapshot lacks:
+          clean: saltern.absent
       - Swap the new data in, and keep the old:
           restore-swap: saltern.etcd.swapped
       - Start etcd:
