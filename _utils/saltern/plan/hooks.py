@@ -103,8 +103,10 @@ class _Hooks:
 
     def _rows(self, hooks: Sequence[Hook], beside: Step) -> list[Step]:
         """With the columns of the step beside them, and on its side of the point of no return."""
+        why = "it is one of the pillar's hooks"
+        shown = {key: why if key == "why" else cell for key, cell in beside.columns.items()}
         rows: list[Step] = [
-            Group(hook.title, steps=[hook], shown=beside.columns, kind=hook.kind) for hook in hooks
+            Group(hook.title, steps=[hook], shown=shown, kind=hook.kind) for hook in hooks
         ]
         return rows if beside.cancellable else [row.past_return() for row in rows]
 
