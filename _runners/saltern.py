@@ -28,7 +28,7 @@ from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.status import report, screen
 from saltern.wording import listed, size
-from saltern_master import connection, orchestration, pillar
+from saltern_master import caller, connection, orchestration, pillar
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -158,8 +158,7 @@ def status(
     """
     try:
         # People get the short commands. Programs keep the ones that they know from the JSON.
-        is_for_people = __opts__.get("__cli") == "salt-run" and not __opts__.get("output")
-        cluster = _cluster(pillarenv, saltenv, others, is_runner=is_for_people)
+        cluster = _cluster(pillarenv, saltenv, others, is_runner=caller.is_person(__opts__))
         found = report.gather(_master(cluster, _STATUS_SILENCE), cluster)
     except SalternError as error:
         return _result(report.failure(error), str(error), ok=False)

@@ -76,7 +76,9 @@ def _run(name: str, table: Mapping[str, str]) -> Result:
 
 
 def _as_state(name: str, result: Result) -> states.Result:
-    changes = {"nodes": listed(result.changed, most=20), "steps": list(map(asdict, result.steps))}
+    # Salt would print a dozen lines for each step, and push the comment off the screen.
+    steps = [str(step) if caller.is_person(__opts__) else asdict(step) for step in result.steps]
+    changes = {"nodes": listed(result.changed, most=20), "steps": steps}
     if not result.has_changes:
         changes = {}
     if not result.ok:

@@ -49,6 +49,11 @@ def say(text: str) -> None:
     print(text, end="", file=sys.stderr, flush=True)
 
 
+def is_person(opts: Mapping[str, Any]) -> bool:
+    """Whether the result goes to `salt-run`'s own text output."""
+    return opts.get("__cli") == "salt-run" and opts.get("output") in (None, "highstate")
+
+
 def show_once(opts: Mapping[str, Any], state: Mapping[str, Any], *, is_printed: bool) -> None:
     """Have `salt-run` show the comment of a flow's state, and only once.
 
@@ -59,13 +64,13 @@ def show_once(opts: Mapping[str, Any], state: Mapping[str, Any], *, is_printed: 
         return
 
     def demote(record: logging.LogRecord) -> bool:
-        if record.msg in (state["comment"], state["changes"]):
+        if str(record.msg) in (state["comment"], str(state["changes"])):
             record.levelno, record.levelname = logging.INFO, "INFO"
         return True
 
     if state["result"] is False:
         logging.getLogger("salt.state").addFilter(demote)
-    if not is_printed and opts.get("output") in (None, "highstate") and _is_hidden(opts, state):
+    if not is_printed and is_person(opts) and _is_hidden(opts, state):
         say(f"{state['comment']}\n")
 
 

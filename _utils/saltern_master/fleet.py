@@ -1,6 +1,7 @@
 """Send jobs to minions, with true deadlines."""
 
 import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,8 @@ from saltern_master import pillar_cache
 _EVENT_WAIT = 0.2
 _PROBES_BEFORE_SILENCE = 3
 _RETURNS_SETTLE = 1.0
+_CONFLICT = re.compile(r'The function "state\.\w+" is running as PID')
+_CONFLICT_WAIT = 2.0
 
 
 class SaltFleet:
@@ -28,7 +31,8 @@ class SaltFleet:
 
     Here a minion that has shown no sign of the job for a third of `silence` is probed. It is silent
     once that probe has gone unanswered for the rest, during which no other minion has returned.
-    The wait ends at `timeout` whatever it shows.
+    The wait ends at `timeout` whatever it shows. A state run that finds another one running is
+    sent again until then.
     """
 
     def __init__(self, conf_file: str, silence: float) -> None:
@@ -78,6 +82,8 @@ class _Watch:
         self._silence = silence
         self._sent = time.time()
         self._pending: dict[str, str] = {}  # each minion's job
+        self._calls: dict[str, Call] = {}
+        self._held: dict[str, tuple[float, str]] = {}  # when it is sent again, and what it met
         self._due: dict[str, float] = {}  # when it is next probed
         self._unanswered: dict[str, float] = {}  # when the first probe since its last sign left
         self._last_return = 0.0
@@ -87,12 +93,13 @@ class _Watch:
     def publish(self, minions: Sequence[str], call: Call) -> None:
         jid = self._send(minions, call)
         self._pending |= dict.fromkeys(minions, jid)
+        self._calls |= dict.fromkeys(minions, call)
         self._due |= dict.fromkeys(minions, time.monotonic() + self._interval)
 
     def collect(self, timeout: float) -> dict[str, Reply]:
         replies: dict[str, Reply] = {}
         start = time.monotonic()
-        while self._pending:
+        while self._pending or self._held:
             interrupts.check()
             event = self._client.event.get_event(_EVENT_WAIT, "salt/job/", auto_reconnect=True)
             now = time.monotonic()
@@ -102,6 +109,11 @@ class _Watch:
                 replies |= self._take(event)
             if now - start > timeout:
                 replies |= self._give_up(list(self._pending), f"still busy after {timeout:g} s")
+                turn = f"Waited {timeout:g} s for its turn."
+                return replies | {on: Reply([turn, met]) for on, (_, met) in self._held.items()}
+            for minion in [minion for minion, (due, _) in self._held.items() if due <= now]:
+                del self._held[minion]
+                self.publish([minion], self._calls[minion])
             replies |= self._give_up(
                 self._silent(read_until), f"its minion was silent for {self._silence:g} s"
             )
@@ -115,9 +127,13 @@ class _Watch:
         if self._pending.get(minion) != event["jid"]:
             return {}
         del self._pending[minion]
+        self._unanswered.pop(minion, None)
+        if isinstance(value := event["return"], list) and _CONFLICT.match(str(*value[:1])):
+            self._held[minion] = time.monotonic() + _CONFLICT_WAIT, value[0]
+            return {}
         self._last_return = time.monotonic()
         ok = not event.get("retcode") and event.get("success", True)
-        return {minion: Reply(event["return"], ok, sent=self._sent, received=time.time())}
+        return {minion: Reply(value, ok, sent=self._sent, received=time.time())}
 
     def _silent(self, now: float) -> list[str]:
         """While returns keep coming, it may be the master that is behind."""

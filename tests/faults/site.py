@@ -51,7 +51,7 @@ def site(trial):
 def _beside_highstates(rig, flow, arguments):
     """A highstate waits for the step that it finds running, and the next step waits for it."""
     nodes, before = [*rig.holders("etcd", "worker", "admin"), rig.spare()], _highstates(rig)
-    highstate = ["salt", "--async", "--list", ",".join(nodes), "state.highstate", "queue=5"]
+    highstate = ["salt", "--async", "--list", ",".join(nodes), "state.highstate", "queue=True"]
     with rig.start(flow, arguments) as run:
         with suppress(SalternError):  # the flow has ended
             for number in range(1, 100, HIGHSTATE_EVERY):

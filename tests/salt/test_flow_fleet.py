@@ -133,3 +133,27 @@ def test_both_sets_of_modules_survive_where_saltern_is_served_in_base_alone(
     finally:
         (root / "top.sls").unlink()
         clear_file_lists()
+
+
+def test_a_state_run_takes_its_turn_after_two_of_the_sites(fleet, master, minion, tmp_path):
+    """With Salt's own queue, it and the second would wait for each other."""
+
+    def state(command, queue):
+        arguments = {"fun": "cmd.run", "name": command, "queue": queue}
+        return {minion.id: Call("state.single", arguments)}
+
+    def running():
+        return fleet.call({minion.id: Call("saltutil.running")}, PATIENCE)[minion.id].value
+
+    waiting = f"touch {tmp_path}/begun; until test -e {tmp_path}/go; do sleep 0.1; done"
+    with ThreadPoolExecutor() as pool:
+        try:
+            first = pool.submit(fleet.call, state(waiting, False), PATIENCE)
+            eventually((tmp_path / "begun").exists)
+            assert not fleet.call(state("true", False), 5)[minion.id].ok
+            second = pool.submit(fleet.call, state("true", 5), PATIENCE)
+            eventually(lambda: len(running()) > 1)
+            ours = pool.submit(fleet.call, state("true", False), PATIENCE)
+        finally:
+            (tmp_path / "go").touch()
+    assert [it.result()[minion.id].ok for it in (first, second, ours)] == [True] * 3

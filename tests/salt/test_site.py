@@ -303,3 +303,10 @@ def test_a_real_minion_in_a_locked_environment_takes_its_steps(site, fleet_class
             assert [it["result"] for it in answer("state.highstate").values()] == [True]
             assert site_code(minion) == [True, True]
             assert Path(minion.config["extension_modules"], "modules/saltern_host.py").exists()
+
+
+def test_an_orchestration_has_the_steps_in_its_changes(site):
+    ran = site.salt_run(*words(*CALLS["orchestration"]), "--out=json")
+    [[state]] = (states.values() for states in json.loads(ran.stdout)["data"].values())
+    assert state["changes"]["steps"] == state["saltern"]["steps"]
+    assert ["apply", ["w1"]] in [[it["action"], it["nodes"]] for it in state["changes"]["steps"]]

@@ -25,7 +25,8 @@ from saltern.wording import listed
 # A state gives up at the step's timeout and says why. This is for it to do so.
 _GRACE = 60.0
 _REBOOT_POLL = 3.0
-_QUEUED_RUNS = 10
+# In Salt's queue, two jobs can wait for each other for ever. The fleet sends the job again instead.
+_NO_QUEUE = {"queue": False}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Executor:
         }
         options = {
             "saltenv": self.saltenv,
-            "queue": _QUEUED_RUNS,
+            **_NO_QUEUE,
             "pillar": {"saltern_step": token},
         }
         calls = {
@@ -84,7 +85,7 @@ class Executor:
                 {
                     "mods": [run.state],
                     "saltenv": self.saltenv,
-                    "queue": _QUEUED_RUNS,
+                    **_NO_QUEUE,
                     # The first key tells a later flow that this job is one to wait for.
                     "pillar": {"saltern_step": None, "saltern_hook": run.pillar},
                 },

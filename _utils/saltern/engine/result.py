@@ -21,6 +21,11 @@ class StepResult:
     result: bool | None = None  # None if it has not run
     duration: float | None = None  # in seconds
 
+    def __str__(self) -> str:
+        if self.result is None:
+            return self.title
+        return f"{self.title}: {'done' if self.result else 'failed'} in {self.duration:.1f} s"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
