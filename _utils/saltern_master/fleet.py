@@ -1,12 +1,8 @@
 """Send jobs to minions, with true deadlines."""
 
 import json
-import re
-import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from datetime import datetime, timezone
-from typing import Any
+from collections.abc import Mapping
 
 import salt.client
 import salt.config
@@ -18,22 +14,11 @@ from saltern import interrupts
 from saltern.errors import SalternError
 from saltern.observe.fleet import Call, Reply
 from saltern_master import pillar_cache
-
-_EVENT_WAIT = 0.2
-_PROBES_BEFORE_SILENCE = 3
-_RETURNS_SETTLE = 1.0
-_CONFLICT = re.compile(r'The function "state\.\w+" is running as PID')
-_CONFLICT_WAIT = 2.0
+from saltern_master.watch import Watch
 
 
 class SaltFleet:
-    """Salt's own timeout stretches while a job runs, and its batches pass over a silent minion.
-
-    Here a minion that has shown no sign of the job for a third of `silence` is probed. It is silent
-    once that probe has gone unanswered for the rest, during which no other minion has returned.
-    The wait ends at `timeout` whatever it shows. A state run that finds another one running is
-    sent again until then.
-    """
+    """Salt's own timeout stretches while a job runs, and its batches pass over a silent minion."""
 
     def __init__(self, conf_file: str, silence: float) -> None:
         self._conf_file = conf_file
@@ -58,7 +43,7 @@ class SaltFleet:
         pillar_cache.flush(self._opts, reading)
         try:
             with salt.client.LocalClient(mopts=self._opts, auto_reconnect=True) as client:
-                watch = _Watch(client, self._silence)
+                watch = Watch(client, self._silence)
                 for minions in groups.values():
                     watch.publish(minions, calls[minions[0]])
                 replies |= watch.collect(timeout)
@@ -74,112 +59,3 @@ class SaltFleet:
             held = {status: [minion] for status, ids in keys.list_keys().items() if minion in ids}
             if held:
                 keys.delete_key(match_dict=held)
-
-
-class _Watch:
-    def __init__(self, client: Any, silence: float) -> None:
-        self._client = client
-        self._silence = silence
-        self._sent = time.time()
-        self._pending: dict[str, str] = {}  # each minion's job
-        self._calls: dict[str, Call] = {}
-        self._held: dict[str, tuple[float, str]] = {}  # when it is sent again, and what it met
-        self._due: dict[str, float] = {}  # when it is next probed
-        self._unanswered: dict[str, float] = {}  # when the first probe since its last sign left
-        self._last_return = 0.0
-        self._probes: set[str] = set()
-        self._interval = silence / _PROBES_BEFORE_SILENCE
-
-    def publish(self, minions: Sequence[str], call: Call) -> None:
-        jid = self._send(minions, call)
-        self._pending |= dict.fromkeys(minions, jid)
-        self._calls |= dict.fromkeys(minions, call)
-        self._due |= dict.fromkeys(minions, time.monotonic() + self._interval)
-
-    def collect(self, timeout: float) -> dict[str, Reply]:
-        replies: dict[str, Reply] = {}
-        start = time.monotonic()
-        while self._pending or self._held:
-            interrupts.check()
-            event = self._client.event.get_event(_EVENT_WAIT, "salt/job/", auto_reconnect=True)
-            now = time.monotonic()
-            # A backlog of events must not make a sign of life look late.
-            read_until = now - _age(event) if event else now
-            if event and "return" in event:
-                replies |= self._take(event)
-            if now - start > timeout:
-                replies |= self._give_up(list(self._pending), f"still busy after {timeout:g} s")
-                turn = f"Waited {timeout:g} s for its turn."
-                return replies | {on: Reply([turn, met]) for on, (_, met) in self._held.items()}
-            for minion in [minion for minion, (due, _) in self._held.items() if due <= now]:
-                del self._held[minion]
-                self.publish([minion], self._calls[minion])
-            replies |= self._give_up(
-                self._silent(read_until), f"its minion was silent for {self._silence:g} s"
-            )
-            self._probe(read_until)
-        return replies
-
-    def _take(self, event: Mapping[str, Any]) -> dict[str, Reply]:
-        minion = event["id"]
-        if event["jid"] in self._probes and event["return"]:
-            self._unanswered.pop(minion, None)
-        if self._pending.get(minion) != event["jid"]:
-            return {}
-        del self._pending[minion]
-        self._unanswered.pop(minion, None)
-        if isinstance(value := event["return"], list) and _CONFLICT.match(str(*value[:1])):
-            self._held[minion] = time.monotonic() + _CONFLICT_WAIT, value[0]
-            return {}
-        self._last_return = time.monotonic()
-        ok = not event.get("retcode") and event.get("success", True)
-        return {minion: Reply(value, ok, sent=self._sent, received=time.time())}
-
-    def _silent(self, now: float) -> list[str]:
-        """While returns keep coming, it may be the master that is behind."""
-        limit = now - (self._silence - self._interval)
-        if self._last_return > limit:
-            return []
-        return [
-            minion
-            for minion, since in self._unanswered.items()
-            if since < limit and minion in self._pending
-        ]
-
-    def _probe(self, now: float) -> None:
-        if now - self._last_return < min(self._interval, _RETURNS_SETTLE):
-            return  # probes would only add to the queue
-        by_job = defaultdict(list)
-        for minion, jid in self._pending.items():
-            if self._due[minion] <= now:
-                by_job[jid].append(minion)
-        for jid, minions in by_job.items():
-            self._probes.add(self._send(minions, Call("saltutil.find_job", {"jid": jid})))
-            sent = time.monotonic()
-            for minion in minions:
-                self._due[minion] = sent + self._interval
-                self._unanswered.setdefault(minion, sent)
-
-    def _give_up(self, minions: Sequence[str], why: str) -> dict[str, Reply]:
-        for minion in minions:
-            del self._pending[minion]
-        return dict.fromkeys(minions, Reply(silence=why))
-
-    def _send(self, minions: Sequence[str], call: Call) -> str:
-        job = self._client.run_job(
-            list(minions),
-            call.function,
-            kwarg=dict(call.arguments),
-            tgt_type="list",
-            listen=True,
-            **({"nocache": True} if call.bulky else {}),
-        )
-        if not job:
-            raise SalternError(f"The Salt master did not publish {call.function}.")
-        return str(job["jid"])
-
-
-def _age(event: Mapping[str, Any]) -> float:
-    """The master stamps each event, in UTC, as it fires it."""
-    fired = datetime.fromisoformat(event["_stamp"]).replace(tzinfo=timezone.utc)
-    return max(0.0, time.time() - fired.timestamp())
