@@ -14,6 +14,7 @@ from saltern.observe.fleet import Call, Reply
 _EVENT_WAIT = 0.2
 _PROBES_BEFORE_SILENCE = 3
 _RETURNS_SETTLE = 1.0
+_ALL_QUIET = 6  # times the silence
 _CONFLICT = re.compile(r'The function "state\.\w+" is running as PID')
 _CONFLICT_WAIT = 2.0
 
@@ -36,7 +37,8 @@ class Watch:
         self._held: dict[str, tuple[float, str]] = {}  # when it is sent again, and what it met
         self._due: dict[str, float] = {}  # when it is next probed
         self._unanswered: dict[str, float] = {}  # when the first probe since its last sign left
-        self._last_return = 0.0
+        self._heard: set[str] = set()
+        self._last_news = 0.0  # a return, or a minion's first sign of life
         self._probes: set[str] = set()
         self._interval = silence / _PROBES_BEFORE_SILENCE
 
@@ -73,22 +75,30 @@ class Watch:
     def _take(self, event: Mapping[str, Any]) -> dict[str, Reply]:
         minion = event["id"]
         if event["jid"] in self._probes and event["return"]:
-            self._unanswered.pop(minion, None)
+            self._hear(minion, is_news=minion not in self._heard)
         if self._pending.get(minion) != event["jid"]:
             return {}
         del self._pending[minion]
-        self._unanswered.pop(minion, None)
         if isinstance(value := event["return"], list) and _CONFLICT.match(str(*value[:1])):
             self._held[minion] = time.monotonic() + _CONFLICT_WAIT, value[0]
+            self._hear(minion, is_news=False)
             return {}
-        self._last_return = time.monotonic()
+        self._hear(minion, is_news=True)
         ok = not event.get("retcode") and event.get("success", True)
         return {minion: Reply(value, ok, sent=self._sent, received=time.time())}
 
+    def _hear(self, minion: str, *, is_news: bool) -> None:
+        self._unanswered.pop(minion, None)
+        self._due[minion] = time.monotonic() + self._interval
+        self._heard.add(minion)
+        if is_news:
+            self._last_news = time.monotonic()
+
     def _silent(self, now: float) -> list[str]:
-        """While returns keep coming, it may be the master that is behind."""
-        limit = now - (self._silence - self._interval)
-        if self._last_return > limit:
+        """While news keeps coming, or none of several is heard, the master may be the slow one."""
+        is_all_quiet = not self._heard and len(self._pending) > 1
+        limit = now - (self._silence * (_ALL_QUIET if is_all_quiet else 1) - self._interval)
+        if self._last_news > limit:
             return []
         return [
             minion
@@ -97,7 +107,7 @@ class Watch:
         ]
 
     def _probe(self, now: float) -> None:
-        if now - self._last_return < min(self._interval, _RETURNS_SETTLE):
+        if now - self._last_news < min(self._interval, _RETURNS_SETTLE):
             return  # probes would only add to the queue
         by_job = defaultdict(list)
         for minion, jid in self._pending.items():
@@ -107,8 +117,9 @@ class Watch:
             self._probes.add(self._send(minions, Call("saltutil.find_job", {"jid": jid})))
             sent = time.monotonic()
             for minion in minions:
-                self._due[minion] = sent + self._interval
-                self._unanswered.setdefault(minion, sent)
+                # Each probe costs a process, so one that is slow to answer gets ever fewer.
+                waited = sent - self._unanswered.setdefault(minion, sent)
+                self._due[minion] = sent + max(self._interval, 2 * waited)
 
     def _give_up(self, minions: Sequence[str], why: str) -> dict[str, Reply]:
         for minion in minions:
