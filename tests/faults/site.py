@@ -70,6 +70,11 @@ def _highstates(rig):
 
 
 def _require_site_intact(rig):
+    jobs = ("salt", "*", "--static", "--out=json", "--timeout=30", "saltutil.is_running", "state.*")
+    checks.eventually(
+        "the highstates to end",
+        lambda: expect(not any(json.loads(rig.output(MASTER, *jobs)).values()), "Some run."),
+    )
     _runner(rig, "saltern.status")
     ask = ("salt", "*", "--static", "--out=json", "--timeout=30")
     for call, wanted in (
@@ -105,7 +110,8 @@ def _hold_and_kill(rig, row):
     # Otherwise the hook that was left running would be the one to hold the next run back.
     rig.output(MASTER, "salt", STORAGE, "saltutil.kill_all_jobs")
     with rig.start("update", arguments) as run:
-        expect(run.reach(1).endswith("for w1"), f"It resumed with {run.flow.steps[0]}.")
+        first = run.reach_first("^(before_drain|after_return)")
+        expect(first.endswith("healthy on storage for w1"), f"It resumed with {first}.")
         require_w2_held(run)
         rig.output(STORAGE, "rm", DEGRADED.format("w1"))
         run.flow.wait_for_step("after_return.* for w2")
