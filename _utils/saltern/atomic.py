@@ -25,7 +25,6 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
             yield stream
             stream.flush()
             os.fsync(descriptor)
-        inherit_owner(Path(temporary))
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
@@ -43,13 +42,6 @@ def make_directory(path: Path) -> None:
     if not path.is_dir():
         make_directory(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
-        inherit_owner(path)
-
-
-def inherit_owner(path: Path) -> None:
-    """What root writes into the record must stay readable for a master that is not root."""
-    if os.geteuid() == 0 and (parent := path.parent.stat()).st_uid != 0:
-        os.chown(path, parent.st_uid, parent.st_gid, follow_symlinks=False)
 
 
 def sync_directory(path: Path) -> None:

@@ -56,9 +56,19 @@ def test_a_path_that_the_master_cannot_use_is_named_with_the_cure(records, name)
     assert "chown -R" in said
 
 
-def test_what_root_writes_stays_the_masters(records):
-    Store(records / "lab").save_step({"work": {"w1": ["stop"]}, "arguments": {}})
-    assert {path.stat().st_uid for path in records.rglob("*")} == {MASTER}
+def test_what_root_writes_stays_the_masters(tmp_path):
+    world = bootstrapped(tmp_path)
+
+    def owners():
+        return {path.stat().st_uid for path in world.records.rglob("*")}
+
+    for path in (world.records, *world.records.rglob("*")):
+        os.chown(path, MASTER, -1)
+    during = []
+    world.fleet.after["admin", "drain"] = lambda: during.append(owners())
+    world.run("removal", target="w1")
+    world.run("reset", confirm="lab")
+    assert [*during, owners()] == [{MASTER}, {MASTER}]
 
 
 def test_a_minion_outside_the_cluster_reads_no_file_of_the_record(records, monkeypatch):

@@ -53,6 +53,7 @@ class SnapshotDownloader:
             try:
                 atomic.sweep(self.store.snapshots)
                 archive.write(snapshot, self._download(member, saved["size"]))
+                self.store.hand_over(snapshot.path)
                 catalog.prune(snapshot.path, self.keep)
             except OSError as error:
                 raise SalternError(f"Cannot write {snapshot.path}: {error.strerror}.") from None

@@ -10,6 +10,7 @@ from typing import IO
 from saltern import atomic
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, Refused, TimedOut
+from saltern.record import ownership
 
 # Long enough to outlast somebody who is only looking at the lock.
 _PATIENCE = 0.5
@@ -27,7 +28,7 @@ def held(path: Path, holder: str) -> Iterator[None]:
             if not os.fstat(stream.fileno()).st_nlink:
                 continue  # its last holder has deleted it meanwhile
             try:
-                atomic.inherit_owner(path)
+                ownership.hand_over(path, path.parent)
                 stream.truncate(0)
                 with contextlib.suppress(OSError):  # on a full disk, the flow says so itself
                     os.write(stream.fileno(), holder.encode())

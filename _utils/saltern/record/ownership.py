@@ -18,6 +18,13 @@ def require_access(root: Path, cluster: str) -> None:
         _require(path, os.R_OK, root)
 
 
+def hand_over(path: Path, root: Path) -> None:
+    """Give what root has written under `root`, as through `RunnerClient`, to the owner of that."""
+    if os.geteuid() == 0 and (owner := root.stat()).st_uid != 0:
+        for each in (path, *path.parents[: path.parents.index(root)]):
+            os.chown(each, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
 def _require(path: Path, mode: int, root: Path) -> None:
     if os.access(path, mode) or not path.exists():
         return

@@ -24,7 +24,7 @@ from urllib.parse import quote
 from saltern import atomic
 from saltern.commands import orchestrate
 from saltern.errors import Refused
-from saltern.record import invariants, migrations
+from saltern.record import invariants, migrations, ownership
 from saltern.record.contents import Assignments, Record, keyring_from_dict
 from saltern.record.migrations import FORMAT, Kind
 from saltern.record.pool import Pool
@@ -97,7 +97,8 @@ class Store:
         # A copy from an earlier attempt is the better one once that attempt has rewritten a file.
         if all(json.loads(path.read_bytes())["format"] == found for path in files):
             for path in files:
-                atomic.write(kept / path.relative_to(self.directory), path.read_bytes())
+                atomic.write(copy := kept / path.relative_to(self.directory), path.read_bytes())
+                self.hand_over(copy)
         for path, kind in files.items():
             self._write(path, self._read(kind, path, dict))
 
@@ -121,6 +122,7 @@ class Store:
         for name in ("cluster.json", "keyring.json", "nodes"):
             if (self.directory / name).exists():
                 atomic.make_directory(aside)
+                self.hand_over(aside)
                 (self.directory / name).rename(aside / name)
         self._write(self.directory / "keyring.json", asdict(record.keyring))
         self.directory.chmod(0o700)
@@ -134,6 +136,7 @@ class Store:
         """Move the whole directory to where no flow and no minion's pillar looks."""
         target = self.directory.parent / _ARCHIVE / f"{self.directory.name}-{jid}"
         atomic.make_directory(target.parent)
+        self.hand_over(target.parent)
         self.directory.rename(target)
         atomic.sync_directory(self.directory.parent)
         return target
@@ -167,6 +170,9 @@ class Store:
             self._write(self.directory / "drained.json", {"nodes": sorted(nodes)})
         else:
             (self.directory / "drained.json").unlink(missing_ok=True)
+
+    def hand_over(self, path: Path) -> None:
+        ownership.hand_over(path, self.directory.parent)
 
     def has_node(self, name: str) -> bool:
         return self._node_file(name).exists()
@@ -232,6 +238,7 @@ class Store:
     def _write(self, path: Path, data: Mapping[str, Any]) -> None:
         try:
             atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
+            self.hand_over(path)
         except OSError as error:  # a failed write names no file
             raise OSError(error.errno, error.strerror, str(path)) from error
 
