@@ -5,7 +5,7 @@
 
 import contextlib
 import getpass
-import json
+import importlib
 import os
 import signal
 import socket
@@ -16,12 +16,16 @@ from pathlib import Path
 
 import yaml
 
+import saltern_library
+from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet
+from saltern.observe.fleet import Call
 from tests.support.salt_site import without_entry_point
 
 _PATIENCE = 600
-_AT_ONCE = 10
+_SILENCE = 60
+_AT_ONCE = 15
 
 
 class Loopback(contextlib.ExitStack):
@@ -44,6 +48,13 @@ class Loopback(contextlib.ExitStack):
     def start_master(self) -> None:
         self._start("master", "master", self._master_options, {})
 
+        def is_listening() -> None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self._ports[1])):
+                    raise NotYet("its port is closed")
+
+        until(Deadline(_PATIENCE), "the master", is_listening, interval=1)
+
     def start_minions(self, names: Collection[str]) -> None:
         new = sorted(set(names) - set(self.minions))
         options = {"master": "127.0.0.1", "master_port": self._ports[1], "acceptance_wait_time": 2}
@@ -51,18 +62,22 @@ class Loopback(contextlib.ExitStack):
             batch = new[first : first + _AT_ONCE]
             for name in batch:
                 self._start("minion", name, {**options, "id": name}, self._minion_environment)
-            self.on_each(batch, "test.ping")
-            self.on_each(batch, "saltutil.sync_all")
+            self.on_each(batch, "test.ping", 3)
+            self.on_each(batch, "saltutil.sync_all", _PATIENCE)
             self.minions += batch
 
-    def on_each(self, minions: Collection[str], function: str) -> None:
-        def attempt() -> None:
-            target = ("--list", ",".join(minions), "--static", "--out=json")
-            done = self.run("salt", *target, function)
-            if done.returncode or json.loads(done.stdout or "{}").keys() != set(minions):
-                raise NotYet(done.stdout + done.stderr)
+    def on_each(self, minions: Collection[str], function: str, timeout: float) -> None:
+        saltern_library.use_beside(str(tree.root() / "_runners" / "saltern.py"), master=True)
+        configuration, left = str(self._directory / "master" / "master"), set(minions)
+        fleet = importlib.import_module("saltern_master.fleet").SaltFleet(configuration, _SILENCE)
 
-        until(Deadline(_PATIENCE), f"{function} on the minions", attempt, interval=2)
+        def attempt() -> None:
+            replies = fleet.call(dict.fromkeys(left, Call(function)), timeout)
+            left.difference_update(name for name, reply in replies.items() if reply.ok)
+            if left:
+                raise NotYet(str({name: replies[name] for name in left}))
+
+        until(Deadline(_PATIENCE), f"{function} on the minions", attempt, interval=1)
 
     def run(self, program: str, *words: str) -> "subprocess.CompletedProcess[str]":
         command = [_program(program), "-c", str(self._directory / "master"), *words]
@@ -83,6 +98,8 @@ class Loopback(contextlib.ExitStack):
         process = subprocess.Popen(
             [_program(f"salt-{kind}"), "-c", root, "--log-level=quiet"],
             env={**os.environ, **environment},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
         self.callback(process.wait)

@@ -31,6 +31,7 @@ def measure(harness: Harness) -> Iterator[Figure]:
         )
         for directory in (many, few):
             _begin_step(Store(directory / "records" / "lab"))
+        _cost(few)  # the first pays for Salt's imports
         pairs = [(_cost(many), _cost(few)) for _ in harness.runs("outsider", 5)]
     what = f"The external pillar of a minion outside the cluster, {MANY:,} nodes against {FEW}"
     ours, baseline = zip(*pairs, strict=True)
