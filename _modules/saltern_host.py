@@ -13,11 +13,11 @@ import saltern_library
 saltern_library.use_beside(__file__)
 
 from saltern import components, paths, tree
-from saltern.components.host import SYSCTLS
+from saltern.components.host import SYSCTLS, accept_ra
 from saltern.deadline import Deadline
 from saltern.errors import SalternError
 from saltern.host import cluster as host_cluster
-from saltern.host import facts, keys
+from saltern.host import facts, keys, virtual_ip
 from saltern.kube import gates, nodes
 from saltern.kube.kubectl import Kubectl
 from saltern.kube.workloads import Obstacle, Workloads
@@ -30,10 +30,19 @@ __pillar__: dict[str, Any]
 __salt__: dict[str, Any]
 
 _API_TIMEOUT = 30
+_ADDONS = components.in_stages(components.Stage.ADDONS)
 
 
-def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> dict[str, Any]:
+def observe(
+    etcd: Sequence[str] = (),
+    dex: Mapping[str, str] | None = None,
+    runtime: bool = False,
+    kubectl: Mapping[str, Mapping[str, str] | None] | None = None,
+) -> dict[str, Any]:
     """Describe this host, and the cluster as it looks from here. Nothing is changed.
+
+    With ``runtime``, also ask the package manager which containerd the distribution has. With
+    ``kubectl``, only the minions that it names look at the API, each with its own ``dex``.
 
     CLI Example:
 
@@ -41,22 +50,32 @@ def observe(etcd: Sequence[str] = (), dex: Mapping[str, str] | None = None) -> d
 
         salt m1 saltern_host.observe etcd='[https://192.0.2.11:2379]'
     """
-    addresses = {
-        entry["address"]: facts.mtu(name)
+    addresses = [
+        (name, entry)
         for name, interface in __salt__["network.interfaces"]().items()
         for family in ("inet", "inet6", "secondary")
         for entry in interface.get(family, ())
-    }
+    ]
+    minion = __opts__["id"]
+    asked = {minion: dex} if kubectl is None else kubectl
+    advertised = facts.ra_interfaces()
+    sysctls = [*SYSCTLS, *map(accept_ra, advertised), "fs.nr_open"]
     return {
         # First, so that a job which ends while the rest is gathered is still reported.
         "jobs": jobs(),
-        **facts.gather({name: each.unit for name, each in components.ALL.items()}, list(SYSCTLS)),
+        **facts.gather({name: each.unit for name, each in components.ALL.items()}, sysctls),
         "code": tree.code_digest(Path(__opts__["extension_modules"])),
         "os": __grains__["os"],
+        "release": __grains__.get("osrelease", ""),
+        "containerd": _containerd_package() if runtime else "",
+        "ra_interfaces": advertised,
         "cpu": __grains__["cpuarch"],
-        "addresses": addresses,
+        "addresses": {entry["address"]: facts.mtu(name) for name, entry in addresses},
+        "networks": facts.networks(addresses),
         "etcd": host_cluster.etcd(etcd),
-        "api": host_cluster.api(components.in_stages(components.Stage.ADDONS), dex),
+        "api": host_cluster.api(_ADDONS, components.SITE_ADDONS, asked[minion])
+        if minion in asked
+        else None,
     }
 
 
@@ -85,8 +104,12 @@ def jobs() -> list[str]:
     return [job["jid"] for job in running if "saltern_step" in str(job["arg"])]
 
 
-def public_keys(names: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
+def public_keys(
+    names: Mapping[str, Sequence[str]], new: Sequence[str] = ()
+) -> dict[str, dict[str, str]]:
     """Return the public halves of these components' TLS keys, making any that are missing.
+
+    The keys at the paths in ``new`` get successors, which replace them with their certificates.
 
     CLI Example:
 
@@ -94,10 +117,27 @@ def public_keys(names: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]
 
         salt m1 saltern_host.public_keys names='{etcd: [server, peer]}'
     """
+
+    def public_key(path: str) -> str:
+        return keys.public_key(Path(path), is_new=path in new)
+
     return {
-        component: {name: keys.public_key(Path(paths.key(component, name))) for name in wanted}
+        component: {name: public_key(paths.key(component, name)) for name in wanted}
         for component, wanted in names.items()
     }
+
+
+def neighbour(address: str) -> str | None:
+    """Return the hardware address of the host that has ``address`` on this one's network, if any.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_host.neighbour 192.0.2.100
+    """
+    with _explained():
+        return virtual_ip.neighbour(address)
 
 
 def obstacles(
@@ -205,6 +245,12 @@ def assignment(action: str | None = None) -> dict[str, Any]:
         for name, component in node["components"].items()
     }
     return {**node, "components": components, "step": step or {}}
+
+
+def _containerd_package() -> str:
+    """The version that is installed, or else the one that would be."""
+    installed = __salt__["pkg.version"]("containerd")
+    return str(installed or __salt__["pkg.latest_version"]("containerd", refresh=False))
 
 
 @contextlib.contextmanager

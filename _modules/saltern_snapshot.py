@@ -15,7 +15,7 @@ from saltern.errors import SalternError
 from saltern.etcd import snapshot
 from saltern.host import cluster as host_cluster
 
-_OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATA, "member/snap/db"))
+_OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATABASE))
 
 
 def prepare(url: str, timeout: float = snapshot.TIMEOUT) -> dict[str, Any]:

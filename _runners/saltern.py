@@ -1,29 +1,34 @@
 """Run Saltern's flows, look at a cluster, and back it up.
 
-Every function takes ``pillarenv``, which says which cluster if the master has several. Every flow
-takes ``test=True``, which shows its plan and changes nothing.
+Every function but ``discover`` takes ``pillarenv``, which says which cluster if the master has
+several. Every flow takes ``test=True``, which shows its plan and changes nothing.
 """
 
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import salt.loader
 import salt.utils.crypt
+import salt.utils.jid
 import salt.utils.network
 
 import saltern_library
 
 saltern_library.use_beside(__file__, master=True)
 
-from saltern import commands
+from saltern import commands, config
+from saltern import discover as discovery
+from saltern import kubeconfig as kubeconfigs
 from saltern import user_data as new_host
 from saltern.backup import snapshot as snapshots
 from saltern.config import values
+from saltern.engine import events
 from saltern.engine import history as flow_history
+from saltern.engine.result import Result
 from saltern.errors import InvalidInput, SalternError
-from saltern.kubeconfig import for_login
 from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.status import report, screen
@@ -49,6 +54,42 @@ def bootstrap(*words: object, **arguments: object) -> dict[str, Any]:
         salt-run saltern.bootstrap test=True
     """
     return _flow("bootstrap", words, arguments)
+
+
+def adopt(*words: object, **arguments: object) -> dict[str, Any]:
+    """Take over the running kubeadm cluster that the pillar describes. Takes ``cancel``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.adopt test=True
+    """
+    return _flow("adopt", words, arguments)
+
+
+def discover(minion: object = None, saltenv: str | None = None, **others: object) -> dict[str, Any]:
+    """Print the pillar of the kubeadm cluster that ``minion`` is a control-plane node of.
+
+    It changes nothing, prints no secret, and lists what it cannot carry over.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.discover m1 > cluster.sls
+    """
+    try:
+        _require_none(others)
+        if minion is None:
+            raise InvalidInput("Name a control-plane minion: salt-run saltern.discover MINION")
+        route = _set_route(None, saltenv, is_runner=True)
+        silence = config.defaults()["timeouts"]["silence"]
+        master = connection.master(__opts__, silence, route.saltenv)
+        data, text = discovery.report(master, str(minion), connection.minions(__opts__))
+    except SalternError as error:
+        return _failure(error)
+    return _result(data, text, ok=True)
 
 
 def update(*words: object, **arguments: object) -> dict[str, Any]:
@@ -93,6 +134,33 @@ def defrag(*words: object, **arguments: object) -> dict[str, Any]:
         salt-run saltern.defrag
     """
     return _flow("defrag", words, arguments)
+
+
+def renew(*words: object, **arguments: object) -> dict[str, Any]:
+    """Renew the certificates that are due, and roll out nothing else. It is meant for a schedule.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.renew
+    """
+    return _flow("renew", words, arguments)
+
+
+def rotate(*words: object, **arguments: object) -> dict[str, Any]:
+    """Replace the CAs, the service-account key and the encryption key of the running cluster.
+
+    Takes ``what`` and ``evict_bare_pods``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.rotate test=True
+        salt-run saltern.rotate what=encryption-key
+    """
+    return _flow("rotate", words, arguments)
 
 
 def restore(*words: object, **arguments: object) -> dict[str, Any]:
@@ -182,12 +250,14 @@ def snapshot(
         salt-run saltern.snapshot
         salt-run saltern.snapshot member=m3
     """
+    name = None
     try:
-        cluster = _cluster(pillarenv, saltenv, others)
+        name = (cluster := _cluster(pillarenv, saltenv, others)).name
         taken = snapshots.take(_master(cluster), cluster, None if member is None else str(member))
     except SalternError as error:
         if __opts__.get("__cli") != "salt-run":  # nobody reads what a scheduled run returns
             log.error("saltern.snapshot failed: %s", error)
+        _announce(Result.refused("snapshot", name, error))
         return _failure(error)
     about = taken.manifest
     text = f"Saved and verified {taken.path}: {size(about.size)} from {about.member}."
@@ -195,24 +265,39 @@ def snapshot(
 
 
 def kubeconfig(
-    pillarenv: str | None = None, saltenv: str | None = None, **others: object
+    pillarenv: str | None = None,
+    saltenv: str | None = None,
+    user: object = None,
+    groups: object = None,
+    days: object = None,
+    output: object = None,
+    **others: object,
 ) -> str | dict[str, Any]:
     """Print a kubeconfig that logs in through Dex. It holds no secret, so anybody may have it.
+
+    With ``user``, issue one with a certificate for that name and ``groups``, which lasts ``days``.
+    That one is only ever written to the new file ``output``, and is noted in the history.
 
     CLI Example:
 
     .. code-block:: bash
 
         salt-run saltern.kubeconfig > kubeconfig
+        salt-run saltern.kubeconfig user=alice groups=dev days=7 output=/root/alice.kubeconfig
     """
     try:
         cluster = _cluster(pillarenv, saltenv, others)
         record = _master(cluster).store_of(cluster).load()
         if record is None or not record.state.established:
             raise SalternError(f"Cluster {cluster.name} has not been bootstrapped.")
-        return for_login(record)
+        given = {"user": user, "groups": groups, "days": days, "output": output}
+        if all(value is None for value in given.values()):
+            return kubeconfigs.for_login(record)
+        served = [root for roots in __opts__["file_roots"].values() for root in roots]
+        data, text = kubeconfigs.write(_master(cluster), cluster, record, given, served)
     except SalternError as error:
         return _failure(error)
+    return _result(data, text, ok=True)
 
 
 def user_data(
@@ -252,17 +337,28 @@ def _flow(name: str, words: Sequence[object], arguments: dict[str, Any]) -> dict
     result = orchestration.run(__salt__["state.orchestrate"], name, words, arguments, jid)
     if not result.ok and __opts__.get("__cli") != "salt-run":
         log.error("Saltern's %s did not complete: %s", name, result.text)
+    if not result.ok and name == "renew" and not arguments.get("test"):
+        _announce(result)
     return _result(result.to_dict(), result.text, ok=result.ok)
+
+
+def _announce(failure: Result) -> None:
+    jid = globals().get("__jid__") or salt.utils.jid.gen_jid(__opts__)
+    events.failed(partial(connection.fire, __opts__), jid, failure)
 
 
 def _cluster(
     pillarenv: str | None, saltenv: str | None, others: Collection[str], *, is_runner: bool = False
 ) -> Cluster:
+    _require_none(others)
+    route = _set_route(pillarenv, saltenv, is_runner=is_runner)
+    return pillar.cluster(__opts__, salt.loader.grains(dict(__opts__)), route.pillarenv)
+
+
+def _require_none(others: Collection[str]) -> None:
     """Left to Salt, an unknown argument prints the function's help and exits 0."""
     if unknown := [name for name in others if not name.startswith("__")]:
         raise InvalidInput(f"This function takes no argument named {listed(unknown)}.")
-    route = _set_route(pillarenv, saltenv, is_runner=is_runner)
-    return pillar.cluster(__opts__, salt.loader.grains(dict(__opts__)), route.pillarenv)
 
 
 def _set_route(pillarenv: str | None, saltenv: str | None, *, is_runner: bool) -> commands.Route:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import saltern_library
 
@@ -12,7 +13,7 @@ from saltern.deadline import Deadline
 from saltern.etcd import maintenance
 from saltern.etcd.survey import survey
 from saltern.etcd.watch import Watch
-from saltern.host import cluster, units
+from saltern.host import cluster, facts, units
 from saltern.wording import size
 
 __opts__: dict[str, Any]
@@ -62,7 +63,7 @@ def defragmented(name: str, programs: str, timeout: float = 300) -> states.Resul
             - programs: /opt/saltern/etcd/3.5.16
     """
     connection, deadline = cluster.connection([name]), Deadline(timeout)
-    database = Path(paths.ETCD_DATA, "member/snap/db")
+    database = Path(paths.ETCD_DATABASE)
     before = size(database.stat().st_size)
     if __opts__["test"]:
         return states.pending(name, "Would be defragmented.", {"size": {"old": before}})
@@ -73,6 +74,27 @@ def defragmented(name: str, programs: str, timeout: float = 300) -> states.Resul
         after = size(database.stat().st_size)
     maintenance.wait_serving(connection, Deadline(timeout))
     return states.succeeded(name, "Defragmented.", {"size": {"old": before, "new": after}})
+
+
+@states.explained
+def clients_released(name: str, timeout: float = 60) -> states.Result:
+    """Restart the member at the URL ``name`` if another host has a connection to it.
+
+    A member that stops lets requests finish, and one that is removed does not. Point its clients
+    elsewhere first, and require ``etcd_member.dispensable``.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:2379:
+          saltern_etcd.clients_released
+    """
+    if not facts.has_remote_clients(urlsplit(name).port or 0):
+        return states.succeeded(name, "No other host is connected.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be restarted.", {"restarted": "etcd"})
+    units.systemctl("restart", "etcd")
+    maintenance.wait_serving(cluster.connection([name]), Deadline(timeout))
+    return states.succeeded(name, "Its clients have moved on.", {"restarted": "etcd"})
 
 
 @states.explained

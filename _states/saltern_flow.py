@@ -44,9 +44,9 @@ def run(name: str, actions: Mapping[str, str] | None = None, phases: Phases = ()
     commands.ROUTE.set(replace(route, pillarenv=__opts__.get("pillarenv"), saltenv=__env__))
     try:
         if name not in FLOWS or __opts__.get("__role") != "master":
-            raise InvalidInput(f"The flows are {listed(FLOWS, most=9)}, and run on the master.")
+            raise InvalidInput(f"The flows are {listed(FLOWS, most=10)}, and run on the master.")
         with interrupts.deferred():
-            result = _run(name, {**default_table(FLOWS), **sls_table(phases), **(actions or {})})
+            result = _run(name, {**sls_table(phases), **(actions or {})})
     except SalternError as error:
         result = Result.refused(name, None, error)
     state = _as_state(name, result)
@@ -67,7 +67,10 @@ def _run(name: str, table: Mapping[str, str]) -> Result:
     )
     try:
         flow = Flow(master, name, cluster, arguments.read(name, own))
-        result = Result.planned(name, flow.preview()) if __opts__["test"] else flow.run(table)
+        if __opts__["test"]:
+            result = Result.planned(name, flow.preview())
+        else:
+            result = flow.run({**default_table(FLOWS), **table})
     except SalternError as error:
         result = Result.refused(name, cluster.name, error)
     if not __opts__["test"]:

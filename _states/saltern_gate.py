@@ -1,6 +1,6 @@
 """The gates of an update, which ask the cluster whether a changed daemon does its job.
 
-They run on the admin node, but for ``lease_yielded``. Test mode starts nothing.
+They run kubectl, but for ``lease_yielded``. Test mode starts nothing.
 """
 
 from collections.abc import Mapping, Sequence

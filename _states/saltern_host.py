@@ -1,5 +1,7 @@
 """The few things that Saltern's node states need and Salt's own states do not do."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,10 @@ import saltern_library
 saltern_library.use_beside(__file__)
 
 from saltern import components, paths, states
+from saltern.components import keepalived
 from saltern.deadline import Deadline
-from saltern.host import facts, guards, pods, stamps
+from saltern.host import facts, guards, placed, pods, stamps, units, virtual_ip
+from saltern.host import keys as tls_keys
 from saltern.wording import listed
 
 __opts__: dict[str, Any]
@@ -39,6 +43,103 @@ def unstamped(name: str, revision: str) -> states.Result:
         return states.pending(name, "It would be brought up to date.", changes)
     stamps.remove(_STAMPS, name)
     return states.succeeded(name, "It is brought up to date.", changes)
+
+
+@states.explained
+def only_files(name: str, files: Sequence[str]) -> states.Result:
+    """Delete what the component ``name`` was given earlier, and is not among these files.
+
+    .. code-block:: yaml
+
+        kubelet has no other file:
+          saltern_host.only_files:
+            - name: kubelet
+            - files: [/etc/systemd/system/kubelet.service]
+    """
+    directory = Path(paths.directory(name))
+    changes = {"deleted": gone} if (gone := placed.obsolete(directory, files)) else {}
+    if changes and __opts__["test"]:
+        return states.pending(name, "Would be deleted.", changes)
+    if not __opts__["test"]:
+        placed.keep_only(directory, files)
+    return states.succeeded(name, "It has no other file.", changes)
+
+
+@states.explained
+def keys_in_use(name: str, keys: Sequence[str]) -> states.Result:
+    """Replace each of these TLS keys with its successor, if the certificate beside it is for that.
+
+    .. code-block:: yaml
+
+        etcd has the keys of its certificates:
+          saltern_host.keys_in_use:
+            - keys: [/etc/saltern/etcd/server.key]
+    """
+    if not (due := [path for path in keys if tls_keys.is_superseded(Path(path))]):
+        return states.succeeded(name, "No key has a successor that is due.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be replaced.", {"replaced": due})
+    for path in due:
+        tls_keys.supersede(Path(path))
+    return states.succeeded(name, "Replaced.", {"replaced": due})
+
+
+@states.explained
+def virtual_ip_released(name: str, port: int, timeout: float = 60) -> states.Result:
+    """Stop keepalived. If this host has the address ``name``, wait for another to serve ``port``.
+
+    .. code-block:: yaml
+
+        192.0.2.100:
+          saltern_host.virtual_ip_released:
+            - port: 6443
+    """
+    changes = {"released": name} if virtual_ip.is_held(name) else {}
+    if __opts__["test"]:
+        return states.pending(name, "keepalived would be stopped.", changes)
+    if changes:
+        virtual_ip.release(name, port, keepalived.UNIT, timeout)
+    else:
+        units.systemctl("stop", keepalived.UNIT)
+    return states.succeeded(name, "This host does not hold it, and will not take it.", changes)
+
+
+@states.explained
+def proxied(name: str) -> states.Result:
+    """Give the rest of this job the proxy variables in the JSON file ``name``.
+
+    Unlike ``environ.setenv``, it puts no password into the state's arguments or its result.
+
+    .. code-block:: yaml
+
+        /etc/saltern/host/proxy.json:
+          saltern_host.proxied
+    """
+    if not __opts__["test"]:
+        os.environ.update(json.loads(Path(name).read_bytes()))
+    return states.succeeded(name, "The programs that follow use the proxy.")
+
+
+@states.explained
+def containers_ended(name: str, programs: Sequence[str], timeout: float = 60) -> states.Result:
+    """Stop the kubelet and end all containers, unless containerd already runs from ``programs``.
+
+    An older containerd cannot take over a newer one's shims. An empty list is the distribution's.
+
+    .. code-block:: yaml
+
+        No container is left from another release:
+          saltern_host.containers_ended:
+            - programs: [/opt/saltern/containerd/2.1.4, /opt/saltern/runc/1.3.3]
+    """
+    deadline = Deadline(timeout)
+    if (running := pods.runtime_programs(deadline)) in (None, list(programs)):
+        return states.succeeded(name, "No other release is running.")
+    changes = {"old": running, "new": programs}
+    if __opts__["test"]:
+        return states.pending(name, "Would be ended.", changes)
+    pods.end_containers(deadline)
+    return states.succeeded(name, "Ended.", changes)
 
 
 @states.explained
@@ -124,7 +225,8 @@ def vacant(name: str) -> states.Result:
     own_units = set(components.own_units().values())
     left = [
         *map(paths.directory, seen["components"]),
-        *(f"{unit}.service" for unit in own_units.intersection(seen["installed"])),
+        # A package may have a unit of the same name, as kubeadm's kubelet does.
+        *(f"{unit}.service" for unit in own_units if Path(paths.unit(unit)).exists()),
         *([paths.OWNER] if seen["owner"] else []),
         *([f"data in {paths.ETCD_DATA}"] if seen["etcd_data"] else []),
     ]

@@ -1,4 +1,4 @@
-"""States for a running Kubernetes cluster. They run kubectl, normally on the admin node.
+"""States for a running Kubernetes cluster. They run kubectl, normally on an admin node.
 
 Each takes ``timeout`` (seconds, for the whole state) and the paths ``kubectl`` and ``kubeconfig``.
 An API server that is restarting is waited for.
@@ -244,11 +244,12 @@ def applied(
     timeout: float = _TIMEOUT,
     kubectl: str = Kubectl.binary,
     kubeconfig: str = Kubectl.kubeconfig,
+    wait: bool = True,
 ) -> states.Result:
     """Apply the manifest file ``name``, and delete the objects that it no longer holds.
 
-    Then wait for its DaemonSets and Deployments to be ready on every node but ``ignore_nodes``.
-    The file's path identifies the manifest in the cluster.
+    Then, unless ``wait`` is false, wait for its DaemonSets and Deployments to be ready on every
+    node but ``ignore_nodes``. The file's path identifies the manifest in the cluster.
 
     .. code-block:: yaml
 
@@ -270,7 +271,7 @@ def applied(
     if changes:
         manifests.apply(api, deadline, manifest, difference)
     try:
-        rollout.wait(api, deadline, manifest.objects, ignored)
+        rollout.wait(api, deadline, manifest.objects if wait else (), ignored)
     except SalternError as error:
         return states.failed(name, str(error), changes)
     return states.succeeded(name, "The cluster matches the manifest.", changes)

@@ -7,7 +7,17 @@ import sys
 from collections.abc import Callable, Iterable
 from importlib import metadata
 
-from benchmarks import jobs, lab_flows, minions, outsider, planning, replacement, snapshot, waits
+from benchmarks import (
+    jobs,
+    kubeadm,
+    lab_flows,
+    minions,
+    outsider,
+    planning,
+    replacement,
+    snapshot,
+    waits,
+)
 from benchmarks.figures import Figure, table
 from benchmarks.harness import Harness
 from saltern.errors import SalternError
@@ -24,6 +34,7 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterable[Figure]]] = {
     "snapshot": snapshot.measure,
     "bootstrap": lab_flows.measure_bootstrap,
     "update": lab_flows.measure_update,
+    "kubeadm": kubeadm.measure,
 }
 
 

@@ -5,7 +5,8 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from saltern_lab import Lab
@@ -34,11 +35,11 @@ class Harness:
     def say(self, progress: str) -> None:
         print(progress, file=sys.stderr, flush=True)
 
-    def new_lab(self) -> Rig:
+    def new_lab(self, *, kubeadm: bool = False) -> Rig:
         """Hosts on which no flow has run. Someone else's lab is refused, and left alone."""
         self._take_lab_down()
         lab = Lab()
-        lab.up(report=self.say)
+        lab.up(report=self.say, kubeadm=kubeadm)
         self.rig = Rig(lab, Path(tempfile.mkdtemp(prefix="saltern-bench-flows-")))
         self.say(f"Each flow's output, with the time of each step, goes to {self.rig.logs}")
         return self.rig
@@ -47,3 +48,9 @@ class Harness:
         if self.rig:
             self.rig.lab.down()
             self.rig = None
+
+
+def seconds(function: Callable[..., object], *arguments: object) -> float:
+    start = time.monotonic()
+    function(*arguments)
+    return time.monotonic() - start

@@ -4,11 +4,11 @@
 # mypy: allow-untyped-calls
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import Figure
-from benchmarks.harness import Harness
+from benchmarks.harness import Harness, seconds
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
 from saltern_lab.layout import MASTER
@@ -23,7 +23,7 @@ def measure_bootstrap(harness: Harness) -> Iterator[Figure]:
     ours, baseline = [], []
     for _ in harness.runs("bootstrap", 3):
         rig = harness.new_lab()
-        ours.append(_seconds(rig.finish, "bootstrap"))
+        ours.append(seconds(rig.finish, "bootstrap"))
         baseline.append(_power_cycle(rig))
         harness.say(f"  {ours[-1]:.1f} s, against {baseline[-1]:.1f} s from power-on")
     yield Figure("Bootstrap of the lab, against a power-on", "s", ours, baseline, most_ratio=3)
@@ -39,8 +39,8 @@ def measure_update(harness: Harness) -> Iterator[Figure]:
     rig.output(*empty)  # fills the file cache, as the bootstrap has for the update
     ours, baseline = [], []
     for _ in harness.runs("update", 5):
-        ours.append(_seconds(_only_check, rig, "update"))
-        baseline.append(_seconds(rig.output, *empty))
+        ours.append(seconds(_only_check, rig, "update"))
+        baseline.append(seconds(rig.output, *empty))
     what = "Update with nothing to do, against an empty orchestration"
     yield Figure(what, "s", ours, baseline, most_ratio=6)
 
@@ -80,9 +80,3 @@ def _only_check(rig: Rig, flow: str) -> None:
     output = rig.finish(flow)
     if "[1/1] " not in output:
         raise SalternError(f"{flow} had more to do than its final check:\n{output}")
-
-
-def _seconds(function: Callable[..., object], *arguments: object) -> float:
-    start = time.monotonic()
-    function(*arguments)
-    return time.monotonic() - start

@@ -21,6 +21,7 @@ from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet
 from saltern.observe.fleet import Call
+from tests.support.etcd import free_port
 from tests.support.salt_site import without_entry_point
 
 _PATIENCE = 600
@@ -35,7 +36,7 @@ class Loopback(contextlib.ExitStack):
         super().__init__()
         self.minions: list[str] = []
         self._directory = directory
-        self._ports = _free_port(), _free_port()
+        self._ports = free_port(), free_port()
         self._minion_environment = without_entry_point(directory)
         own = {
             "interface": "127.0.0.1",
@@ -108,8 +109,3 @@ class Loopback(contextlib.ExitStack):
 
 def _program(name: str) -> str:
     return str(Path(sys.executable).with_name(name))
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])

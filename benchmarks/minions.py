@@ -22,6 +22,8 @@ from tests.support.world import World
 
 MANY, FEW = 100, 10
 COMMANDS = {"Status": ["saltern.status"], "An update's preview": ["saltern.update", "test=True"]}
+PING = "`test.ping`, with no Saltern"
+_PING_TIMEOUT = 120
 
 
 def measure(harness: Harness) -> Iterator[Figure]:
@@ -35,6 +37,7 @@ def measure(harness: Harness) -> Iterator[Figure]:
     for what in COMMANDS:
         title = f"{what}, {MANY} real minions against {FEW}"
         yield Figure(title, "s", many[what], few[what], most_ratio=3)
+    yield Figure(f"{PING}, {MANY} real minions against {FEW}", "s", many[PING], few[PING])
     whole = [path for kind in ("_modules", "_states", "_utils") for path in _code(kind)]
     what = "Files that a fresh minion fetches, against Saltern in `file_roots`"
     yield Figure(what, "files", [fetched], [len(whole)], ceiling=21)
@@ -67,11 +70,14 @@ def _times(harness: Harness, salt: Loopback, directory: Path, count: int) -> dic
     (directory / "pillar/cluster.sls").write_text(yaml.safe_dump({"saltern": raw}))
     salt.start_minions(raw["nodes"])
 
-    times: dict[str, list[float]] = {what: [] for what in COMMANDS}
+    times: dict[str, list[float]] = {what: [] for what in (*COMMANDS, PING)}
     for _ in harness.runs(f"minions: {count}", 3):
         for what, words in COMMANDS.items():
             clock, done = Deadline(0), salt.run("salt-run", *words, "--out=json")
             times[what].append(clock.elapsed)
             if done.returncode or "silent" in done.stdout:
                 raise SalternError(f"{what} failed with {count} minions:\n{done.stdout[-2000:]}")
+        clock = Deadline(0)
+        salt.on_each(raw["nodes"], "test.ping", _PING_TIMEOUT)
+        times[PING].append(clock.elapsed)
     return times

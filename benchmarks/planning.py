@@ -73,7 +73,9 @@ def prepare(directory: Path, nodes: int) -> None:
         place = directory / f"{hosts}-{nodes}"
         place.mkdir()
         facts = simulate(place, nodes - simulation.OTHER_NODES)
-        (place / "facts.jsonl").write_text("".join(f"{json.dumps(it)}\n" for it in facts.items()))
+        (place / "facts.jsonl").write_text(
+            "".join(f"{json.dumps(pair)}\n" for pair in facts.items())
+        )
 
 
 def cost(directory: Path, case: Case, nodes: int) -> dict[str, float]:

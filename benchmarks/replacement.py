@@ -31,7 +31,7 @@ def measure(harness: Harness) -> Iterator[Figure]:
         ours.append(_trace(_with_saltern))
         baseline.append(_trace(_by_hand))
     ours_shown, baseline_shown = (
-        sorted(traces, key=lambda it: it.longest_gap)[len(traces) // 2]
+        sorted(traces, key=lambda trace: trace.longest_gap)[len(traces) // 2]
         for traces in (ours, baseline)
     )
     panels = {"Saltern": ours_shown, "etcdctl member add, then member remove": baseline_shown}
@@ -61,7 +61,7 @@ def _trace(method: Method) -> plot.Trace:
         _require_replaced(cluster[NEWCOMER], staying, writes)
     start = writes[0].sent
     return plot.Trace(
-        latencies=[(it.sent - start, it.acknowledged - it.sent) for it in writes],
+        latencies=[(write.sent - start, write.acknowledged - write.sent) for write in writes],
         changes=[(moment - start, change) for moment, change in changes],
         longest_gap=max(b.acknowledged - a.acknowledged for a, b in pairwise(writes)),
     )
@@ -105,7 +105,9 @@ def _by_hand(cluster: Cluster, leader: Server) -> Iterator[str]:
     leader_id = f"{leader.status()['header']['member_id']:x}"
     eventually(lambda: operator.ctl("member", "add", NEWCOMER, f"--peer-urls={newcomer.peer_url}"))
     yield "voter added"
-    newcomer.start(",".join(f"{it.name}={it.peer_url}" for it in cluster.servers.values()))
+    newcomer.start(
+        ",".join(f"{server.name}={server.peer_url}" for server in cluster.servers.values())
+    )
     newcomer.wait_until_serving()
     if not leader.leads():
         raise SalternError("etcd held an election by itself. Use a quieter machine.")

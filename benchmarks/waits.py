@@ -40,7 +40,9 @@ def measure(harness: Harness) -> Iterator[Figure]:
         # Each run becomes ready at another point between two tries.
         seconds = SECONDS + waits.INTERVAL * (number % RUNS) / RUNS
         runs.append((*_cost(*OURS, seconds), *_cost(*BASELINE, seconds)))
-    cpu, lag, baseline_cpu, baseline_lag = ([1000 * run[it] for run in runs] for it in range(4))
+    cpu, lag, baseline_cpu, baseline_lag = (
+        [1000 * run[index] for run in runs] for index in range(4)
+    )
     what = f"CPU used by a {SECONDS} s wait, against `{BASELINE[0]}`"
     yield Figure(what, "ms", cpu, baseline_cpu, most_ratio=1 / 20)
     yield Figure("Time for those waits to see readiness", "ms", lag, baseline_lag, ceiling=300)

@@ -4,5 +4,14 @@
 # Names the cluster in plans, in kubeconfigs and in its record on the master.
 name: kubernetes
 
-# Required. Minion ID -> {address, roles, zone, node_name, labels, taints}.
+# Required. Minion ID -> {address, roles, zone, node_name, pool, labels, taints}.
 nodes: null
+
+# Name -> {labels, taints, kubelet, containerd}, for the nodes that name it as their `pool`.
+pools: {}
+
+# cis, or null.
+profile: null
+
+# Name -> {source} or {manifest}: the site's own manifests, applied in this order.
+addons: {}

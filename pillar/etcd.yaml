@@ -6,7 +6,10 @@ etcd:
   members: null
   client_port: 2379
   peer_port: 2380
+  # API servers reach etcd through a proxy on their own host, so no change of members restarts them.
+  proxy: true
   extra_args: {}
+  files: {}
 
 snapshots:
   # How many of the newest snapshots are kept.

@@ -16,7 +16,7 @@ flannel:
   # TCP port for the readiness and liveness probes.
   healthz_port: 8471
   log_level: 2
-  # The interface for traffic between nodes. null leaves the choice to flannel.
+  # The interface for traffic between nodes. null means the one with the node's address.
   interface: null
   # MTU of the network between nodes; flannel subtracts its own overhead.
   # null means the smallest MTU of any node.

@@ -9,8 +9,13 @@ kubernetes:
   pause_image: registry.k8s.io/pause:3.10
 
 api:
-  # The name or address at which users reach the API and Dex. null means the admin node's address.
+  # The name or address at which users reach the API and Dex. null means virtual_ip, or else the
+  # admin node's address.
   external_fqdn: null
+  # A free address on the control-plane nodes' network. Whichever of them is healthy holds it.
+  virtual_ip: null
+  # Its VRRP router ID, from 1 to 255. null takes the address's last byte.
+  virtual_router_id: null
   # Where haproxy listens.
   port: 6443
   # Where kube-apiserver listens. Point a load balancer of your own here.
@@ -21,17 +26,25 @@ api:
   audit_policy: null
   # Here and below: flag -> value, such as {v: 4}.
   extra_args: {}
+  # Here and below: name -> text, a mapping or a salt:// URL. A flag takes the name for a path.
+  files: {}
 
 controller_manager:
   extra_args: {}
+  files: {}
 
 scheduler:
   extra_args: {}
+  files: {}
 
 kubelet:
+  # Laid over the KubeletConfiguration.
+  config: {}
   extra_args: {}
+  files: {}
 
 kube_proxy:
-  # iptables or nftables.
+  # iptables, nftables, or none when your own network serves Services.
   mode: iptables
   extra_args: {}
+  files: {}

@@ -38,7 +38,14 @@ def orchestrate(flow: str, **arguments: object) -> str:
 
 
 def runner(name: str, **arguments: str) -> str:
-    return _salt_run([f"saltern.{name}"], arguments)
+    return _salt_run([f"saltern.{name}"], {key: _word(word) for key, word in arguments.items()})
+
+
+def revocation(uncleaned: Collection[str]) -> str:
+    return (
+        f"The credentials on {listed(uncleaned)} are still valid. Unless you know that nobody "
+        f"can read them, replace the cluster's keys: {orchestrate('rotate')}"
+    )
 
 
 def no_quorum(reason: str, silent: Collection[str], holders: Iterable[Collection[str]]) -> Refused:

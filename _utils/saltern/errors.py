@@ -51,6 +51,10 @@ class Refused(SalternError):
         self.details = details
         self.warnings = warnings
 
+    @property
+    def one_line(self) -> str:
+        return " ".join(filter(None, (self.reason, self.advice, self.command)))
+
     def __str__(self) -> str:
         commands = [f"  {self.command}"] if self.command else []
         if self.cancel:

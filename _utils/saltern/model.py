@@ -13,7 +13,10 @@ WORKER = "worker"
 ROLES = (ADMIN, CONTROL_PLANE, ETCD, WORKER)
 KUBELET_ROLES = frozenset({CONTROL_PLANE, WORKER})
 
+KUBECTL_ROLES = frozenset({ADMIN, CONTROL_PLANE})
 ROLE_LABEL = "node-role.kubernetes.io/"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+DNS_INDEX = 10  # in the Service range
 
 # Sections of the `saltern:` pillar, as plain JSON data.
 Settings = Mapping[str, Any]
@@ -30,6 +33,7 @@ class Node:
     zone: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[str, ...] = ()  # as kubectl writes them: key[=value]:Effect
+    pool: str | None = None  # its labels and taints are among the node's own
 
     @property
     def runs_kubelet(self) -> bool:
@@ -43,23 +47,32 @@ class Cluster:
     settings: Settings  # what nodes run with: flows record, compare and roll out these
     options: Settings  # what only steers a flow, and so always comes from the pillar
     user_data: Settings = field(default_factory=dict)  # for new hosts
+    # What reading the pillar has shown, and its values no longer do.
+    obstacles: tuple[str, ...] = field(default=(), compare=False)
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    main_admin: str = ""  # of several, the one whose address users were given
 
     def with_role(self, role: str) -> list[Node]:
         return [node for _, node in sorted(self.nodes.items()) if role in node.roles]
 
     @property
     def admin(self) -> Node:
-        return self.with_role(ADMIN)[0]
+        return self.nodes.get(self.main_admin) or self.with_role(ADMIN)[0]
 
     @property
     def external_name(self) -> str:
         """The name or address at which users reach the API and Dex."""
-        return str(self.settings["api"]["external_fqdn"] or self.admin.address)
+        return stable_name(self.settings) or self.admin.address
 
 
 def is_member_name(name: str) -> bool:
     """Whether a name can stand in etcd's `--initial-cluster`. A member's name is its minion ID."""
     return not re.search(r"[\s,=&;%]", name)
+
+
+def stable_name(settings: Settings) -> str:
+    """The name or address of the API that outlasts any node, if there is one."""
+    return str(settings["api"]["external_fqdn"] or settings["api"]["virtual_ip"] or "")
 
 
 def flannel_uses_etcd(settings: Settings) -> bool:
@@ -69,6 +82,15 @@ def flannel_uses_etcd(settings: Settings) -> bool:
 
 def dex_enabled(settings: Settings) -> bool:
     return bool(settings["dex"]["connectors"] or settings["dex"]["static_users"])
+
+
+def is_cis(settings: Settings) -> bool:
+    return bool(settings["profile"] == "cis")
+
+
+def service_issuer(settings: Settings) -> str:
+    """The default issuer of service-account tokens."""
+    return f"https://kubernetes.default.svc.{settings['kubernetes']['dns_domain']}"
 
 
 def service_address(settings: Settings, index: int) -> str:

@@ -5,15 +5,24 @@ OWNER = f"{CONFIG}/owner.json"
 OWNER_FORMAT = 1
 STAMPS = "/var/lib/saltern-node/stamps"
 SNAPSHOTS = "/var/lib/saltern-node/snapshots"
+DOWNLOADS = "/var/lib/saltern-node/downloads"  # what came through a proxy, until it is installed
+KUBEADM = "/etc/kubernetes"
+STATIC_PODS = f"{KUBEADM}/manifests"
+ASIDE = "/var/lib/saltern-node/kubeadm"  # what an adoption has displaced, under its old path
 BINARIES = "/opt/saltern"
 ETCD_DATA = "/var/lib/etcd"
 # Inside etcd's directory, which may be a disk of its own, so that moving data is one rename.
+ETCD_DATABASE = f"{ETCD_DATA}/member/snap/db"
 RESTORE = f"{ETCD_DATA}/saltern-restore"
 KUBELET_DATA = "/var/lib/kubelet"
 CNI_BINARIES = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
 KUBECTL = "/usr/local/bin/kubectl"
 HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
+HAPROXY_HEALTH = "/run/haproxy/health.sock"
+# Which keyring a control-plane node has, once that is no longer the first.
+GENERATION = f"{CONFIG}/apiserver/generation"
+UNMANAGED_RUNTIME = f"{CONFIG}/host/unmanaged-containerd"
 # Where flows need free space.
 GROWING = (BINARIES, ETCD_DATA, SNAPSHOTS)
 
@@ -21,11 +30,13 @@ FOR_STATES = {
     "config": CONFIG,
     "stamps": STAMPS,
     "snapshots": SNAPSHOTS,
+    "downloads": DOWNLOADS,
     "binaries": BINARIES,
     "etcd_data": ETCD_DATA,
     "kubelet_data": KUBELET_DATA,
     "cni_binaries": CNI_BINARIES,
     "cni_config": CNI_CONFIG,
+    "unmanaged_runtime": UNMANAGED_RUNTIME,
 }
 
 
@@ -48,6 +59,11 @@ def certificate(component: str, name: str) -> str:
 
 def key(component: str, name: str) -> str:
     return f"{directory(component)}/{name}.key"
+
+
+def user_file(component: str, name: str) -> str:
+    """One of the daemon's `files` in the pillar."""
+    return f"{directory(component)}/files/{name}"
 
 
 def kubeconfig(component: str) -> str:

@@ -5,11 +5,14 @@ a node could ask for a name.
 """
 
 import base64
+import functools
+import hashlib
 import ipaddress
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -51,13 +54,43 @@ class CA:
         )
         return cls(_certificate_text(certificate), _private_text(key))
 
-    def issue(self, identity: Identity, public_key: str, now: datetime, days: int) -> str:
+    @functools.cached_property
+    def key_id(self) -> str:
+        """As its certificate has it: an adopted CA's may be made in another way, or missing."""
+        own = x509.load_pem_x509_certificate(self.certificate.encode())
+        stated = (each.value for each in own.extensions)
+        found = next((each for each in stated if isinstance(each, x509.SubjectKeyIdentifier)), None)
+        return (found or x509.SubjectKeyIdentifier.from_public_key(own.public_key())).digest.hex()
+
+    @functools.cached_property
+    def _signer(self) -> ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey:
+        key = serialization.load_pem_private_key(self.key.encode(), password=None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):
+            raise ValueError("a CA's key is neither an RSA nor an elliptic-curve key")
+        return key
+
+    def has_its_key(self) -> bool:
+        held = x509.load_pem_x509_certificate(self.certificate.encode()).public_key()
+        return bool(held == self._signer.public_key())
+
+    def has_issued(self, certificate: str) -> bool:
+        extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
+        named = extensions.get_extension_for_class(x509.AuthorityKeyIdentifier).value
+        return named.key_identifier == bytes.fromhex(self.key_id)
+
+    def issue(
+        self,
+        identity: Identity,
+        public_key: str,
+        now: datetime,
+        days: int,
+        more_groups: Sequence[str] = (),
+    ) -> str:
         issuer = x509.load_pem_x509_certificate(self.certificate.encode())
-        signer = _load_private(self.key)
         usages = [ExtendedKeyUsageOID.SERVER_AUTH] if identity.hosts else []
         if identity.client:
             usages.append(ExtendedKeyUsageOID.CLIENT_AUTH)
-        subject = _subject(identity.common_name, identity.group)
+        subject = _subject(identity.common_name, *filter(None, [identity.group, *more_groups]))
         end = min(now + timedelta(days=days), issuer.not_valid_after_utc)
         builder = (
             _builder(subject, issuer.subject, load_public(public_key), now, end)
@@ -65,14 +98,18 @@ class CA:
             .add_extension(_key_usage(signs_certificates=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
             .add_extension(
-                x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
-                critical=False,
+                x509.AuthorityKeyIdentifier(bytes.fromhex(self.key_id), None, None), critical=False
             )
         )
         if identity.hosts:
             names = x509.SubjectAlternativeName([_host_name(host) for host in identity.hosts])
             builder = builder.add_extension(names, critical=False)
-        return _certificate_text(builder.sign(signer, hashes.SHA256()))
+        return _certificate_text(builder.sign(self._signer, hashes.SHA256()))
+
+
+class EncryptionKey(NamedTuple):
+    name: str  # each Secret in etcd says which key has encrypted it
+    secret: str
 
 
 @dataclass(frozen=True)
@@ -82,6 +119,18 @@ class Keyring:
     authorities: Mapping[str, CA]
     service_account_key: str = field(repr=False)
     encryption_key: str = field(repr=False)
+    encryption_key_name: str = "first"
+    # These are accepted too, but sign and encrypt nothing.
+    other_authorities: Mapping[str, Sequence[CA]] = field(default_factory=dict)
+    other_service_account_keys: Sequence[str] = field(default=(), repr=False)
+    other_encryption_keys: Sequence[EncryptionKey] = field(default=(), repr=False)
+    is_adopted: bool = False  # kubeadm made the first ones
+    # Those of an EncryptionConfiguration that Secrets were stored with before an adoption.
+    adopted_providers: Sequence[Mapping[str, Any]] = field(default=(), repr=False)
+    generation: int = 0  # how often it has changed
+    # The last rotation's ID and phase. They are here so that one write moves them and the keys.
+    rotation: str = ""
+    phase: str = ""
 
     @classmethod
     def create(cls, cluster: str, now: datetime, days: int) -> "Keyring":
@@ -92,15 +141,58 @@ class Keyring:
             base64.b64encode(secrets.token_bytes(_ENCRYPTION_KEY_BYTES)).decode(),
         )
 
+    def bundle(self, name: str) -> str:
+        """Every CA of that name that is trusted. It stays the same when another of them signs."""
+        trusted = (self.authorities[name], *self.other_authorities.get(name, ()))
+        return "".join(sorted(ca.certificate for ca in trusted))
+
+    @property
+    def service_account_keys(self) -> list[str]:
+        """The first signs."""
+        return [self.service_account_key, *self.other_service_account_keys]
+
+    @property
+    def encryption_keys(self) -> list[EncryptionKey]:
+        """The first encrypts."""
+        first = EncryptionKey(self.encryption_key_name, self.encryption_key)
+        return [first, *self.other_encryption_keys]
+
     def check(self) -> None:
         """Raise ValueError or KeyError unless every key is whole and fits its certificate."""
-        if len(base64.b64decode(self.encryption_key, validate=True)) != _ENCRYPTION_KEY_BYTES:
-            raise ValueError("the encryption key has the wrong length")
-        serialization.load_pem_private_key(self.service_account_key.encode(), password=None)
+        for _, secret in self.encryption_keys:
+            if len(base64.b64decode(secret, validate=True)) != _ENCRYPTION_KEY_BYTES:
+                raise ValueError("the encryption key has the wrong length")
+        for key in self.service_account_keys:
+            serialization.load_pem_private_key(key.encode(), password=None)
         for name in CAS:
-            ca = self.authorities[name]
-            if not certifies(ca.certificate, public_key_of(ca.key)):
-                raise ValueError(f"the {name} CA's key does not fit its certificate")
+            for ca in (self.authorities[name], *self.other_authorities.get(name, ())):
+                if not ca.has_its_key():
+                    raise ValueError(f"the {name} CA's key does not fit its certificate")
+
+
+def token_key_id(service_account_key: str) -> str:
+    """The `kid` in the header of each token that Kubernetes signs with this key."""
+    key = serialization.load_pem_private_key(service_account_key.encode(), password=None)
+    public = key.public_key().public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    return base64.urlsafe_b64encode(hashlib.sha256(public).digest()).decode().rstrip("=")
+
+
+def fingerprints(bundle: str) -> set[str]:
+    found = x509.load_pem_x509_certificates(bundle.encode())
+    return {certificate.fingerprint(hashes.SHA256()).hex() for certificate in found}
+
+
+def is_one_root(bundle: str) -> bool:
+    first, *others = x509.load_pem_x509_certificates(bundle.encode())
+    return first.issuer == first.subject and not others
+
+
+def host_names(certificate: str) -> list[str]:
+    extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return [str(name.value) for name in names]
 
 
 def new_private_key() -> str:
@@ -125,6 +217,11 @@ def expiry(certificate: str) -> datetime:
     return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
 
 
+def lifetime(certificate: str) -> timedelta:
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    return parsed.not_valid_after_utc - parsed.not_valid_before_utc
+
+
 def _builder(
     subject: x509.Name,
     issuer: x509.Name,
@@ -144,12 +241,12 @@ def _builder(
     )
 
 
-def _subject(common_name: str, group: str | None = None) -> x509.Name:
-    groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group)] if group else []
+def _subject(common_name: str, *groups: str) -> x509.Name:
+    organizations = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups]
     # `system:node:NAME` may pass the 64 characters of RFC 5280, and Kubernetes needs it whole.
     fits = len(common_name) <= _COMMON_NAME_LIMIT
     name = x509.NameAttribute(NameOID.COMMON_NAME, common_name, _validate=fits)
-    return x509.Name([*groups, name])
+    return x509.Name([*organizations, name])
 
 
 def _key_usage(*, signs_certificates: bool) -> x509.KeyUsage:

@@ -6,6 +6,7 @@ KUBELET = 10250
 PROXY_HEALTH = 10256
 CONTROLLER_MANAGER = 10257
 SCHEDULER = 10259
+ETCD_PROXY = 23790  # on loopback, as that of etcd's own gateway
 
 FIXED = {
     KUBELET_HEALTH: "the kubelet's health port",
@@ -14,4 +15,5 @@ FIXED = {
     PROXY_HEALTH: "kube-proxy's health port",
     CONTROLLER_MANAGER: "the controller manager's port",
     SCHEDULER: "the scheduler's port",
+    ETCD_PROXY: "the etcd proxy's port",
 }

@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from saltern.backup import catalog, chunks
+from saltern.backup import catalog, chunks, encryption
 from saltern.backup.archive import Snapshot
 from saltern.backup.download import SnapshotDownloader
+from saltern.checks import unfinished
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.deadline import Deadline
@@ -19,7 +20,7 @@ from saltern.engine.progress import Progress
 from saltern.engine.rehearsal import Rehearsal
 from saltern.engine.result import Result
 from saltern.errors import UNCHANGED, Interrupted, Refused, SalternError
-from saltern.flows import bootstrap, defrag, removal, reset, restore, update
+from saltern.flows import adopt, bootstrap, defrag, removal, renew, reset, restore, rotate, update
 from saltern.flows.arguments import targets_of
 from saltern.flows.restore.source import Source
 from saltern.model import Cluster
@@ -27,6 +28,7 @@ from saltern.observe.master import Master, now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
 from saltern.plan.hooks import with_hooks
+from saltern.plan.kubectl import with_kubectl
 from saltern.plan.plan import Plan
 from saltern.record import lock
 from saltern.record.contents import Record
@@ -37,9 +39,10 @@ _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "removal": removal.plan,
     "update": update.plan,
     "defrag": defrag.plan,
+    "renew": renew.plan,
     "reset": reset.plan,
 }
-FLOWS = (*_PLANNERS, "restore")
+FLOWS = (*_PLANNERS, "adopt", "restore", "rotate")
 
 
 class Flow:
@@ -79,7 +82,7 @@ class Flow:
             snapshot, record = self._load()
             observed = self._observe_when_idle(record)
             plan = self._plan(observed, record, snapshot)
-            executor = self._executor(observed.record, sls_table)
+            executor = self._executor(sls_table)
             progress.require_states(plan, executor)
             planned = Result.planned(self._name, plan)
             master.say(f"{planned.plan}\n\n")
@@ -128,6 +131,8 @@ class Flow:
         return observed
 
     def _plan(self, observed: ObservedState, loaded: Record, snapshot: Snapshot | None) -> Plan:
+        if self._name != "adopt":
+            unfinished.require_no_takeover(observed)
         if snapshot:
             about, read = snapshot.manifest, partial(snapshot.read_chunks, chunks.FOR_PILLAR)
             source = Source(
@@ -139,21 +144,33 @@ class Flow:
                 loaded is snapshot.record,
             )
             plan = restore.plan(observed, self._arguments, source)
+        elif self._name == "adopt":
+            plan = adopt.plan(observed, self._arguments, self._master.fleet, encryption.Reader())
+        elif self._name == "rotate":
+            plan = rotate.plan(observed, self._arguments, history.kubeconfigs(self._store, now()))
         else:
             plan = _PLANNERS[self._name](observed, self._arguments)
         stale = (
             [f"{observed.staleness} This flow records that first."] if observed.staleness else []
         )
         plan, master = replace(plan, warnings=[*stale, *plan.warnings]), self._master
-        plan = with_hooks(plan, observed, self._name, self._arguments, self._store.drained())
+        plan = with_hooks(
+            with_kubectl(plan, observed),
+            observed,
+            self._name,
+            self._arguments,
+            self._store.drained(),
+        )
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
-    def _executor(self, record: Record, sls_table: Mapping[str, str]) -> Executor:
+    def _executor(self, sls_table: Mapping[str, str]) -> Executor:
         master, days = self._master, self._pillar.options["certificates"]["days"]
-        download = partial(SnapshotDownloader.on(master, self._pillar).take, record)
-        return Executor(
-            master.fleet, self._store, record.keyring, sls_table, master.saltenv, days, download
-        )
+
+        def download(member: str, prunes: bool) -> None:
+            record = master.record_of(self._pillar)  # as the steps so far have left it
+            SnapshotDownloader.on(master, self._pillar).take(record, member, prunes=prunes)
+
+        return Executor(master.fleet, self._store, sls_table, master.saltenv, days, download)
 
     def _save(self, loaded: Record, observed: ObservedState, snapshot: Snapshot | None) -> None:
         """Put on disk the record that the plan was made from."""

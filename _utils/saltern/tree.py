@@ -7,24 +7,17 @@ from saltern.errors import SalternError
 
 # What is not named here stays on the master.
 _NODE_ADAPTERS = {
-    "modules": ("etcd_member", "saltern_host", "saltern_snapshot", "wait_for"),
+    "modules": ("etcd_member", "saltern_host", "saltern_kubeadm", "saltern_snapshot", "wait_for"),
     "states": (
         *("etcd_member", "saltern_etcd", "saltern_gate", "saltern_host", "saltern_kube"),
-        *("saltern_restore", "wait_for"),
+        *("saltern_addons", "saltern_kubeadm", "saltern_restore", "saltern_rotation", "wait_for"),
     ),
 }
 _NODE_PACKAGES = ("components", "etcd", "host", "kube", "waits")
 _NODE_MODULES = (
     *("__init__", "atomic", "deadline", "errors", "images", "model", "paths", "pki", "ports"),
-    *(
-        "states",
-        "tree",
-        "wording",
-        "backup/__init__",
-        "backup/chunks",
-        "backup/encryption",
-        "backup/outbox",
-    ),
+    *("addon_manifest", "flags", "overlay", "states", "tokens", "tree", "versions", "wording"),
+    *("backup/__init__", "backup/chunks", "backup/encryption", "backup/outbox"),
 )
 _LIBRARY = Path(__file__).resolve().parent
 

@@ -14,8 +14,12 @@ OLDEST: Mapping[str, Minor] = {"kubernetes": (1, 29), "etcd": (3, 4)}
 _CORRUPTING_ETCD = ((3, 5, 0), (3, 5, 1), (3, 5, 2))
 _RECOMMENDED_ETCD: Mapping[Minor, Release] = {(3, 4): (3, 4, 29), (3, 5): (3, 5, 11)}
 # What every member must run before any moves to the next minor.
-_ETCD_STEPPING_STONE: Mapping[Minor, Release] = {(3, 5): (3, 5, 32)}
+_ETCD_STEPPING_STONE: Mapping[Minor, Release] = {(3, 5): (3, 5, 32), (3, 6): (3, 6, 11)}
 _NFTABLES_SINCE = (1, 31)
+# From this Kubernetes on, the oldest containerd that its makers support with it.
+_CONTAINERD_FOR: Mapping[Minor, Minor] = {(1, 29): (1, 6), (1, 35): (1, 7), (1, 36): (2, 2)}
+CGROUP_V2_SINCE = (1, 35)
+ETCD_ON_ARM_SINCE = (3, 5)
 
 
 def release(version: str) -> Release:
@@ -72,6 +76,25 @@ def warnings(settings: Settings) -> list[str]:
         f"etcd.version: {_dotted(etcd)} is older than {_dotted(recommended)}, "
         "the least that Kubernetes recommends."
     ]
+
+
+def _least_containerd(settings: Settings) -> Minor:
+    kubernetes = minor(settings["kubernetes"]["version"])
+    return max(least for since, least in _CONTAINERD_FOR.items() if since <= kubernetes)
+
+
+def needs_newer_containerd(settings: Settings) -> bool:
+    return _least_containerd(settings) > min(_CONTAINERD_FOR.values())
+
+
+def containerd_problem(settings: Settings, version: str) -> str:
+    """Why that containerd cannot serve the cluster's kubelets, if it cannot."""
+    if minor(version) >= (least := _least_containerd(settings)):
+        return ""
+    return (
+        f"containerd {version} is too old for Kubernetes {settings['kubernetes']['version']}. "
+        f"Set containerd.version to {_dotted(least)} or later."
+    )
 
 
 def etcd_can_bump_revision(version: str) -> bool:

@@ -1,10 +1,12 @@
 """This Salt master, as the library's `Master`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import salt.utils.event
 import salt.utils.jid
+import salt.utils.minions
 
 from saltern.errors import Refused
 from saltern.observe.master import Master
@@ -27,10 +29,6 @@ def master(
             "Saltern needs one master that all the nodes use.",
         )
 
-    def fire(tag: str, data: Mapping[str, Any]) -> None:
-        with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False) as bus:
-            bus.fire_event(dict(data), tag)
-
     return Master(
         fleet=RetryingFleet(SaltFleet(opts["conf_file"], silence), saltenv),
         records=store.root(opts),
@@ -38,5 +36,15 @@ def master(
         user=caller.user(opts, user),
         jid=jid or salt.utils.jid.gen_jid(opts),
         say=caller.say,
-        fire=fire,
+        fire=partial(fire, opts),
     )
+
+
+def minions(opts: Mapping[str, Any]) -> list[str]:
+    """Those whose keys are accepted."""
+    return list(salt.utils.minions.CkMinions(opts).check_minions("*")["minions"])
+
+
+def fire(opts: Mapping[str, Any], tag: str, data: Mapping[str, Any]) -> None:
+    with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False) as bus:
+        bus.fire_event(dict(data), tag)

@@ -1,11 +1,15 @@
 """The cluster, from the master's own pillar."""
 
+import functools
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import salt.fileserver
 import salt.pillar
 
-from saltern import config
+from saltern import commands, config
+from saltern.config import sources
 from saltern.errors import InvalidInput, Refused
 from saltern.model import Cluster
 
@@ -32,7 +36,7 @@ def cluster(
             f"In the pillar's top file, give the cluster's file to '{opts['id']}'.",
         )
     try:
-        return config.load(pillar["saltern"])
+        return config.load(pillar["saltern"], _fetcher(opts))
     except InvalidInput as error:
         raise Refused("\n  ".join(["the pillar is not valid:", *error.problems])) from None
 
@@ -41,6 +45,16 @@ def unrendered(errors: list[str]) -> Refused:
     # Salt follows a rendering error with the lines of the template, which may hold secrets.
     causes = (str(error).partition("\n")[0] for error in errors)
     return Refused("\n  ".join(["the master's pillar failed to render:", *causes]))
+
+
+def _fetcher(opts: Options) -> sources.Fetch:
+    server = functools.cache(lambda: salt.fileserver.Fileserver(dict(opts)))
+
+    def fetch(name: str) -> bytes | None:
+        found = server().find_file(name, commands.ROUTE.get().saltenv)["path"]
+        return Path(found).read_bytes() if found else None
+
+    return fetch
 
 
 def _compile(

@@ -15,6 +15,7 @@ _EVENT_WAIT = 0.2
 _PROBES_BEFORE_SILENCE = 3
 _RETURNS_SETTLE = 1.0
 _ALL_QUIET = 6  # times the silence
+_CROWD = 5  # each so many minions that are quiet at once add the silence again
 _CONFLICT = re.compile(r'The function "state\.\w+" is running as PID')
 _CONFLICT_WAIT = 2.0
 
@@ -24,6 +25,7 @@ class Watch:
 
     A minion that has shown no sign of the job for a third of `silence` is probed. It is silent
     once that probe has gone unanswered for the rest, during which no other minion has returned.
+    Both times stretch when many are quiet at once, which is more often a queue than an outage.
     The wait ends at `timeout` whatever it shows. A state run that finds another one running is
     sent again until then.
     """
@@ -32,6 +34,7 @@ class Watch:
         self._client = client
         self._silence = silence
         self._sent = time.time()
+        self._started = time.monotonic()
         self._pending: dict[str, str] = {}  # each minion's job
         self._calls: dict[str, Call] = {}
         self._held: dict[str, tuple[float, str]] = {}  # when it is sent again, and what it met
@@ -50,7 +53,6 @@ class Watch:
 
     def collect(self, timeout: float) -> dict[str, Reply]:
         replies: dict[str, Reply] = {}
-        start = time.monotonic()
         while self._pending or self._held:
             interrupts.check()
             event = self._client.event.get_event(_EVENT_WAIT, "salt/job/", auto_reconnect=True)
@@ -59,7 +61,7 @@ class Watch:
             read_until = now - _age(event) if event else now
             if event and "return" in event:
                 replies |= self._take(event)
-            if now - start > timeout:
+            if now - self._started > timeout:
                 replies |= self._give_up(list(self._pending), f"still busy after {timeout:g} s")
                 turn = f"Waited {timeout:g} s for its turn."
                 return replies | {on: Reply([turn, met]) for on, (_, met) in self._held.items()}
@@ -97,7 +99,8 @@ class Watch:
     def _silent(self, now: float) -> list[str]:
         """While news keeps coming, or none of several is heard, the master may be the slow one."""
         is_all_quiet = not self._heard and len(self._pending) > 1
-        limit = now - (self._silence * (_ALL_QUIET if is_all_quiet else 1) - self._interval)
+        stretch = max(self._stretch(), _ALL_QUIET if is_all_quiet else 1)
+        limit = now - (self._silence * stretch - self._interval)
         if self._last_news > limit:
             return []
         return [
@@ -106,8 +109,13 @@ class Watch:
             if since < limit and minion in self._pending
         ]
 
+    def _stretch(self) -> float:
+        quiet = sum(name not in self._heard or name in self._unanswered for name in self._pending)
+        return max(1.0, quiet / _CROWD)
+
     def _probe(self, now: float) -> None:
-        if now - self._last_news < min(self._interval, _RETURNS_SETTLE):
+        is_returning = now - self._last_news < min(self._interval, _RETURNS_SETTLE)
+        if is_returning or now - self._started < self._interval * self._stretch():
             return  # probes would only add to the queue
         by_job = defaultdict(list)
         for minion, jid in self._pending.items():

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
 
 from saltern import config
 from saltern.errors import InvalidInput
@@ -19,11 +20,13 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
     parser.add_argument("file", metavar="FILE", help="an SLS file with a `saltern:` key")
     pillar_file.add_root_option(parser)
+    about = "the Salt file root, from which salt:// files are read (default: they are not read)"
+    parser.add_argument("--file-root", metavar="DIR", type=Path, help=about)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cluster = pillar_file.read(arguments.file, arguments.root)
+    cluster = pillar_file.read(arguments.file, arguments.root, arguments.file_root)
     if problems := config.obstacles(cluster):
         raise InvalidInput(problems)
     print(*_summary(cluster), "", *_node_table(cluster), sep="\n")

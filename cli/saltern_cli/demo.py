@@ -8,16 +8,18 @@ import signal
 import sys
 from pathlib import Path
 
-from saltern_cli.lab import open_lab
+from saltern_cli.lab import add_platform_options, open_lab
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    commands.add_parser(
+    parser = commands.add_parser(
         "demo",
         help="bootstrap a cluster on this machine and replace a node",
         description="Boot the lab, bootstrap a cluster, and replace m1 with s1 while a client "
         "keeps writing. Needs root. Leaves the cluster up.",
-    ).set_defaults(run=run)
+    )
+    add_platform_options(parser)
+    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,7 +27,13 @@ def run(arguments: argparse.Namespace) -> int:
     from saltern_lab import demo  # Only now is the `lab` extra known to be there.
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    demo.run(lab, _own_command(), lambda text: print(text, end="", flush=True))
+    demo.run(
+        lab,
+        _own_command(),
+        lambda text: print(text, end="", flush=True),
+        debian=arguments.debian,
+        ipv6=arguments.ipv6,
+    )
     return 0
 
 

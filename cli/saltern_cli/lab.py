@@ -35,6 +35,8 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     up.add_argument(
         "--salt-3006", metavar="NODE", nargs="+", default=[], help="run Salt 3006 on these hosts"
     )
+    up.add_argument("--kubeadm", action="store_true", help="then build a cluster with kubeadm")
+    add_platform_options(up)
     up.set_defaults(run=_up)
 
     actions.add_parser("down", help="remove the lab; keeps the cache").set_defaults(run=_down)
@@ -52,6 +54,13 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         action.set_defaults(run=_act_on_host, action=name)
 
 
+def add_platform_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--debian", type=int, choices=(12, 13), default=12, help="the hosts' release (default: 12)"
+    )
+    parser.add_argument("--ipv6", action="store_true", help="give hosts and Pods only IPv6")
+
+
 def open_lab() -> "Lab":
     """Import the lab only now, so that other commands work without its dependencies."""
     if not all(importlib.util.find_spec(module) for module in EXTRA_MODULES):
@@ -63,12 +72,20 @@ def open_lab() -> "Lab":
 
 def _up(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    open_lab().up(
+    (lab := open_lab()).up(
         arguments.images,
         report=lambda step: print(step, flush=True),
         site=arguments.site,
         salt_3006=arguments.salt_3006,
+        debian=arguments.debian,
+        ipv6=arguments.ipv6,
+        kubeadm=arguments.kubeadm,
     )
+    if arguments.kubeadm:
+        from saltern_lab.kubeadm import Kubeadm
+
+        print("Building a cluster with kubeadm", flush=True)
+        Kubeadm(lab).build()
     print("The lab is up. Try:\n  saltern lab exec admin -- salt '*' test.ping")
     return 0
 

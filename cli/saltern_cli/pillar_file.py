@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,21 +31,42 @@ _ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 _RENDERERS = re.compile(r"(jinja\|)?(yaml|json)(\|gpg)?|(yaml|json)_jinja")
 
 
+class _Loader(salt.utils.yamlloader.SaltYamlSafeLoader):  # type: ignore[misc]
+    """Salt's, with the spelling of each whole number."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
+        if node.tag != "tag:yaml.org,2002:int" or node in self.constructed_objects:
+            return super().construct_object(node, deep)
+        written = node.value
+        number = values.Number(super().construct_object(node, deep))
+        number.written, self.constructed_objects[node] = written, number
+        return number
+
+
 def add_root_option(parser: argparse.ArgumentParser) -> None:
     about = "the pillar root, where includes and imports start (default: the file's directory)"
     parser.add_argument("--root", metavar="DIR", type=Path, help=about)
 
 
-def read(path: str | Path, root: Path | None = None) -> Cluster:
-    """`root` is the pillar root, from which includes and imports start. By default, the file's."""
-    if root and not root.is_dir():
-        raise InvalidInput(f"--root: {root} is not a directory.")
+def read(path: str | Path, root: Path | None = None, file_root: Path | None = None) -> Cluster:
+    """`root` is the pillar root, from which includes and imports start. By default, the file's.
+
+    `file_root` has the files that the pillar names by `salt://` URLs.
+    """
+    for option, directory in {"--root": root, "--file-root": file_root}.items():
+        if directory and not directory.is_dir():
+            raise InvalidInput(f"{option}: {directory} is not a directory.")
     pillar = _with_includes(Path(path), root or Path(path).parent, seen=set())
     if "saltern" not in pillar:
         close = values.nearest("saltern", map(str, pillar))
         advice = f"Is {values.show(close)} a typo?" if close else "Put the settings under one."
         raise InvalidInput(f"{path}: has no top-level `saltern:` key. {advice}")
-    return config.load(pillar["saltern"])
+    return config.load(pillar["saltern"], partial(_fetch, file_root) if file_root else None)
+
+
+def _fetch(file_root: Path, name: str) -> bytes | None:
+    path = file_root / name.partition("?")[0]
+    return path.read_bytes() if path.is_file() else None
 
 
 def _with_includes(path: Path, root: Path, seen: set[Path]) -> dict[Any, Any]:
@@ -128,7 +150,7 @@ def _jinja(path: Path, root: Path, text: str) -> str:
 def _yaml(where: str, text: str) -> object:
     try:
         _check_size(where, text)
-        return salt.utils.yamlloader.safe_load(text)
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         raise InvalidInput(f"{where}: {_explain(error, text)}") from None
     except yaml.reader.ReaderError as error:

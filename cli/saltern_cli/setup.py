@@ -26,7 +26,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser = commands.add_parser(
         "setup",
         help="connect this Salt master to the installed package",
-        description=f"Write master.d/{FILE_NAME}, keeping the master's own roots and pillars.",
+        description=f"Write master.d/{FILE_NAME}, keeping the master's backends and pillars.",
     )
     parser.add_argument(
         "--config-dir",

@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 import rattler
@@ -82,12 +83,15 @@ def kubernetes_bin(version: str) -> Path:
     """A directory with each of `KUBERNETES_PROGRAMS`."""
 
     def build(directory: Path) -> None:
-        parts = ("server", "node", "client")
-        prefix = conda_packages(*(f"kubernetes-{part}=={version}" for part in parts))
         for program in KUBERNETES_PROGRAMS:
-            os.link((prefix / "bin" / program).resolve(), directory / program)
+            os.link(kubernetes_program(version, program), directory / program)
 
     return cached(f"kubernetes-{version}", build)
+
+
+def kubernetes_program(version: str, name: str) -> Path:
+    specs = (f"kubernetes-{part}=={version}" for part in ("server", "node", "client"))
+    return (conda_packages(*specs) / "bin" / name).resolve()
 
 
 def debian_packages(suite: str, *names: str) -> Path:
@@ -99,11 +103,21 @@ def debian_packages(suite: str, *names: str) -> Path:
     return cached(entry_name(f"debian-{suite}", *sorted(names)), build)
 
 
+def loader(tree: Path) -> tuple[str | Path, ...]:
+    """A prefix that runs a Debian tree's programs with the tree's libraries, not this machine's."""
+    program = next(chain(tree.glob("lib/*/ld-linux*"), tree.glob("usr/lib/*/ld-linux*")))
+    directories = f"{program.parent}:{tree / 'usr/lib' / program.parent.name}"
+    return program, "--inhibit-cache", "--library-path", directories
+
+
 def mmdebstrap(suite: str, tree: Path, *options: str) -> None:
     # Ubuntu 22.04's keyring can verify bookworm but not trixie; bookworm's can verify both.
     if suite != "bookworm":
         keys = debian_packages("bookworm", "debian-archive-keyring") / "etc/apt/trusted.gpg.d"
         options = (*options, f"--keyring={keys}")
+    # Whether an archive may be a past snapshot is this machine's choice, as for its own apt.
+    if policy := call("apt-config", "dump", "Acquire::Check-Valid-Until").strip():
+        options = (*options, f"--aptopt={policy}")
     mode = "root" if os.geteuid() == 0 else "chrootless"
     # Only an installation mounts anything, and its mounts must not outlive an interruption.
     private = () if "--variant=extract" in options else CONTAINED

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from saltern.commands import orchestrate
 from saltern.errors import SalternError
 from saltern_lab.lab import Lab
+from saltern_lab.layout import DEBIAN
 from saltern_lab.operator import Echo, Operator
 from saltern_lab.writer import Report, Writer
 
@@ -51,7 +52,7 @@ class Findings:
             yield "Every Node should be Ready."
 
 
-def run(lab: Lab, saltern: str, say: Echo) -> None:
+def run(lab: Lab, saltern: str, say: Echo, *, debian: int = DEBIAN, ipv6: bool = False) -> None:
     """`saltern` is how the reader runs that command. The lab stays up, whatever the flows do."""
     if lab.is_up:
         raise SalternError(
@@ -59,7 +60,7 @@ def run(lab: Lab, saltern: str, say: Echo) -> None:
             f"  {saltern} lab down"
         )
     say("== Boot the lab\n\n")
-    lab.up(report=lambda step: say(f"{step}\n"))
+    lab.up(report=lambda step: say(f"{step}\n"), debian=debian, ipv6=ipv6)
     try:
         findings = _bootstrap_and_replace(Operator(lab), say)
         say(f"\n== What the client saw, and what is there now\n\n{_indented(findings.lines())}\n")

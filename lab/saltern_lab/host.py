@@ -8,7 +8,7 @@ from pathlib import Path
 
 from saltern.errors import NotYet, SalternError
 from saltern_lab.cgroups import Group
-from saltern_lab.layout import DATA, GATEWAY, PREFIX_LENGTH, STATE
+from saltern_lab.layout import DATA, STATE
 from saltern_lab.network import Network
 from saltern_lab.programs import DIES_WITH_PARENT, SYSTEM_PATH, detach, tail
 
@@ -65,17 +65,19 @@ class Host:
         return tail((self.directory / "console.log").read_text(errors="replace"))
 
     def is_connected_to(self, port: int) -> bool:
-        table = Path(f"/proc/{self.pid}/net/tcp").read_text()
+        name = "tcp6" if ":" in self.address else "tcp"
+        table = Path(f"/proc/{self.pid}/net/{name}").read_text()
         return f":{port:04X} {TCP_ESTABLISHED} " in table
 
     def power_on(self, debian: Path, shared: dict[str, Path]) -> None:
         """Start booting, with each of `shared` mounted read-only at its key."""
         self.power_off()
-        mac = "02:00:" + ipaddress.IPv4Address(self.address).packed.hex(":")
+        mac = "02:00:" + ipaddress.ip_address(self.address).packed[-4:].hex(":")
+        subnet = self._network.subnet
         binds = [f"--bind-ro={_escaped(source)}:{target}" for target, source in shared.items()]
         boot = self._group.command(
             *("unshare", "--net", "sh", DATA / "plug-in.sh", str(self._network.pid), self._port),
-            *(mac, f"{self.address}/{PREFIX_LENGTH}", GATEWAY),
+            *(mac, f"{self.address}/{subnet.length}", subnet.gateway),
             *("setsid", "--fork", "unshare", "--mount", "--cgroup", "--pid", "--fork"),
             *("--mount-proc", "sh", DATA / "boot.sh"),
             *(self.name, self.directory, debian),

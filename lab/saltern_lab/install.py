@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from saltern_lab import layout, mirror
+from saltern_lab.network import ETC_HOSTS
 from saltern_lab.options import Options
 from saltern_lab.software import SALT_PREFIX
 
@@ -35,6 +36,10 @@ def make_identities(directory: Path) -> None:
 
 
 def pillar() -> dict[str, object]:
+    downloads = {"mirror": f"http://{layout.MIRROR_NAME}"}
+    if Options.load().kubeadm:
+        described = yaml.safe_load((layout.DATA / "kubeadm/cluster.sls").read_text())["saltern"]
+        return {"saltern": {**layout.cluster(), **described, "downloads": downloads}}
     user = {
         "email": "admin@lab.test",
         "username": "admin",
@@ -49,8 +54,8 @@ def pillar() -> dict[str, object]:
     }
     return {
         "saltern": {
-            **layout.cluster(),
-            "downloads": {"mirror": f"http://{layout.MIRROR_NAME}"},
+            **layout.cluster(Options.load().subnet),
+            "downloads": downloads,
             "api": {"external_fqdn": layout.API_NAME},
             "cni": {"version": mirror.CNI_VERSION},
             "dex": {"static_users": [user], "clients": [client], "groups": {"viewers": ["view"]}},
@@ -59,12 +64,15 @@ def pillar() -> dict[str, object]:
 
 
 def install(name: str, disk: Path, identities: Path) -> None:
+    options = Options.load()
     _copy_files(layout.DATA / "every-host", disk)
+    if options.ipv6:
+        _write(disk / "etc/salt/minion.d/ipv6.conf", "ipv6: true\n")
     _write(disk / "etc/hostname", f"{name}\n")
-    _write(disk / "etc/hosts", layout.etc_hosts())
+    _write(disk / "etc/hosts", ETC_HOSTS.read_text())
     _write(disk / "etc/machine-id", f"{uuid.uuid4().hex}\n")
     # Nothing answers there, but CoreDNS will not start without a server to forward to.
-    _write(disk / "etc/resolv.conf", f"nameserver {layout.GATEWAY}\n")
+    _write(disk / "etc/resolv.conf", f"nameserver {options.subnet.gateway}\n")
     _write(disk / "etc/salt/minion_id", f"{name}\n")
     _copy_key(identities, name, disk / "etc/salt/pki/minion/minion")
     for command in SALT_COMMANDS:
@@ -73,6 +81,9 @@ def install(name: str, disk: Path, identities: Path) -> None:
     _enable(disk, "salt-minion.service", "multi-user.target")
     if name == layout.MASTER:
         _install_master(disk, identities)
+    elif options.kubeadm:
+        _copy_files(layout.DATA / "kubeadm/runtime", disk)
+        _enable(disk, "lab-runtime.service", "multi-user.target")
 
 
 def _install_master(disk: Path, identities: Path) -> None:
@@ -82,6 +93,8 @@ def _install_master(disk: Path, identities: Path) -> None:
         _copy_files(layout.DATA / "file-roots", disk)
     if options.site:
         _copy_files(layout.DATA / "site", disk)
+    if options.ipv6:
+        _write(disk / "etc/salt/master.d/ipv6.conf", "ipv6: true\ninterface: '::'\n")
     _make_directory(disk / "srv/salt")
     _write(disk / "srv/pillar/cluster.sls", (identities / "cluster.sls").read_text())
     pki = disk / "etc/salt/pki/master"

@@ -17,13 +17,14 @@ from saltern.wording import listed
 from saltern_lab import cgroups, install, layout, mirror, prerequisites, software
 from saltern_lab.host import ROOT_ENVIRONMENT, Host, Stopped
 from saltern_lab.layout import MASTER, STATE
-from saltern_lab.network import Network
+from saltern_lab.network import ETC_HOSTS, Network
 from saltern_lab.options import Options
 from saltern_lab.programs import tail
 
 Argv = Sequence[str | Path]
 
 IDENTITIES = STATE / "identities"
+MIRROR = STATE / "mirror"
 MIRROR_LOG = STATE / "mirror.log"
 MOUNTS = STATE / "mounts.json"
 READY = STATE / "ready"
@@ -49,11 +50,11 @@ class Lab:
     def __init__(self) -> None:
         self.hosts = Options.load().hosts
         self._group = cgroups.lab_group()
-        self._network = Network(self._group)
+        self.network = Network(self._group)
 
     @property
     def is_up(self) -> bool:
-        return self._network.is_up and READY.exists()
+        return self.network.is_up and READY.exists()
 
     def is_running(self, host: str) -> bool:
         """False once the host has been stopped, or has powered itself off."""
@@ -67,14 +68,24 @@ class Lab:
         saltern: Path | None = None,
         site: bool = False,
         salt_3006: Sequence[str] = (),
+        debian: int = layout.DEBIAN,
+        ipv6: bool = False,
+        kubeadm: bool = False,
     ) -> None:
         """Boot every host and wait for its minion. `images` is a directory of image archives.
 
         With `saltern`, the master runs a copy of that checkout, and not this one. With `site`, the
         master runs as `salt` and has work of its own. The hosts in `salt_3006` run that Salt.
+        `debian` is the hosts' release. With `ipv6`, they have no IPv4 address but loopback.
+        With `kubeadm`, they have what `Kubeadm(lab).build()` needs.
         """
         prerequisites.check()
-        options = Options(site, list(salt_3006), file_roots=saltern is not None)
+        options = Options(site, list(salt_3006), saltern is not None, debian, ipv6, kubeadm)
+        if kubeadm and ipv6:
+            raise SalternError("The lab's kubeadm cluster has only IPv4.")
+        if debian not in layout.SUITES:
+            releases = " and ".join(map(str, layout.SUITES))
+            raise SalternError(f"The lab has Debian {releases}, not {debian}.")
         if wrong := set(salt_3006) - (options.hosts.keys() - {MASTER}):
             others = listed(options.hosts.keys() - {MASTER}, most=9)
             raise SalternError(f"Salt 3006 can run on {others}, not on {listed(wrong)}.")
@@ -82,13 +93,14 @@ class Lab:
             _require_checkout(saltern)
         self._refuse_if_present()
         report("Preparing Debian, Salt, images and downloads (minutes, the first time)")
-        archives = software.image_archives(images)
+        archives = [*software.image_archives(images), *(software.static_pods() if kubeadm else ())]
         mounts = {
-            "debian": software.debian(),
+            "debian": software.debian(debian),
             "salt": software.salt(),
             "images": software.image_store(archives),
             "saltern": SALTERN_COPY if saltern else tree.root(),
             **({"salt-3006": software.salt_3006()} if salt_3006 else {}),
+            **({"kubeadm": software.kubeadm()} if kubeadm else {}),
         }
         downloads = mirror.files()
         self._refuse_if_present()
@@ -101,8 +113,9 @@ class Lab:
             if saltern:
                 _copy_trees(saltern)
             install.make_identities(IDENTITIES)
-            self._network.create()
-            self._network.serve(downloads, MIRROR_LOG)
+            self.network.create()
+            mirror.publish(downloads, MIRROR)
+            self.network.serve(MIRROR, MIRROR_LOG)
             hosts = [self._host(name) for name in self.hosts]
             for host in hosts:
                 install.install(host.name, host.disk, IDENTITIES)
@@ -138,6 +151,18 @@ class Lab:
         # Otherwise the master lists the old files for some seconds more.
         self.run(MASTER, ["salt-run", "fileserver.clear_file_list_cache"], check=True)
         self.start(MASTER)
+
+    def mirror_runtime(self) -> None:
+        """Add `mirror.containerd_version()` and `mirror.runc_version()` to the mirror."""
+        self.network.require()
+        mirror.publish(mirror.runtime_files(), MIRROR)
+
+    def add_name(self, name: str, host: str) -> None:
+        """Make `name` resolve to the host's address everywhere, also after a wipe."""
+        line = f"{self._host(host).address} {name}\n"
+        for path in (ETC_HOSTS, *(self._host(other).disk / "etc/hosts" for other in self.hosts)):
+            with path.open("a") as file:
+                file.write(line)
 
     def stop(self, host: str) -> None:
         """Cut the host's power."""
@@ -212,7 +237,7 @@ class Lab:
 
     def popen_in_network(self, argv: Argv, **options: Any) -> "subprocess.Popen[Any]":
         """Start a program of this machine inside the lab's network. `down` ends it."""
-        return subprocess.Popen(self._network.command(*argv), **options)
+        return subprocess.Popen(self.network.command(*argv), **options)
 
     def path(self, host: str, path: str | Path) -> Path:
         """Where a running host's file is. An absolute symlink in it leads back to this machine."""
@@ -230,13 +255,15 @@ class Lab:
         if name not in self.hosts:
             raise SalternError(f"The lab has no host {name!r}. It has {', '.join(self.hosts)}.")
         prerequisites.require_root()
-        self._network.require()
-        return Host(name, self.hosts[name], self._group, self._network)
+        self.network.require()
+        return Host(name, self.hosts[name], self._group, self.network)
 
     def _power_on(self, host: Host) -> None:
         mounts = {name: Path(path) for name, path in json.loads(MOUNTS.read_text()).items()}
         salt = mounts["salt-3006" if host.name in Options.load().salt_3006 else "salt"]
         shared = {str(software.SALT_PREFIX): salt, "/opt/lab-images": mounts["images"]}
+        if "kubeadm" in mounts:
+            shared[str(software.KUBEADM_PREFIX)] = mounts["kubeadm"]
         if host.name == MASTER:
             shared |= {f"/srv/saltern/{name}": mounts["saltern"] / name for name in SALT_TREES}
         host.power_on(mounts["debian"], shared)

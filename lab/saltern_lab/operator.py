@@ -118,6 +118,7 @@ class RunningFlow:
 class Operator:
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
+        self.kubectl_host = MASTER
 
     def start_flow(
         self,
@@ -153,8 +154,8 @@ class Operator:
             return running.wait(timeout)
 
     def kubectl(self, *arguments: str, input: str | None = None) -> str:
-        """What `kubectl` prints on the admin node. A failure is raised."""
-        return self._output(MASTER, ["kubectl", *arguments], input)
+        """What `kubectl` prints on `kubectl_host`. A failure is raised."""
+        return self._output(self.kubectl_host, ["kubectl", *arguments], input)
 
     def etcdctl(self, host: str, *arguments: str) -> str:
         """What `etcdctl` prints on an etcd node. A failure is raised."""
@@ -166,7 +167,9 @@ class Operator:
 
     def voters(self, host: str) -> list[str]:
         """The voters' names, sorted. One that has never started has an empty name."""
-        return sorted(it.get("name", "") for it in self.members(host) if not it.get("isLearner"))
+        return sorted(
+            member.get("name", "") for member in self.members(host) if not member.get("isLearner")
+        )
 
     def nodes(self) -> dict[str, bool]:
         """Every Node's name, and whether it is Ready."""

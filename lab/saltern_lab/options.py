@@ -15,6 +15,9 @@ class Options:
     site: bool = False
     salt_3006: Sequence[str] = ()  # the hosts that run it
     file_roots: bool = False  # Saltern is served from `file_roots`, as any release can be
+    debian: int = layout.DEBIAN
+    ipv6: bool = False
+    kubeadm: bool = False
 
     @classmethod
     def load(cls) -> "Options":
@@ -26,5 +29,10 @@ class Options:
         _FILE.write_text(json.dumps(asdict(self)))
 
     @property
+    def subnet(self) -> layout.Subnet:
+        return layout.IPV6 if self.ipv6 else layout.IPV4
+
+    @property
     def hosts(self) -> dict[str, str]:
-        return {**layout.addresses(), **(layout.SITE_HOSTS if self.site else {})}
+        site = layout.site_addresses(self.subnet) if self.site else {}
+        return {**layout.addresses(self.subnet), **site}

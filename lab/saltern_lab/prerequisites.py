@@ -7,7 +7,7 @@ from pathlib import Path
 
 from saltern.errors import SalternError
 from saltern_lab import programs
-from saltern_lab.mirror import ARCHITECTURES
+from saltern_lab.images.oci import ARCHITECTURES
 
 PACKAGE_OF = {
     "ip": "iproute2",

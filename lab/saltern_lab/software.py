@@ -1,5 +1,6 @@
 """What every host boots from: Debian, Salt and container images. Each is built once and cached."""
 
+import os
 import platform
 import shutil
 import sys
@@ -8,9 +9,9 @@ from importlib import metadata
 from pathlib import Path
 
 from saltern.errors import SalternError
-from saltern_lab import images
+from saltern_lab import artifacts, images, layout
 from saltern_lab.artifacts import DOWNLOAD_TIMEOUT, cached, conda_packages, entry_name, mmdebstrap
-from saltern_lab.layout import DATA, SUITE
+from saltern_lab.layout import DATA, DEBIAN, SUITES
 from saltern_lab.programs import CONTAINED, call
 
 PACKAGES = (
@@ -22,6 +23,7 @@ PACKAGES = (
     "haproxy",
     "iproute2",
     "iptables",
+    "keepalived",
     "kmod",
     "nftables",
     "procps",
@@ -30,7 +32,7 @@ PACKAGES = (
     "systemd",
     "systemd-sysv",
 )
-DISABLED_UNITS = ("containerd", "haproxy", "nftables")
+DISABLED_UNITS = ("containerd", "haproxy", "keepalived", "nftables")
 # These would act on the machine's kernel and disks, or only burn time.
 MASKED_UNITS = (
     "apt-daily-upgrade.timer",
@@ -46,17 +48,19 @@ MASKED_UNITS = (
     "systemd-pstore.service",
 )
 SALT_PREFIX = Path("/opt/salt")
+KUBEADM_PREFIX = Path("/opt/lab-kubeadm")
 
 
-def debian() -> Path:
+def debian(release: int = DEBIAN) -> Path:
     """A root filesystem with the distribution packages that a node needs, none of them started."""
+    suite = SUITES[release]
 
     def build(root: Path) -> None:
-        mmdebstrap(SUITE, root, "--variant=apt", f"--include={','.join(PACKAGES)}")
+        mmdebstrap(suite, root, "--variant=apt", f"--include={','.join(PACKAGES)}")
         call("chroot", root, "systemctl", "disable", *DISABLED_UNITS)
         call("chroot", root, "systemctl", "mask", *MASKED_UNITS)
 
-    return cached(entry_name("root", SUITE, PACKAGES, DISABLED_UNITS, MASKED_UNITS), build)
+    return cached(entry_name("root", suite, PACKAGES, DISABLED_UNITS, MASKED_UNITS), build)
 
 
 def salt() -> Path:
@@ -67,6 +71,10 @@ def salt() -> Path:
 def salt_3006() -> Path:
     """The same for the newest Salt 3006, on the Python that its packages carry."""
     return _salt("3006.*", "3.10")
+
+
+def cni_plugins() -> Path:
+    return artifacts.debian_packages(layout.SUITE, "containernetworking-plugins") / "usr/lib/cni"
 
 
 def _salt(version: str, python: str) -> Path:
@@ -98,6 +106,30 @@ def _salt(version: str, python: str) -> Path:
         call(prefix / "bin/python3", "-I", "-c", compile_all, library, timeout=DOWNLOAD_TIMEOUT)
 
     return cached(f"salt-{version.removesuffix('.*')}-python{python}", build)
+
+
+def kubeadm() -> Path:
+    """What Kubernetes' own Debian packages install, for `KUBEADM_PREFIX`."""
+    version = layout.cluster()["kubernetes"]["version"]
+
+    def build(prefix: Path) -> None:
+        shutil.copytree(cni_plugins(), prefix / "cni")
+        for name in ("kubeadm", "kubelet", "kubectl"):
+            os.link(artifacts.kubernetes_program(version, name), prefix / name)
+
+    return cached(f"kubeadm-{version}", build)
+
+
+def static_pods() -> list[Path]:
+    """An archive of each image that kubeadm's own Pods need, and the lab's do not."""
+    kubernetes, etcd = (layout.cluster()[name]["version"] for name in ("kubernetes", "etcd"))
+    tags = {artifacts.etcd_bin(etcd) / "etcd": f"{etcd}-0"}
+    for name in ("apiserver", "controller-manager", "scheduler", "proxy"):
+        tags[artifacts.kubernetes_program(kubernetes, f"kube-{name}")] = f"v{kubernetes}"
+    return [
+        images.of_program(program, f"registry.k8s.io/{program.name}:{tag}")
+        for program, tag in tags.items()
+    ]
 
 
 def image_archives(extra: Path | None) -> list[Path]:

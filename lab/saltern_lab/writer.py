@@ -6,6 +6,7 @@ with Writer.in_lab(lab) as writer:
     assert not writer.lost()
 """
 
+import base64
 import json
 import secrets
 import subprocess
@@ -18,14 +19,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
+from saltern.model import https_url
 from saltern_lab import layout
 from saltern_lab.lab import Lab
+from saltern_lab.options import Options
 from saltern_lab.programs import tail
 from saltern_lab.writer_client import Action, Job
 
-API_URL = f"https://{layout.addresses()[layout.MASTER]}:6443"
+API_PORT = 6443
+API_URL = https_url(layout.addresses()[layout.MASTER], API_PORT)  # in an IPv4 lab
 CREDENTIALS = ("ca.crt", "client.crt", "client.key")
 PATIENCE = 60
 READERS: tuple[Action, ...] = ("read", "reconnect", "resend")
@@ -66,14 +72,17 @@ class Writer:
         self,
         popen: Popen,
         url: str,
-        credentials: Mapping[str, str],
+        credentials: Mapping[str, str] | Path,
         *,
         read: bool = False,
         seconds: float = 1200,
         interval: float = 0.1,
         timeout: float = 2,
     ) -> None:
-        """`read` adds the readers. No client outlives `seconds`; `timeout` is for one request."""
+        """`read` adds the readers. No client outlives `seconds`; `timeout` is for one request.
+
+        `credentials` are the files' texts, or a directory that is read for each new connection.
+        """
         self._popen = popen
         self._credentials = credentials
         self._actions: list[Action] = ["write", *READERS] if read else ["write"]
@@ -83,20 +92,37 @@ class Writer:
         self._cleanup = ExitStack()
 
     @classmethod
-    def in_lab(cls, lab: Lab, **options: Any) -> "Writer":
-        """A writer on none of the hosts, that goes through the admin node's haproxy."""
-        credentials = {
-            name: lab.run(layout.MASTER, ["cat", f"/etc/saltern/admin/{name}"], check=True).stdout
-            for name in CREDENTIALS
-        }
-        return cls(lab.popen_in_network, API_URL, credentials, **options)
+    def in_lab(
+        cls,
+        lab: Lab,
+        *,
+        host: str = layout.MASTER,
+        address: str | None = None,
+        follow: bool = False,
+        **options: Any,
+    ) -> "Writer":
+        """A writer on none of the hosts, that goes through the haproxy of `host` or to `address`.
+
+        It copies that host's credentials. With `follow`, it goes along with a rotation of them.
+        Where kubeadm has built the cluster, it has those of `admin.conf`.
+        """
+        url = https_url(address or lab.hosts[host], API_PORT)
+        directory = lab.path(host, "/etc/saltern/admin")
+        if Options.load().kubeadm and not follow:
+            text = lab.path(layout.MASTER, "/root/.kube/config").read_text()
+            return cls(lab.popen_in_network, url, _embedded(yaml.safe_load(text)), **options)
+        copies = {name: (directory / name).read_text() for name in CREDENTIALS}
+        return cls(lab.popen_in_network, url, directory if follow else copies, **options)
 
     def __enter__(self) -> "Writer":
         """Return once each client has had a request answered."""
         with ExitStack() as cleanup:
             self._directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-            for name, content in self._credentials.items():
-                (self._directory / name).write_text(content)
+            for name in CREDENTIALS:
+                if isinstance(self._credentials, Path):
+                    (self._directory / name).symlink_to(self._credentials / name)
+                else:
+                    (self._directory / name).write_text(self._credentials[name])
             for action in self._actions:
                 self._clients[action] = self._start(replace(self._job, action=action), cleanup)
             until(Deadline(PATIENCE), "the client's first answer", self._require_answers)
@@ -116,25 +142,25 @@ class Writer:
     def report(self) -> Report:
         """What has been seen so far."""
         writes, reads, reconnects, resending = map(self._attempts, ("write", *READERS))
-        acknowledged = [it["at"] for it in writes if not it["error"]]
+        acknowledged = [write["at"] for write in writes if not write["error"]]
         return Report(
             acknowledged=len(acknowledged),
             failed=len(writes) - len(acknowledged),
             longest_gap=max(b - a for a, b in pairwise([*acknowledged, writes[-1]["at"]])),
             reads=len(reads),
-            failed_reads=sum(bool(it["error"]) for it in reads),
+            failed_reads=sum(bool(read["error"]) for read in reads),
             errors=_distinct_errors(writes + reads + reconnects + resending),
             reconnects=len(reconnects),
-            failed_reconnects=sum(bool(it["error"]) for it in reconnects),
+            failed_reconnects=sum(bool(read["error"]) for read in reconnects),
             read_errors=_distinct_errors(reads + reconnects + resending),
             resending_reads=len(resending),
-            failed_resending_reads=sum(bool(it["error"]) for it in resending),
+            failed_resending_reads=sum(bool(read["error"]) for read in resending),
             unexpected_read_errors=_distinct_errors(reconnects + resending),
         )
 
     def lost(self) -> list[int]:
         """The numbers of the acknowledged writes that the cluster does not have."""
-        acknowledged = {it["number"] for it in self._attempts("write") if not it["error"]}
+        acknowledged = {write["number"] for write in self._attempts("write") if not write["error"]}
         stored = until(Deadline(PATIENCE), "the list of what was written", self._stored)
         return sorted(acknowledged - stored)
 
@@ -161,7 +187,7 @@ class Writer:
     def _require_answers(self) -> None:
         for action, client in self._clients.items():
             attempts = self._attempts(action)
-            if any(not it["error"] for it in attempts):
+            if any(not attempt["error"] for attempt in attempts):
                 continue
             seen = attempts[-1]["error"] if attempts else "no attempt"
             if client.poll() is not None:
@@ -169,8 +195,15 @@ class Writer:
             raise NotYet(seen)
 
 
+def _embedded(kubeconfig: Mapping[str, Any]) -> dict[str, str]:
+    fields = {**kubeconfig["clusters"][0]["cluster"], **kubeconfig["users"][0]["user"]}
+    keys = ("certificate-authority-data", "client-certificate-data", "client-key-data")
+    texts = (base64.b64decode(fields[key]).decode() for key in keys)
+    return dict(zip(CREDENTIALS, texts, strict=True))
+
+
 def _distinct_errors(attempts: list[dict[str, Any]]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(it["error"] for it in attempts if it["error"]))
+    return tuple(dict.fromkeys(attempt["error"] for attempt in attempts if attempt["error"]))
 
 
 def _finish(client: "subprocess.Popen[Any]") -> str:

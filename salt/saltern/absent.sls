@@ -1,9 +1,12 @@
+{% import 'saltern/component.jinja' as component %}
 {% set node = salt['saltern_host.assignment']('clean') %}
 
+{% if node.step.components %}
 include:
 {% for name in node.step.components %}
   - saltern.{{ name }}.absent
 {% endfor %}
+{% endif %}
 
 The live cluster can do without what is deleted here:
   saltern_host.unused:
@@ -14,3 +17,7 @@ The live cluster can do without what is deleted here:
     - timeout: {{ node.step.timeout }}
     - order: 1
     - failhard: true
+
+{% for name in node.step.addons %}
+{{ component.absent(node, name) }}
+{% endfor %}

@@ -7,12 +7,13 @@ import yaml
 from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
-from saltern_lab.layout import MASTER
+from saltern.model import https_url
 from tests.faults.rig import expect
 
 UNITS = (
     *("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"),
     *("haproxy", "containerd", "kubelet", "kube-proxy"),
+    *("saltern-etcd-proxy", "saltern-keepalived"),
 )
 ELECTION = 20
 RECOVERY = 120
@@ -68,11 +69,14 @@ def require_quorum(rig):
 
 
 def api_answers(rig):
-    return rig.succeeds(MASTER, "kubectl", "--request-timeout=3s", "get", "configmaps")
+    return rig.succeeds(
+        rig.operator.kubectl_host, "kubectl", "--request-timeout=3s", "get", "configmaps"
+    )
 
 
 def ask_api_server(rig, host, path):
-    server = f"--server=https://{rig.lab.hosts[host]}:6444"
+    port = rig.pillar().get("api", {}).get("backend_port", 6444)
+    server = f"--server={https_url(rig.lab.hosts[host], port)}"
     options = (server, "--tls-server-name=kubernetes", "--request-timeout=5s")
     return rig.operator.kubectl(*options, "get", "--raw", path)
 
@@ -93,6 +97,11 @@ def cordoned(rig):
 
 def boot_id(rig, host):
     return rig.output(host, "cat", "/proc/sys/kernel/random/boot_id")
+
+
+def process_ids(rig, unit, hosts):
+    show = ("systemctl", "show", "--value", "--property=MainPID", unit)
+    return {host: rig.output(host, *show) for host in hosts}
 
 
 def await_recovery(rig, staying):
@@ -140,8 +149,11 @@ def require_cluster(rig, voters, api_servers, node_hosts, seconds=RECOVERY):
     expect(not (left := cordoned(rig)), f"Left cordoned: {sorted(left)}.")
 
 
-def require_clean(rig, host):
-    left = [unit for unit in UNITS if rig.succeeds(host, "systemctl", "is-active", unit)]
+def require_clean(rig, host, spared=()):
+    """`spared` are the site's own units, which must still run."""
+    running = {unit for unit in UNITS if rig.succeeds(host, "systemctl", "is-active", unit)}
+    expect(running.issuperset(spared), f"{host} runs {running}, and not all of {spared}.")
+    left = sorted(running.difference(spared))
     paths = ("/etc/saltern", "/var/lib/etcd/member", "/var/lib/kubelet/pki")
     left += [path for path in paths if rig.succeeds(host, "test", "-e", path)]
     expect(not left, f"{host} still has {left}.")

@@ -25,7 +25,6 @@ SETTINGS = {
     "max-pods": ("kubelet", "max-pods", "1", "lost Pods|no room"),
     "always-evicting": ("kubelet", "eviction-hard", "pid.available<99999999", "Pressure|lost Pods"),
     "proxy-no-api": ("kube_proxy", "master", NOWHERE, "Services are broken"),
-    "no-node-authorizer": ("api", "authorization-mode", "RBAC", "system:node:"),
     "other-audience": ("api", "api-audiences", "elsewhere", "rejects a service account's token"),
     "no-tokens": ("api", "disable-admission-plugins", "ServiceAccount", "without mounting"),
     "small-requests": ("etcd", "max-request-bytes", "20000", "to take a write"),

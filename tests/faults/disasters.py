@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shlex
+from contextlib import contextmanager
 
 from saltern.deadline import Deadline
 from saltern_lab.layout import MASTER
@@ -190,18 +191,25 @@ def _fill_the_disk(rig):
     return "exit 1, `No space left on device`; the earlier snapshot verifies"
 
 
+@contextmanager
+def scheduled(rig, schedule):
+    config = "/etc/salt/master.d/schedule.conf"
+    rig.write(MASTER, config, schedule)
+    try:
+        rig.output(MASTER, "systemctl", "restart", "salt-master")
+        yield
+    finally:
+        rig.output(MASTER, "rm", config)
+        rig.output(MASTER, "systemctl", "restart", "salt-master")
+
+
 def _schedule(rig):
     def shelf():
         return set(rig.output(MASTER, "ls", SHELF).split())
 
-    before, config = shelf(), "/etc/salt/master.d/schedule.conf"
-    rig.write(MASTER, config, SCHEDULE)
-    try:
-        rig.output(MASTER, "systemctl", "restart", "salt-master")
+    before = shelf()
+    with scheduled(rig, SCHEDULE):
         checks.eventually("a snapshot", lambda: expect(shelf() - before, "there is none"), 240)
-    finally:
-        rig.output(MASTER, "rm", config)
-        rig.output(MASTER, "systemctl", "restart", "salt-master")
     require_healthy_status(rig)
     return "the master's scheduler took one"
 

@@ -28,9 +28,8 @@ REPLACEMENT = {
     "start-haproxy": "^start .*haproxy",
     "start-controllers": "^start kube-controller-manager",
     "start-kubelet": "^start .*containerd",
+    "reload-etcd-proxy": "^reload etcd-proxy",
     "reload-haproxy": "^reload .*haproxy",
-    "first-apiserver": "^restart kube-apiserver on {0}$",
-    "second-apiserver": "^restart kube-apiserver on {1}$",
     "label": "^label and taint",
     "ready": "to be Ready$",
     "drain": "^drain ",
@@ -38,6 +37,7 @@ REPLACEMENT = {
     "delete-node": "^delete Node",
     "move-leader": "^move leadership",
     "second-snapshot": "^take a snapshot",
+    "release-clients": "^move etcd's clients",
     "remove": "from etcd$",
     "clean": "^clean ",
     "check": "^check the cluster",
@@ -53,13 +53,12 @@ def kill_bootstrap(trial):
 def kill_replacement(trial):
     rig, names = trial.rig, list(REPLACEMENT)
     replacement = Replacement.choose(rig, trial.random("target"))
-    steps = {case: it.format(*replacement.staying) for case, it in REPLACEMENT.items()}
 
     def lead(case):
         if names.index(case) <= names.index("move-leader"):
             checks.make_leader(rig, replacement.target)
 
-    _kill_in_turn(trial, "removal", replacement.arguments, steps, before_run=lead)
+    _kill_in_turn(trial, "removal", replacement.arguments, REPLACEMENT, before_run=lead)
     replacement.finish(rig)
 
 

@@ -19,7 +19,7 @@ SALT = ("tcp dport { 4505, 4506 }", "tcp sport { 4505, 4506 }")
 STRIKES = dict(
     zip(CASES, ("add-learner", "promote", "repoint", "repoint", "drain", "remove"), strict=True)
 )
-TITLES = {**REPLACEMENT, "repoint": "^restart kube-apiserver", "drain": "^drain "}
+TITLES = {**REPLACEMENT, "repoint": "^reload ", "drain": "^drain "}
 
 
 def _cut(rig, host, cut):

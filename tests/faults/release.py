@@ -30,6 +30,7 @@ def release(trial):
     rig = trial.rig
     snapshot = _build_with_the_release(rig)
     _upgrade_saltern(rig)
+    rig.configure(timeouts=SHORT_TIMEOUTS)  # the release does not know them all
     replacement = Replacement.choose(rig, trial.random("target"))
 
     with trial.case("dead-replaced") as row:
@@ -63,7 +64,6 @@ def _build_with_the_release(rig):
         rig.replace_lab(saltern=Path(directory))
     rig.spend()
     rig.finish("bootstrap")
-    rig.configure(timeouts=SHORT_TIMEOUTS)
     disasters.write_secret(rig, "before")
     return disasters.snapshot(rig)
 

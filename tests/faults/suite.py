@@ -8,20 +8,29 @@ import traceback
 
 from saltern.errors import InvalidInput, SalternError
 from tests.faults import (
+    addons,
+    admin,
+    care,
     checks,
     damage,
     dead,
     disasters,
     hosts,
     kills,
+    kubeadm,
     partition,
     patching,
+    platforms,
     release,
+    rotation,
+    settings,
     site,
     space,
     stale,
+    steady,
     updates,
     upgrade,
+    virtual_ip,
     workloads,
 )
 from tests.faults.rig import SHORT_TIMEOUTS, Rig
@@ -33,6 +42,8 @@ SCENARIOS = [
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
         *(disasters, stale, release, site),
+        *(settings, addons, platforms),
+        *(steady, virtual_ip, admin, care, rotation, kubeadm),
     )
     for scenario in module.SCENARIOS
 ]

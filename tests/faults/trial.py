@@ -73,6 +73,7 @@ class Trial:
         self.cases = cases
         self.rows = {case: Row(f"{scenario.group}/{case}") for case in cases}
         self._scenario = scenario
+        self.client = {}  # options for the clients of later cases
         self._writers = []
         self._cleanup = ExitStack()
 
@@ -93,6 +94,10 @@ class Trial:
                 raise
         for row in self.rows.values():
             row.converged = True
+
+    def report(self):
+        """What the current case's client has seen so far."""
+        return self._writers[-1][1].report()
 
     def skip(self, reason):
         for row in self.rows.values():
@@ -132,7 +137,8 @@ class Trial:
 
     def _start_writing(self, row, reads):
         """A case's client runs until the next one has been answered, so no moment is unwatched."""
-        writer = Writer.in_lab(self.rig.lab, read=reads, interval=0.2, timeout=5 if reads else 2)
+        options = {"read": reads, "interval": 0.2, "timeout": 5 if reads else 2, **self.client}
+        writer = Writer.in_lab(self.rig.lab, **options)
         self._cleanup.enter_context(writer)
         self._stop_writing()
         self._writers.append((row, writer))

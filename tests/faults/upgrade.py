@@ -42,7 +42,7 @@ def upgrade(trial):
         web.require_available(rig, 1)
         rig.finish("update")
         row.happened = f"budget relaxed; Kubernetes {KUBERNETES}, etcd {ETCD}; exit 0"
-        _require_versions(rig)
+        require_versions(rig)
     web.delete(rig)
 
     with trial.case("addon-repaired", reads=True) as row:
@@ -53,7 +53,7 @@ def upgrade(trial):
         row.happened = f"flannel has {revisions} revisions; its deleted binding is back; exit 0"
 
 
-def _require_versions(rig):
+def require_versions(rig):
     for node in checks.objects(rig, "nodes"):
         version = node["status"]["nodeInfo"]["kubeletVersion"]
         expect(KUBERNETES in version, f"kubelet on {node['metadata']['name']} is {version}.")

@@ -2,7 +2,7 @@
 
 from tests.faults import suite, trial
 
-SAMPLE = ["update-small/bad-flag", "damage/max-pods"]
+SAMPLE = ["damage/max-pods"]
 
 
 def test_the_sample_converges_and_loses_no_write(cluster, tmp_path):

@@ -34,7 +34,7 @@ def test_dex_blocked_from_the_admin_node_alone(cluster):
         ready = "--output=jsonpath={.status.numberReady}"
         assert cluster.operator.kubectl("get", "daemonset", "dex", "--namespace=dex", ready) == "3"
     assert result.returncode == 1
-    assert "admin: Dex names the right issuer, through the admin node's haproxy" in result.output
+    assert "admin: Dex names the right issuer, as its users reach it" in result.output
     assert "https://api.lab.test:32000/.well-known/openid-configuration" in result.output
 
 

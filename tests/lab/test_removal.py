@@ -23,7 +23,7 @@ def replacement(cluster):
     ("arguments", "cause"),
     [
         ({"target": "m11"}, "the target 'm11' is not a node of this cluster"),
-        ({"target": "admin"}, "admin is the admin node, which is never a target"),
+        ({"target": "admin", "shrink": True}, "admin is the last admin node"),
     ],
 )
 def test_a_wrong_request_is_refused(cluster, arguments, cause):

@@ -4,7 +4,13 @@ import pytest
 
 from tests.support.speed import skip_repeated_work
 
-MANY_FLOWS = ("test_flow_", "test_format1", "test_stale_record", "test_status_report")
+MANY_FLOWS = (
+    "test_flow_",
+    "test_discover",
+    "test_format1",
+    "test_stale_record",
+    "test_status_report",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -61,7 +61,7 @@ def test_a_pinned_checksum_replaces_the_projects_own(tmp_path):
 
 def test_an_arm_host_gets_only_arm_binaries(tmp_path):
     found = downloads(tmp_path, cpu="aarch64")
-    assert len(found) == 7
+    assert len(found) == 8
     assert all("arm64" in url and "amd64" not in url for url in found)
 
 

@@ -30,7 +30,7 @@ def problems(overrides):
         ("nodes: {w2: {address: '2001:db8::1'}}", r"mix IPv4.*IPv6 \(w2\)"),
         ("nodes: {w2: {node_name: w1}}", "w1 and w2 have the same node_name"),
         ("nodes: {Web_1: {address: 192.0.2.40}}", "Web_1.*Set node_name"),
-        ("nodes: {s1: {roles: admin}}", "admin and s1 have the admin role"),
+        ("nodes: {admin: {roles: []}}", "no node has the admin role"),
         ("nodes: {w1: {roles: [wroker]}}", "Did you mean 'worker'"),
         ("nodes: {w1: {labels: {power: off}}}", "labels.power.*quotes"),
         ("nodes: {w1: {zone: '$(id)'}}", r"nodes.w1.zone: '\$\(id\)'"),

@@ -6,7 +6,7 @@ import pytest
 
 from saltern.deadline import Deadline
 from saltern.errors import SalternError, TimedOut
-from saltern.etcd import maintenance
+from saltern.etcd import maintenance, tools
 from saltern.etcd.survey import survey
 from saltern.etcd.watch import Watch
 from tests.support.etcd import NEW, OLD, Cluster, eventually
@@ -52,3 +52,8 @@ def test_a_database_full_of_history_takes_writes_again(tmp_path, version):
         maintenance.write(connection, Deadline(PATIENCE))
         assert server.ctl("get", "precious", "--print-value-only").strip() == "kept"
         assert server.ctl("get", "/saltern", "--prefix") == ""
+
+
+def test_a_missing_tool_is_named(tmp_path):
+    with pytest.raises(SalternError, match=r"Cannot run .*/etcdctl: No such file"):
+        tools.run(tmp_path, Deadline(PATIENCE), "defrag")

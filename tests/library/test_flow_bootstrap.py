@@ -30,6 +30,7 @@ def test_each_host_runs_what_its_roles_need(lab):
     fleet = lab.fleet
     pods = {"haproxy", "containerd", "kubelet", "kube-proxy"}
     control = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+    control.add("saltern-etcd-proxy")
     assert {name: host.running for name, host in fleet.hosts.items()} == {
         "admin": {"haproxy"},
         **dict.fromkeys(["m1", "m2", "m3"], pods | control),
@@ -92,7 +93,8 @@ def test_new_members_join_as_learners_one_at_a_time(lab):
     joining = ("snapshot", "etcd-add-learner", "etcd", "etcd-promote")
     assert [it for _, it in lab.fleet.log if it in joining] == [*joining, *joining]
     assert lab.fleet.voters == ["e1", "e2", "m1", "m2", "m3"]
-    assert lab.fleet.hosts["m1"].flag("apiserver", "etcd-servers").count("https") == 5
+    assert "".join(lab.fleet.hosts["m1"].files["etcd_proxy"].values()).count(":2379\n") == 5
+    assert lab.fleet.hosts["m1"].starts["kube-apiserver"] == 1
     assert lab.fleet.hosts["m1"].starts["etcd"] == 1
     assert lab.fleet.outages == []
 
@@ -164,7 +166,7 @@ def test_an_unfit_host_is_refused_before_any_host_is_touched(new, node, facts, w
         ({"m1": {"roles": ["control-plane"]}}, "takes etcd from m1"),
         ({"w1": {"address": "192.0.2.99"}}, "w1's address"),
         ({"w1": {"node_name": "other"}}, "w1's node_name"),
-        ({"admin": None, "s1": {"roles": ["admin"]}}, "admin node"),
+        ({"admin": None, "s1": {"roles": ["admin"]}}, "no longer lists admin"),
     ],
 )
 def test_an_edit_that_no_flow_can_follow_is_refused(lab, nodes, words):

@@ -48,7 +48,7 @@ def assert_as_before(world):
         ("s1", "host"),
         ("s1", "etcd"),
         ("s1", "kubelet"),
-        ("m3", "apiserver"),
+        ("m3", "etcd_proxy"),
         ("admin", "drain"),
         ("m1", "stop"),
     ],
@@ -86,7 +86,7 @@ def test_past_it_only_finishing_is_offered(lab, failing):
 
 
 @pytest.mark.parametrize("then", [CANCEL, REPLACE])
-@pytest.mark.parametrize("failing", [("m3", "apiserver"), ("s1", "clean")], ids="-".join)
+@pytest.mark.parametrize("failing", [("m3", "etcd_proxy"), ("s1", "clean")], ids="-".join)
 def test_a_cancel_that_stopped_can_go_either_way(lab, failing, then):
     stopped(lab, ("admin", "drain"), "removal", **REPLACE)
     assert stopped(lab, failing, "removal", **CANCEL) == [("removal", CANCEL)]
@@ -140,7 +140,11 @@ def test_a_patch_run_is_finished_or_cancelled_and_never_dropped(lab):
     [
         ({"kubernetes": {"version": "1.34.3"}}, ("m2", "apiserver"), ""),
         ({"kubernetes": {"version": "1.34.3"}}, ("w1", "kubelet"), "every kube-apiserver"),
-        ({"etcd": {"client_port": 12379}}, ("m2", "apiserver"), "client port"),
+        (
+            {"etcd": {"client_port": 12379}, "api": {"extra_args": {"v": 3}}},
+            ("m2", "apiserver"),
+            "client port",
+        ),
     ],
 )
 def test_an_update_says_what_must_be_finished(lab, edit, failing, reason):

@@ -25,7 +25,7 @@ SEED = int(os.environ.get("SALTERN_SEED", "0"))
 STEPS = 6
 
 SPARES = ["s1", "s2"]
-NODES = ["m1", "m2", "m3", "w1", "w2", *SPARES]
+NODES = ["m1", "m2", "m3", "w1", "w2", *SPARES, "admin"]
 EDITS = [
     {"api": {"extra_args": {"v": "3"}}},
     {"etcd": {"extra_args": {"snapshot-count": "5000"}}},
@@ -52,7 +52,7 @@ openings = weighted(
 )
 # A place in a list that depends on the cluster, such as its voters.
 places = st.sampled_from(range(12))
-hosts = weighted(*((2, name) for name in NODES), (1, "admin"))
+hosts = st.sampled_from(NODES)
 # A removal has about 150 moments, and a flow with nothing to do about 20.
 moments = st.sampled_from(range(1, 40)) | st.sampled_from(range(1, 160))
 kills = st.none() | moments
@@ -74,6 +74,8 @@ convergences = weighted(
     (1, ("update", {"skip": ["w1"]})),
     (1, ("update", {"restart": ["etcd", "kubelet"]})),
     (1, ("defrag", {})),
+    (1, ("renew", {})),
+    (1, ("rotate", {"what": ["encryption-key"]})),
     (1, ("bootstrap", {"skip": ["w1"]})),
     (1, ("bootstrap", {"target": "m1"})),
 )

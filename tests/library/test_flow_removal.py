@@ -110,7 +110,7 @@ def test_a_replacement_takes_the_recorded_settings(lab):
     [
         ({"target": "m11"}, "not a node"),
         ({"target": "m*"}, "pattern"),
-        ({"target": "admin"}, "admin node"),
+        ({"target": "admin", "shrink": True}, "last admin node"),
         ({"target": "s1"}, "spare"),
         ({"target": "m1", "replacement": "m2"}, "already holds"),
         ({"target": "m1", "replacement": "w1"}, "both worker and control plane"),

@@ -161,6 +161,15 @@ def test_such_a_member_is_stopped_when_no_other_can_vouch_for_it(lab):
     assert_settled(lab)
 
 
+def test_a_member_that_only_the_snapshots_record_knows_is_stopped(lab):
+    lab.fleet.power_off("m1")
+    lab.run("removal", target="m1")
+    lab.edit(nodes={"m1": None}).fleet.power_on("m1")
+    (lab.store.directory / "cluster.json").unlink()
+    lab.run("restore", snapshot="latest", confirm="lab")
+    assert (lab.fleet.voters, list(lab.state.removed)) == (["m2", "m3", "s1"], ["m1"])
+
+
 def test_a_rerun_keeps_what_was_written_since_the_data_was_replaced(lab):
     lab.fleet.failing = {("admin", "verify-pods")}
     assert not lab.attempt("restore", snapshot="latest", confirm="lab").ok

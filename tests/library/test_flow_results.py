@@ -34,6 +34,19 @@ def test_a_run_has_the_steps_of_its_preview_each_with_a_result_and_a_duration(la
     assert Result.from_dict(json.loads(json.dumps(result.to_dict()))).text == result.text
 
 
+@pytest.mark.parametrize(
+    ("target", "row", "parts"),
+    [
+        ("m1", "remove m1 from etcd", ["move etcd's clients off m1", "remove m1 from etcd"]),
+        (["w1", "w3"], "drain w1", ["drain w1", "wait for the workloads from w1"]),
+    ],
+)
+def test_a_row_of_several_parts_lists_each_in_its_turn(tmp_path, target, row, parts):
+    lab = bootstrapped(tmp_path, nodes={"w3": {"address": "192.0.2.23", "roles": ["worker"]}})
+    [step] = (it for it in lab.flow("removal", target=target).preview().steps if it.title == row)
+    assert [line[2:] for line in step.details() if line.startswith("- ")] == parts
+
+
 def test_a_stopped_run_says_which_step_failed_and_which_never_ran(lab):
     lab.fleet.failing.add(("admin", "delete-node"))
     result = lab.attempt("removal", target="w1")
@@ -97,6 +110,8 @@ def test_salt_run_reads_a_printed_command_back_as_it_was_meant(name):
         assert arguments.read("removal", {"target": first, **keywords}) == given
     _, keywords = contextvars.copy_context().run(printed, "update", only=[name])
     assert arguments.read("update", keywords) == {"only": [name]}
+    words = shlex.split(commands.runner("snapshot", member=name))[2:]
+    assert salt.utils.args.parse_input(words, condition=False) == ([], {"member": name})
 
 
 def test_a_flow_that_changes_only_the_record_has_changes(lab):

@@ -5,6 +5,7 @@ import pytest
 from saltern import atomic
 from tests.support.clusters import cluster
 from tests.support.fleet import StandInFleet
+from tests.support.kubeadm import KubeadmWorld
 from tests.support.speed import skip_repeated_work
 from tests.support.world import World, bootstrapped
 
@@ -57,12 +58,12 @@ def end_state(world):
     return fleet.voters, fleet.learners, fleet.nodes, fleet.outages, hosts, record, files
 
 
-def assert_every_rerun_converges(world, flow, **given):
-    found = moments(world, flow, given)
+def assert_every_rerun_converges(world, flow, every=1, **given):
+    found = moments(world, flow, given)[::every]
     expected, failures = end_state(world), []
     assert len(found) > 20
     for number, (label, captured) in enumerate(found):
-        again = World.restored(world.directory / str(number), captured)
+        again = world.restored(world.directory / str(number), captured)
         try:
             again.run(flow, **given)
             assert end_state(again) == expected
@@ -143,3 +144,7 @@ def test_bringing_back_the_record(tmp_path):
 
 def test_a_reset(tmp_path):
     assert_every_rerun_converges(bootstrapped(tmp_path, nodes=SMALL), "reset", confirm="lab")
+
+
+def test_an_adoption(tmp_path):
+    assert_every_rerun_converges(KubeadmWorld.new(tmp_path), "adopt", every=13)

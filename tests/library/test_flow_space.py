@@ -2,6 +2,7 @@
 
 import pytest
 
+from saltern.status import screen
 from tests.support import advice
 from tests.support.outcomes import assert_settled, played
 from tests.support.world import bootstrapped
@@ -89,3 +90,24 @@ def test_status_warns_well_before_the_quota(lab):
     assert (report["healthy"], report["etcd"]["quota"]) == (True, 2 * GIB)
     assert problem["what"].startswith("etcd is 75% full")
     assert advice.commands(problem["command"]) == [("defrag", {})]
+
+
+def test_without_a_quota_no_share_of_one_is_shown(lab):
+    lab.edit(etcd={"extra_args": {"quota-backend-bytes": -1}}).run("update")
+    assert lab.flow("defrag").preview().headline.endswith("and it has no quota.")
+    assert ", no quota;" in screen.render(lab.status())
+
+
+def test_raising_only_the_quota_says_what_its_check_leaves_out(lab):
+    lab.fleet.hosts["w1"].running.discard("kubelet")
+    lab.fleet.power_off("w2")
+    plan = fill(lab).edit(**LARGER).flow("update").preview()
+    assert plan.deferred.startswith("Only etcd's quota is raised")
+    assert "Not Ready before this flow, so not checked: w1." in plan.warnings
+
+
+def test_a_silent_member_is_not_something_to_skip(lab):
+    lab.fleet.after["s1", "kubelet"] = lambda: fill(lab)
+    assert not lab.attempt("removal", target="m1").ok
+    lab.fleet.hosts["s1"].minion_up = False
+    assert advice.commands(lab.refusal("defrag")) == [("removal", {"target": "s1"})]

@@ -1,5 +1,7 @@
 """The update flow, from end to end on stand-in hosts."""
 
+import re
+
 import pytest
 
 from saltern.record.pillar import for_minion
@@ -33,7 +35,8 @@ def test_with_nothing_to_change_nothing_is_changed(lab):
 
 def test_an_upgrade_goes_from_etcd_outwards_one_node_at_a_time(lab):
     plan = lab.edit(kubernetes=NEXT, etcd={"version": "3.5.21"}).flow("update").preview()
-    assert all(len(step.work) == 1 for step in plan.steps[1:])
+    together = [step.title for step in plan.steps[1:] if len(step.work) > 1]
+    assert together == ["reload kubectl on admin, m1, m2 and m3"]
     lab.run("update")
     stages = ["host", "snapshot", "etcd", "apiserver", "scheduler", "kubelet"]
     order = [action for _, action in lab.fleet.log if action in stages]
@@ -176,7 +179,7 @@ def test_no_member_restarts_while_another_is_down(lab):
 
 def test_every_client_follows_etcds_port_without_an_outage(lab):
     lab.edit(etcd={"client_port": 12379}).run("update")
-    assert holding(lab, ":2379") == []
+    assert not any(re.search(r":2379\b", host.everything()) for host in lab.fleet.hosts.values())
     assert_settled(lab)
 
 
@@ -220,6 +223,14 @@ def test_an_unfinished_flow_does_not_hold_up_renewal(lab):
     assert certificates(lab)["m1", "etcd"] != before["m1", "etcd"]
     assert holding(lab, "--v=7") == []
     assert "removal of w1" in lab.state.unfinished
+
+
+def test_a_renewal_in_place_of_an_update_says_what_its_check_leaves_out(lab):
+    lab.fleet.hosts["w1"].running.discard("kubelet")
+    lab.fleet.power_off("w2")
+    rest, left_out = lab.flow("update", renew_certificates=True).preview().warnings
+    assert rest.startswith("Nothing else is updated")
+    assert left_out == "Not Ready before this flow, so not checked: w1."
 
 
 def test_a_patch_run_that_stopped_reboots_no_node_twice(lab):

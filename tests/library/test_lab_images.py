@@ -9,6 +9,8 @@ from ipaddress import IPv4Network
 import pytest
 
 from saltern.components import addon_values
+from saltern.config import load
+from saltern_lab import layout
 from saltern_lab.images import oci
 from saltern_lab.images.standins.flannel.leases import Host, choose_subnet
 from saltern_lab.images.standins.flannel.settings import parse_config, parse_flags
@@ -58,6 +60,11 @@ def test_flannel_reads_the_flags_and_config_that_saltern_writes():
     assert (config.backend, config.vni, config.port, config.mtu) == ("vxlan", 1, 4789, 1400)
 
 
+def test_flannel_reads_the_ipv6_config_that_saltern_writes():
+    network = addon_values.flannel_network(load(layout.cluster(layout.IPV6)), 1500)
+    assert str(parse_config(json.dumps(network)).network) == "fd00:10:244::/56"
+
+
 def test_flannel_flags_beat_variables():
     flags = parse_flags(["-ip-masq=false"], {"FLANNELD_IP_MASQ": "true", "FLANNELD_V": "3"})
     assert (flags.ip_masq, flags.v) == (False, 3)
@@ -76,6 +83,7 @@ def test_flannel_rejects_a_wrong_flag(flag, capsys):
         ({}, "not udp"),
         ({"Backend": {"Type": "wireguard"}}, "no WireGuard"),
         ({"Backend": {"Type": "vxlan", "Port": "8472"}}, "must be numbers"),
+        ({"EnableIPv6": True, "IPv6Network": "fd00::/56"}, "not both"),
     ],
 )
 def test_flannel_refuses_a_config_it_cannot_run(extra, complaint):

@@ -42,6 +42,13 @@ def test_a_kubernetes_checksum_is_a_bare_digest(tmp_path, programs):
             "cni-plugins-linux-arm64-v1.2.3.tgz.sha256",
             "./tool",
         ),
+        (
+            mirror.add_containerd,
+            "containerd/containerd",
+            "containerd-1.2.3-linux-arm64.tar.gz",
+            "containerd-1.2.3-linux-arm64.tar.gz.sha256sum",
+            "bin/tool",
+        ),
     ],
 )
 def test_archives_pass_sha256sum(tmp_path, programs, add, project, archive, checksums, member):
@@ -50,3 +57,21 @@ def test_archives_pass_sha256sum(tmp_path, programs, add, project, archive, chec
     subprocess.run(["sha256sum", "--check", "--strict", checksums], cwd=directory, check=True)
     with tarfile.open(directory / archive) as tar:
         assert tar.getmember(member).mode == 0o755
+
+
+def test_runc_passes_sha256sum(tmp_path, programs):
+    mirror.add_runc(tmp_path, "1.2.3", "arm64", programs / "tool")
+    directory = tmp_path / "github.com/opencontainers/runc/releases/download/v1.2.3"
+    subprocess.run(
+        ["sha256sum", "--check", "--strict", "runc.sha256sum"], cwd=directory, check=True
+    )
+    assert (directory / "runc.arm64").read_bytes() == b"machine code"
+
+
+def test_publishing_adds_to_what_is_served_and_can_be_repeated(tmp_path, programs):
+    mirror.add_kubernetes(tmp_path / "first", "1.2.3", "arm64", programs)
+    mirror.add_runc(tmp_path / "second", "1.2.3", "arm64", programs / "tool")
+    for name in ("first", "second", "second"):
+        mirror.publish(tmp_path / name, tmp_path / "served")
+    served = {path.name for path in (tmp_path / "served").rglob("*") if path.is_file()}
+    assert served == {"tool", "tool.sha256", "runc.arm64", "runc.sha256sum"}

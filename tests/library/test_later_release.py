@@ -177,7 +177,7 @@ def test_the_first_flow_migrates_the_record_and_keeps_the_old_one(tmp_path):
         name: text for name, text in old.items() if not re.search("history|snapshots", name)
     }
     assert for_minion(world.records, "m1") == served
-    assert world.status()["pending_templates"] == ["addon_coredns"]  # its toleration is newer
+    assert world.status()["pending_templates"] == ["host", "etcd", "haproxy", "addon_coredns"]
 
 
 @pytest.mark.parametrize("writes", range(14))
@@ -240,7 +240,7 @@ BROKEN = {
     "both as a node and as removed": lambda state: replace(
         state, removed={"m1": state.nodes["m1"].node}
     ),
-    "0 admin nodes": lambda state: replace(
+    "no admin node": lambda state: replace(
         state, nodes={k: v for k, v in state.nodes.items() if k != "admin"}
     ),
     "m1 under the name m2": lambda state: replace(

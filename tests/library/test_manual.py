@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,11 @@ import yaml
 
 from saltern import commands, config
 from saltern.flows import arguments
+from saltern.pki import Keyring
 from saltern.run import FLOWS
 from saltern_cli import pillar_file
 from tests.support.clusters import lab_pillar, merged
+from tests.support.world import World
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +24,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def found(pattern):
     return [it for page in PAGES for it in re.findall(pattern, page.read_text(), re.DOTALL)]
+
+
+def site_file(name):
+    if name.endswith(".crt"):
+        keyring = Keyring.create("site", datetime.now(timezone.utc), 1)
+        return keyring.authorities["etcd"].certificate.encode()
+    return f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {Path(name).name}}}}}".encode()
 
 
 def test_the_readmes_pillar_is_valid(tmp_path):
@@ -37,7 +47,29 @@ def test_every_pillar_example_is_valid():
     for example in examples:
         given = yaml.safe_load(example.replace("<its SHA-256>", "a" * 64))["saltern"]
         is_whole = {"nodes", "kubernetes", "etcd"} <= given.keys()
-        config.load(given if is_whole else merged(lab_pillar(), given))
+        cluster = config.load(given if is_whole else merged(lab_pillar(), given), site_file)
+        assert config.obstacles(cluster) == []
+
+
+RECIPES = {
+    "GPU nodes": ("g1", 'default_runtime_name = "nvidia"'),
+    "A private registry": ("w1", 'sandbox_image = "registry.example.com/kubernetes/pause'),
+    "A proxy": ("w1", 'HTTPS_PROXY="http://proxy.example.com:3128"'),
+    "Cilium": ("admin", "cilium.yaml"),
+    "An external OIDC provider": ("m1", "https://login.example.com"),
+}
+
+
+@pytest.mark.parametrize("title", RECIPES)
+def test_a_recipe_plans_a_bootstrap_with_no_warning(tmp_path, title):
+    page = (ROOT / "docs/recipes.md").read_text()
+    example = re.search(rf"## {title}\n.*?```yaml\n(.*?)```", page, re.DOTALL)[1]
+    pillar = merged(lab_pillar(), yaml.safe_load(example)["saltern"])
+    plan = World(tmp_path, config.load(pillar, site_file)).flow("bootstrap").preview()
+    node, expected = RECIPES[title]
+    changes = (it for step in plan.steps for it in getattr(step, "changes", ()) if it.node == node)
+    assert any(expected in file.text for it in changes for file in it.spec.files.values())
+    assert plan.warnings == []
 
 
 def test_every_flow_is_called_with_arguments_that_it_takes():

@@ -34,7 +34,7 @@ def test_a_healthy_cluster(lab):
     assert list(report) == [
         *("format", "cluster", "time", "healthy", "problems", "nodes", "etcd", "certificate"),
         *("pending", "pending_templates", "running", "unfinished", "history", "snapshot"),
-        *("state", "addons", "leaders", "host_settings"),
+        *("state", "addons", "leaders", "host_settings", "virtual_ip"),
     ]
     assert (report["healthy"], report["problems"], report["pending"]) == (True, [], [])
     assert (report["etcd"]["leader"], report["etcd"]["can_lose"]) == ("m1", 1)
@@ -177,7 +177,7 @@ def test_a_large_broken_cluster_fits_one_screen(tmp_path):
 def with_api(world, **seen):
     """Lay this over what the admin node reports of the API."""
     admin = world.fleet.hosts["admin"]
-    admin.facts["api"] = {**world.fleet._observe(admin)["api"], **seen}
+    admin.facts["api"] = {**world.fleet._observe(admin, kubectl=["admin"])["api"], **seen}
     return world.status()
 
 

@@ -18,6 +18,7 @@ from saltern.observe.fleet import Call
 from saltern.run import FLOWS
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
+from tests.support.kubeadm import KubeadmWorld
 from tests.support.world import World, actions, bootstrapped
 
 SLS = {name: component.sls for name, component in components.ALL.items()}
@@ -28,6 +29,24 @@ OURS = ("etcd_member", "saltern_", "wait_for")
 CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
 EVERYTHING_ON = {
     "dex": {"connectors": [CONNECTOR]},
+    "profile": "cis",
+    "api": {"virtual_ip": "192.0.2.100"},
+    "containerd": {"version": "2.1.4"},
+    "registries": {
+        "[2001:db8::5]:5000": {"mirrors": "m.test", "username": "u", "password": "login-secret"}
+    },
+    "proxy": {"https": "http://u:proxy-secret@proxy.test:3128"},
+    "kubelet": {"files": {"provider.yaml": "file-secret"}},
+    "addons": {
+        "one": {
+            "manifest": {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": "s"},
+                "stringData": {"a": "addon-secret"},
+            }
+        }
+    },
     "flannel": {"subnet_manager": "etcd", "give_every_node_full_etcd_access": True},
     "nodes": {"m1": {"node_name": "no"}, "w1": {"labels": {"a": "off", "b": "0123"}}},
 }
@@ -55,6 +74,7 @@ def played(tmp_path_factory):
         world.run("update", restart=daemons)
         world.fleet.alarms = ["NOSPACE"]
         world.run("defrag")
+        world.run("rotate")
         seats = world.fleet.seats
         world.run(
             "removal",
@@ -67,10 +87,16 @@ def played(tmp_path_factory):
         world.fleet.hosts["s1"].minion_up = False
         world.run("removal", target="s1", shrink=True)
         world.run("reset", confirm="lab")
+        adopted = KubeadmWorld.new(tmp_path_factory.mktemp("kubeadm"))
+        adopted.fleet.failing.add(("w1", "kubelet"))
+        adopted.attempt("adopt")
+        adopted.run("adopt", cancel=True)
+        adopted.fleet.failing.clear()
+        adopted.run("adopt")
     return served, [
         keyring.encryption_key,
         keyring.service_account_key.split()[4],
-        "connector-secret",
+        *(f"{kind}-secret" for kind in ("connector", "login", "proxy", "file", "addon")),
     ]
 
 
@@ -103,7 +129,7 @@ def test_an_action_compiles_into_states_that_can_run(modules, state_functions, p
         assert needed <= known
         if path := chunk.get("contents_pillar"):
             value = pillar
-            for key in path.split(":"):
+            for key in path.split(chunk.get("contents_delimiter", ":")):
                 value = value[key]
             assert chunk.get("show_changes") is False or not any(it in value for it in secrets)
         if chunk["state"].startswith(OURS):
@@ -127,11 +153,13 @@ def test_a_sites_jinja_and_order_settings_change_nothing(modules, other_site, pl
 
 
 @pytest.mark.parametrize(
-    "step", [["haproxy", "admin"], ["flannel", "containerd", "kubelet", "kube_proxy", "dex"]]
+    "step",
+    [["haproxy", "keepalived", "admin"], ["flannel", "containerd", "kubelet", "kube_proxy", "dex"]],
 )
 def test_the_actions_of_one_step_compile_together_and_in_order(modules, played, step):
     files = [SLS[action] for action in step]
-    chunks = modules.state.show_low_sls(files, pillar=in_step(played[0][step[-1]]))
+    node = next(played[0][it] for it in step if played[0][it]["components"].keys() >= {*step})
+    chunks = modules.state.show_low_sls(files, pillar=in_step(node))
     assert [sls for sls, _ in itertools.groupby(it["__sls__"] for it in chunks)] == files
 
 

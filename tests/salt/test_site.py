@@ -267,6 +267,25 @@ def test_a_removal_and_its_history_read_as_text(site):
     assert re.search(r"drain w1 +done +\d", site.salt_run("saltern.history", last[:20]).stdout)
 
 
+def test_a_kubeconfig_with_a_key_goes_to_its_file_alone(site, tmp_path):
+    asked = ("user=alice", "groups=dev,ops", "days=7", f"output={tmp_path}/alice")
+    assert "for alice in dev and ops, until" in site.salt_run("saltern.kubeconfig", *asked).stdout
+    key = yaml.safe_load((tmp_path / "alice").read_text())["users"][0]["user"]["client-key-data"]
+    cached = (path for path in Path(site.opts["cachedir"]).rglob("*") if path.is_file())
+    assert not any(key.encode() in path.read_bytes() for path in cached)
+    assert "user=alice" in site.salt_run("saltern.history").stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("job", ["snapshot", "renew"])
+def test_a_job_for_a_schedule_fires_an_event_when_it_fails(site, job):
+    (site.world.records / "lab" / "keyring.json").unlink()
+    with site.bus() as bus:
+        site.salt_run(f"saltern.{job}", status=1)
+        event = bus.get_event(PATIENCE, "saltern/lab/*/failed", match_type="fnmatch")
+    assert (event["flow"], event["outcome"]) == (job, "refused")
+    assert "keyring.json" in event["error"]
+
+
 def test_the_pillar_is_not_the_cached_one_and_one_that_fails_says_so(site):
     before = (site.directory / "pillar/cluster.sls").read_text()
     run = functools.partial(site.salt_run, "--log-level=quiet")  # Salt's own log quotes the file

@@ -79,7 +79,7 @@ def harm(before, after):
 def outage(fleet):
     if not Etcd.of(fleet).has_quorum:
         yield "etcd has no quorum"
-    elif not fleet.api_works(fleet.hosts["admin"]):
+    elif not any("admin" in it.files and fleet.api_works(it) for it in fleet.hosts.values()):
         yield "the API does not work"
 
 

@@ -9,14 +9,16 @@ import base64
 import copy
 import hashlib
 import io
+import ipaddress
 import json
 import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from saltern import components, paths, pki, tree
+from saltern import components, paths, pki, ports, tree
 from saltern.backup import chunks, encryption
+from saltern.components import keepalived
 from saltern.errors import SalternError
 from saltern.etcd import arguments, safety
 from saltern.etcd.maintenance import has_room
@@ -112,6 +114,7 @@ class StandInFleet:
         self.useless = ""  # a component with this text starts, and fails the cluster's gate
         self.obstacles = []  # what the admin node finds in the way of a drain
         self.broken_sls = {}  # name -> error
+        self.neighbours = {}  # hosts outside the cluster: address -> hardware address
         self.alarms = []
         self.db_size = self.db_size_in_use = 10**6
         self.cut_off = set()  # hosts whose etcd reaches no peer
@@ -172,11 +175,11 @@ class StandInFleet:
 
     # Execution functions
 
-    def _observe(self, host, etcd=(), dex=None):
+    def _observe(self, host, etcd=(), runtime=False, kubectl=()):
         owner = json.loads(host.text("host", paths.OWNER) or "null")
         asks = "etcd" in host.files and self._answers([*host.etcd_urls, *etcd])
-        api = None
-        if "admin" in host.files and self.api_works(host):
+        api, prefix = None, 64 if ":" in host.address else 24
+        if host.name in kubectl and "admin" in host.files and self.api_works(host):
             nodes = {name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()}
             api = {"nodes": copy.deepcopy(nodes), "addons": {}, "dex_problem": ""}
             api |= {"leaders": self._leaders(), "endpoints": self._endpoints()}
@@ -184,8 +187,12 @@ class StandInFleet:
             "code": self.code,
             "time": time.time(),
             "os": "Debian",
+            "release": "12",
+            "containerd": "1.6.20~ds1-1+deb12u1" * runtime,
             "cpu": "x86_64",
-            "addresses": {host.address: 1500},
+            "addresses": dict.fromkeys([host.address, *self._virtual_ips(host)], 1500),
+            "networks": {str(ipaddress.ip_network((host.address, prefix), strict=False)): "eth0"},
+            "generation": int(host.text("apiserver", paths.GENERATION) or 0),
             "boot_id": self._boot_id(host),
             "hostname": host.name,
             "sysctls": host.sysctls,
@@ -212,6 +219,14 @@ class StandInFleet:
             "api": api,
             **host.facts,
         }
+
+    def _virtual_ips(self, host):
+        able = (it for it in self.hosts.values() if it.runs(keepalived.UNIT) and self.api_works(it))
+        text = "".join(host.files["keepalived"].values()) if host is next(able, None) else ""
+        return re.findall(r"(\S+)/(?:32|128)\n", text)
+
+    def _neighbour(self, host, address):
+        return self.neighbours.get(address)
 
     def _leaders(self):
         return {
@@ -256,11 +271,12 @@ class StandInFleet:
     def _show_top(self, host, concurrent):
         return {}
 
-    def _public_keys(self, host, names):
+    def _public_keys(self, host, names, new=()):
         for component, wanted in names.items():
             held = host.keys.setdefault(component, {})
-            for name in set(wanted) - held.keys():
-                held[name] = pki.public_key_of(pki.new_private_key())
+            for name in wanted:
+                if name not in held or paths.key(component, name) in new:
+                    held[name] = pki.public_key_of(pki.new_private_key())
         return {it: {name: host.keys[it][name] for name in wanted} for it, wanted in names.items()}
 
     def _prepare(self, host, url, timeout):
@@ -315,7 +331,10 @@ class StandInFleet:
             _require((host.name, action) not in self.failing, "made to fail")
             if "etcd" in action or action == "snapshot":
                 assert "etcd" in node["components"], f"{host.name} cannot render {action}"
-                _require(host in self._reachable(), "its own etcd does not answer")
+                if action == "etcd-step-down":
+                    _require(self._answers(node["step"]["endpoints"]), "no endpoint answers")
+                else:
+                    _require(host in self._reachable(), "its own etcd does not answer")
             if not action.startswith("apply "):  # the operator's own states are only logged
                 warnings = getattr(self, "_do_" + action.replace("-", "_"))(host, node["step"])
         self._settle()
@@ -334,6 +353,7 @@ class StandInFleet:
                 assert pki.certifies(certificate["text"], public)
         host.files[name] = {path: file["text"] for path, file in it["files"].items()}
         due = host.stamps.pop(name, None) != it["revision"]
+        due &= host.name not in step.get("no_restart", ())
         _require(name == "host" or "host" in host.stamps, "its program is not installed")
         if unit and (due or unit not in host.running):
             host.starts[unit] += 1
@@ -356,6 +376,8 @@ class StandInFleet:
         name = it["name"]
         if name == "etcd":
             self._start_etcd(host, step.get("join"))
+        elif name == "etcd_proxy":
+            _require(self._answers(self._proxied(host)), "it reaches no etcd")
         elif name == "apiserver":
             _require(self._serves_api(host), "it reaches no etcd")
         elif name == "haproxy":
@@ -504,6 +526,9 @@ class StandInFleet:
     def _do_etcd_remove(self, host, step):
         self._change(safety.plan_absent(self.survey(), step["member"], step["only_if_dead"]))
 
+    def _do_etcd_release_clients(self, host, step):
+        """The stand-in has no connections, so no member is restarted."""
+
     def _do_verify_etcd(self, host, step):
         safety.require_health(self.survey(), step["members"], step["dead_members"])
 
@@ -560,10 +585,17 @@ class StandInFleet:
 
     # Kubernetes
 
+    def _proxied(self, host):
+        text = "".join(host.files.get("etcd_proxy", {}).values())
+        servers = re.findall(r"(?m)^ +server \S+ (\S+)", text) * host.runs("saltern-etcd-proxy")
+        return [f"https://{address}" for address in servers]
+
     def _serves_api(self, host):
         if not (host.runs("kube-apiserver") and self._has_quorum()):
             return False
         endpoints, voters = host.flag("apiserver", "etcd-servers").split(","), self._live_voters()
+        if endpoints[0].endswith(f":{ports.ETCD_PROXY}"):
+            endpoints = self._proxied(host)
         return any(
             it.etcd_urls & {*endpoints} and it.etcd_data in voters for it in self._reachable()
         )
@@ -644,6 +676,9 @@ class StandInFleet:
 
     _do_verify_dex = _do_verify_api
 
+    def _do_verify_issuer(self, host, step):
+        _require(self._serves_api(host), "it is no control-plane node")
+
     def _do_delete_node(self, host, step):
         self._require_api(host)
         self._require_writes()
@@ -652,7 +687,28 @@ class StandInFleet:
             _require(not (step["only_if_dead"] and self._is_ready(name)), "it is Ready now")
             del self.nodes[name]
 
+    # Rotation. `test_flow_rotate.py` judges the keys, from the hosts' files.
+
+    def _do_publish_keys(self, host, step):
+        self._require_api(host)
+        self._require_writes()
+
+    _do_rewrite_secrets = _do_publish_keys
+
+    def _do_replace_pods(self, host, step):
+        _require(all(self.nodes[name]["unschedulable"] for name in step["nodes"]), "not drained")
+
+    def _do_verify_secrets(self, host, step):
+        _require(host in self._reachable(), "its own etcd does not answer")
+
+    def _do_verify_volumes(self, host, step):
+        _require(host.runs("kubelet"), "it runs no Pods")
+
     # Hosts
+
+    def _do_release_virtual_ip(self, host, step):
+        host.running.discard(keepalived.UNIT)
+        _require(any(map(self._virtual_ips, self.hosts.values())), "no other node has taken it")
 
     def _do_stop(self, host, step):
         host.running -= set(step["units"])
@@ -679,8 +735,9 @@ class StandInFleet:
 
     def _do_clean(self, host, step):
         self._require_unused(host, step)
-        for name in step["components"]:
-            assert (tree.root() / "salt" / "saltern" / name / "absent.sls").is_file()
+        for name in (*step["addons"], *step["components"]):
+            absent = tree.root() / "salt" / "saltern" / name / "absent.sls"
+            assert absent.is_file() or name in step["addons"]
             for held in (host.files, host.keys, host.stamps):
                 held.pop(name, None)
             host.running.discard(components.ALL[name].unit)

@@ -173,7 +173,7 @@ class Scenario:
 
     def _require_success(self, flow, given, fleet, etcd_before, nodes_before, report):
         roles = self.roles
-        if "cancel" in given or flow == "defrag":
+        if "cancel" in given or flow in ("defrag", "renew", "rotate"):
             found = cluster_model.unchanged_roles(fleet, roles, etcd_before)
         elif flow == "removal":
             target = given["target"]

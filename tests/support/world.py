@@ -53,10 +53,12 @@ class _Flow(Flow):
 class World:
     """A master's folder, a pillar and stand-in hosts: what an operator has."""
 
+    fleet_class = StandInFleet
+
     def __init__(self, directory, pillar=None):
         self.directory = directory
         self.records = directory / "records"
-        self.fleet = StandInFleet(self.records)
+        self.fleet = self.fleet_class(self.records)
         self.said = []
         self.events = []
         self.use(pillar or cluster())

@@ -38,7 +38,7 @@ class SnapshotDownloader:
         timeout, keep = pillar.options["timeouts"]["step"], pillar.options["snapshots"]["keep"]
         return cls(master.fleet, master.store_of(pillar), lock_file, timeout, keep)
 
-    def take(self, record: Record, member: str) -> archive.Snapshot:
+    def take(self, record: Record, member: str, *, prunes: bool = True) -> archive.Snapshot:
         taken = datetime.now(timezone.utc)
         with lock.held(self.lock_file, f"snapshot, since {taken:%H:%M:%S} UTC"):
             url = record.assigned(member)["etcd"].spec.inputs["url"]
@@ -54,7 +54,8 @@ class SnapshotDownloader:
                 atomic.sweep(self.store.snapshots)
                 archive.write(snapshot, self._download(member, saved["size"]))
                 self.store.hand_over(snapshot.path)
-                catalog.prune(snapshot.path, self.keep)
+                if prunes:
+                    catalog.prune(snapshot.path, self.keep)
             except OSError as error:
                 raise SalternError(f"Cannot write {snapshot.path}: {error.strerror}.") from None
             finally:

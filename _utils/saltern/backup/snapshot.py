@@ -16,7 +16,7 @@ def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot
     """From a healthy voter; or from `member`, whatever its health."""
     record = master.record_of(pillar)
     nodes = [name for name in record.state.nodes if "etcd" in record.assigned(name)]
-    observed = master.look(pillar, record, nodes or list(pillar.nodes))
+    observed = master.look(pillar, record, nodes or list(pillar.nodes), api=False)
     require_cluster(observed)
     failures = []
     for source in _sources(observed, member):

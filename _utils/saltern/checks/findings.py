@@ -20,7 +20,7 @@ class Finding:
 
 def judge(findings: Sequence[Finding]) -> list[str]:
     """Return the warnings, or refuse with all that was found."""
-    warnings = _capped(finding.text for finding in findings if not finding.prevents)
+    warnings = capped(finding.text for finding in findings if not finding.prevents)
     certain = [finding for finding in findings if finding.prevents]
     if not certain:
         return warnings
@@ -33,12 +33,12 @@ def judge(findings: Sequence[Finding]) -> list[str]:
         f"{'; '.join(reasons)}.",
         way.advice if way else "Fix that, then run the same command again.",
         way.command if way else "",
-        details=_capped(finding.text for finding in certain),
+        details=capped(finding.text for finding in certain),
         warnings=warnings,
     )
 
 
-def _capped(texts: Iterable[str]) -> list[str]:
+def capped(texts: Iterable[str]) -> list[str]:
     shown = list(dict.fromkeys(texts))
     if len(shown) > _SHOWN:
         shown[_SHOWN:] = [f"... and {len(shown) - _SHOWN} more."]

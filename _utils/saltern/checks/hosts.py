@@ -1,30 +1,38 @@
 """Reasons not to put anything on a host, all found before any host is touched."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from saltern import components, paths
+from saltern import components, paths, versions
+from saltern.checks import findings, kubelets
+from saltern.components import keepalived
 from saltern.components.host import platforms
 from saltern.components.spec import Machine
 from saltern.errors import Refused
-from saltern.model import Node, Settings
+from saltern.model import ETCD, Node, Settings
+from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.wording import listed
 
-_PROBLEMS_SHOWN = 10
 
-
-def require_fit(observed: ObservedState, nodes: Iterable[Node], settings: Settings) -> None:
+def require_fit(
+    observed: ObservedState,
+    nodes: Iterable[Node],
+    settings: Settings,
+    adopted: Callable[[Node], Collection[str]] = lambda node: (),
+) -> None:
+    """`adopted` gives the components that are to displace what the host runs."""
     problems = [
         f"{node.name} {problem}"
         for node in nodes
-        for problem in _problems(observed, node, settings)
+        for problem in _problems(observed, node, settings, adopted(node))
     ]
-    if len(problems) > _PROBLEMS_SHOWN:
-        problems[_PROBLEMS_SHOWN:] = [f"... and {len(problems) - _PROBLEMS_SHOWN} more."]
     if problems:
-        reason = "\n  ".join(["some hosts are not fit for their roles:", *problems])
+        reason = "\n  ".join(
+            ["some hosts are not fit for their roles:", *findings.capped(problems)]
+        )
         raise Refused(reason, "Fix that, then run the same command again.")
 
 
@@ -44,7 +52,9 @@ def with_machines(observed: ObservedState, state: State, rebuilt: Iterable[Node]
     return replace(state, nodes={**state.nodes, **entries})
 
 
-def _problems(observed: ObservedState, node: Node, settings: Settings) -> Iterator[str]:
+def _problems(
+    observed: ObservedState, node: Node, settings: Settings, adopted: Collection[str]
+) -> Iterator[str]:
     host, known = observed.hosts[node.name], platforms()
     owner = host.owner["cluster"] if host.owner and not observed.is_ours(node.name) else None
     if other := observed.elsewhere.get(node.name) or owner:
@@ -53,30 +63,60 @@ def _problems(observed: ObservedState, node: Node, settings: Settings) -> Iterat
             "and a cluster cannot be renamed."
         )
         return
-    if host.os not in known["systems"] or not host.systemd:
-        system = host.os if host.systemd else f"{host.os} without systemd"
-        yield f"runs {system}. Saltern supports {listed(known['systems'])}, with systemd."
+    is_too_old = _is_too_old(host) and not observed.is_ours(node.name)
+    if host.os not in known["systems"] or not host.systemd or is_too_old:
+        system = f"{host.os} {host.release}".strip() + ("" if host.systemd else " without systemd")
+        supported = (f"{name} {each['oldest']}" for name, each in known["systems"].items())
+        yield f"runs {system}. Saltern supports {listed(supported)} or later, with systemd."
         return
     if host.cpu not in known["architectures"]:
         yield f"has a {host.cpu} processor. Saltern supports amd64 and arm64."
-    if node.address not in host.addresses:
-        yield f"does not have the address {node.address}. It has {listed(host.addresses)}."
+    etcd = settings["etcd"]["version"]
+    if (
+        ETCD in node.roles
+        and host.cpu == "aarch64"
+        and versions.minor(etcd) < versions.ETCD_ON_ARM_SINCE
+    ):
+        yield f"has an arm64 processor, on which etcd {etcd} does not start. Use 3.5 or later."
+    if node.runs_kubelet:
+        yield from kubelets.problems(observed, node, settings)
+    yield from _network(host, node, settings)
     limit = observed.pillar.options["preflight"]["max_clock_skew"]
     if host.clock_skew > limit:
         yield f"has a clock {host.clock_skew:.0f} s off the master's. The limit is {limit} s."
-    for name in components.names_for(node, settings):
-        if name not in host.components:
-            yield from _obstacles(observed, node, name, settings)
+    wanted = components.names_for(node, settings)
+    present = {*host.components, *adopted}.intersection(wanted)
+    own_ports = {port for name in present for port in components.ALL[name].ports(node, settings)}
+    for name in wanted:
+        if name not in present:
+            yield from _obstacles(host, node, name, settings, own_ports)
+
+
+def _network(host: Host, node: Node, settings: Settings) -> Iterator[str]:
+    if node.address not in host.addresses:
+        yield f"does not have the address {node.address}. It has {listed(host.addresses)}."
+    virtual_ip, found = settings["api"]["virtual_ip"], host.machine(node.address)
+    if (
+        keepalived.KEEPALIVED.runs_on(node, settings)
+        and found
+        and not found.interface_for(virtual_ip)
+    ):
+        yield (
+            f"is not on the network of api.virtual_ip, {virtual_ip}, and could not hold it. "
+            f"It is on {listed(host.networks)}."
+        )
+
+
+def _is_too_old(host: Host) -> bool:
+    """A rolling release, such as Debian testing, has no number."""
+    oldest = platforms()["systems"].get(host.os, {}).get("oldest", "0")
+    own, least = ([*map(int, re.findall(r"\d+", each))] for each in (host.release, oldest))
+    return bool(own) and own < least
 
 
 def _obstacles(
-    observed: ObservedState, node: Node, component: str, settings: Settings
+    host: Host, node: Node, component: str, settings: Settings, own_ports: set[int]
 ) -> Iterator[str]:
-    host = observed.hosts[node.name]
-    if component == "kubelet" and host.swap:
-        yield "has swap on, and a kubelet does not start then. Turn it off, in /etc/fstab too."
-    if component == "kubelet" and not host.nameservers:
-        yield f"has no nameserver in {host.resolv_conf}, and CoreDNS does not start without one."
     if (unit := components.own_units().get(component)) in host.installed:
         yield f"has a unit {unit}.service that Saltern did not install."
     elif component == "etcd" and host.etcd_data:
@@ -84,7 +124,6 @@ def _obstacles(
     elif component == "haproxy" and host.foreign_haproxy:
         yield "has a haproxy that is configured for something else."
     else:
-        for port in sorted(
-            set(components.ALL[component].ports(node, settings)) & set(host.listening)
-        ):
+        taken = set(host.listening) - own_ports
+        for port in sorted(taken.intersection(components.ALL[component].ports(node, settings))):
             yield f"has port {port} in use, and {components.label(component)} needs it."

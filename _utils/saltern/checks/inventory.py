@@ -12,6 +12,9 @@ from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.wording import listed
 
+_SKIPPABLE = frozenset({ADMIN, WORKER})
+_SKIPPING = ("bootstrap", "update")  # the flows that take `skip`
+
 
 def wanted(pillar: Cluster, state: State) -> dict[str, Node]:
     """The pillar's nodes, with the roles that flows assigned and without those they removed."""
@@ -30,9 +33,7 @@ def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
         removal = orchestrate("removal", target=name)
         if not was.roles:
             continue
-        if now is None and ADMIN in was.roles:
-            yield Refused(f"the pillar no longer lists the admin node {name}.", "Put it back.")
-        elif now is None:
+        if now is None:
             reason = f"the pillar no longer lists {name}, which is a node of the cluster."
             yield Refused(reason, "Put it back, or remove it first:", removal)
         elif dropped := was.roles - now.roles:
@@ -54,9 +55,10 @@ def skipped(nodes: Mapping[str, Node], skip: Collection[str]) -> frozenset[str]:
         if name not in nodes:
             advice = values.suggestion(name, nodes) if values.nearest(name, nodes) else ""
             raise Refused(f"skip names {values.show(name)}, which is no node.", advice)
-        if nodes[name].roles - {WORKER}:
+        if nodes[name].roles - _SKIPPABLE:
             raise Refused(
-                f"only workers can be skipped, and {name} runs as {listed(nodes[name].roles)}.",
+                f"only workers and admin nodes can be skipped, and {name} runs as "
+                f"{listed(nodes[name].roles)}.",
                 "Bring it back, or remove it:",
                 orchestrate("removal", target=name),
             )
@@ -74,14 +76,24 @@ def require_answers(
         + listed(f"{name} ({observed.seen.silent[name]})" for name in silent)
         + "."
     )
-    vital = [name for name in silent if nodes[name].roles - {WORKER}]
+
+    def is_skippable(name: str) -> bool:
+        is_needed = ADMIN in nodes[name].roles and not observed.state.established
+        return flow in _SKIPPING and nodes[name].roles <= _SKIPPABLE and not is_needed
+
+    vital = [name for name in silent if not is_skippable(name)]
     if not vital:
         left_out = sorted({*silent, *values.names("skip", arguments.get("skip"))})
         command = orchestrate(flow, **{**arguments, "skip": left_out})
         raise Refused(reason, f"Bring {listed(silent)} back, or go on without:", command)
+    if flow == "adopt" and not observed.state.established:
+        cancel = orchestrate(flow, cancel=True) if observed.state.nodes else ""
+        raise Refused(
+            reason, f"Bring {listed(vital)} back, then run:", orchestrate(flow), cancel=cancel
+        )
     if vital[0] in observed.members and not observed.has_quorum:
         raise fencing.restore_needed(observed, f"{reason} etcd has no quorum.")
-    if vital[0] in observed.members and vital[0] != observed.admin:
+    if vital[0] in observed.members or (flow not in _SKIPPING and vital[0] in observed.state.nodes):
         command = orchestrate("removal", target=vital[0])
         raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
     raise Refused(reason, f"Bring {listed(vital)} back, then run the same command again.")

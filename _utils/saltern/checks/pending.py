@@ -36,7 +36,7 @@ def templates(observed: ObservedState) -> list[str]:
         found.update(
             name
             for name, spec in specs.items()
-            if components.ALL[name].rewire(assigned[name].spec, spec) != spec
+            if components.ALL[name].kept(assigned[name].spec, spec) != spec
         )
     return [name for name in components.ALL if name in found]
 

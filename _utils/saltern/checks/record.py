@@ -21,6 +21,16 @@ def require_known_formats(observed: ObservedState) -> None:
             raise Refused(f"on {name}, {host.too_new}", "Upgrade Saltern on this master.")
 
 
+def later_keys(observed: ObservedState) -> list[str]:
+    """The control-plane nodes whose keys are from a rotation that the record knows nothing of."""
+    generation = observed.record.keyring.generation
+    return [
+        name
+        for name, host in observed.hosts.items()
+        if host.generation > generation and observed.is_ours(name)
+    ]
+
+
 def require_record(observed: ObservedState) -> None:
     """Passes for a cluster that no host runs yet."""
     require_known_formats(observed)
@@ -29,6 +39,12 @@ def require_record(observed: ObservedState) -> None:
         raise Lost(
             f"a cluster named {state.name} is running on {listed(running)}, "
             "but this master has no record of it."
+        )
+    if rotated := later_keys(observed):
+        raise Refused(
+            f"the keys on {listed(rotated)} are from a rotation that this record is too old for.",
+            "Replace the record from a snapshot that was taken since, `latest` or a path:",
+            orchestrate("restore", snapshot="latest", record_only=True, confirm=state.name),
         )
     holders = [
         name for name, host in observed.hosts.items() if host.etcd_data and observed.is_ours(name)
@@ -39,7 +55,8 @@ def require_record(observed: ObservedState) -> None:
         and not any("etcd" in observed.record.assigned(name) for name in state.nodes)
     ):
         raise Refused(
-            f"{listed(holders)} hold etcd data, but the record is a copy from before etcd started.",
+            f"there is etcd data on {listed(holders)}, but the record is a copy from before etcd "
+            "started.",
             "Replace it from a snapshot, `latest` or a path:",
             orchestrate("restore", snapshot="latest", record_only=True, confirm=state.name),
         )

@@ -31,7 +31,8 @@ def is_full(observed: ObservedState) -> bool:
 
 
 def described(observed: ObservedState, limit: int) -> str:
-    return f"its database is {size(largest(observed))}, and its quota {size(limit)}"
+    most = "it has no quota" if limit == etcd.NO_QUOTA else f"its quota {size(limit)}"
+    return f"its database is {size(largest(observed))}, and {most}"
 
 
 def require_room(observed: ObservedState, changed: Mapping[str, Spec] | None = None) -> int:

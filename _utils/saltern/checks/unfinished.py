@@ -5,6 +5,7 @@ from collections.abc import Collection
 from saltern import components, versions
 from saltern.commands import orchestrate
 from saltern.errors import Refused
+from saltern.model import ADMIN
 from saltern.observe.state import ObservedState
 from saltern.record.state import State, Unfinished
 
@@ -26,13 +27,25 @@ def require_none(observed: ObservedState, harmless: Collection[str]) -> None:
         raise finish_first(observed, observed.state.unfinished[key], reason)
 
 
+def require_no_restore_or_reset(observed: ObservedState) -> None:
+    flows = observed.state.unfinished
+    require_none(observed, [key for key in flows if flows[key].flow not in ("restore", "reset")])
+
+
+def require_no_takeover(observed: ObservedState) -> None:
+    """While kubeadm still runs some of the nodes, no other flow knows how to stop their daemons."""
+    for flow in observed.state.unfinished.values():
+        if flow.flow == "adopt" and not observed.state.established:
+            raise finish_first(observed, flow, "kubeadm still runs a part of this cluster.")
+
+
 def finish_first(observed: ObservedState, flow: Unfinished, reason: str) -> Refused:
     return Refused(reason, "Finish it first:", flow.command, cancel=cancel_command(observed, flow))
 
 
 def cancel_command(observed: ObservedState, flow: Unfinished) -> str:
     """Empty if it cannot be cancelled."""
-    if flow.flow not in ("removal", "update") or flow.arguments.get("cancel"):
+    if flow.flow not in ("adopt", "removal", "update") or flow.arguments.get("cancel"):
         return ""
     if flow.only_check_left or point_of_no_return(observed, flow):
         return ""
@@ -41,7 +54,9 @@ def cancel_command(observed: ObservedState, flow: Unfinished) -> str:
 
 
 def point_of_no_return(observed: ObservedState, flow: Unfinished) -> str:
-    """What a removal or an update has done that cannot be undone, if anything."""
+    """What a flow that takes `cancel` has done that cannot be undone, if anything."""
+    if flow.flow == "adopt":
+        return "every node has been taken over" if observed.state.established else ""
     return _of_removal(observed, flow) if flow.flow == "removal" else _of_update(observed)
 
 
@@ -53,8 +68,10 @@ def _of_removal(observed: ObservedState, flow: Unfinished) -> str:
     member = flow.progress.get("old_member")
     if member and observed.etcd and all(member != each.id for each in observed.etcd.members):
         return f"{target} has left etcd"
-    if replacement == target and observed.is_ours(target) and not observed.is_rebuilt(target):
+    if replacement == target and observed.is_intact(target):
         return f"{target} has been set up anew"
+    if ADMIN in node.roles and not observed.record.assigned(target):
+        return f"{target} has been cleaned"
     if not node.runs_kubelet:
         return ""
     if observed.api and not observed.kube_node(node):

@@ -1,22 +1,38 @@
 """The one list of components. To add a daemon, write its descriptor, its SLS and its template."""
 
-from saltern.components import access, addons, control_plane, etcd, host, pod_host
+from saltern.components import (
+    access,
+    addons,
+    apiserver,
+    containerd,
+    control_plane,
+    etcd,
+    etcd_proxy,
+    host,
+    keepalived,
+    pod_host,
+)
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.model import Node, Settings
 
 __all__ = [
     "ALL",
     "HOST",
+    "KUBECTL",
+    "SITE_ADDONS",
     "Component",
     "Gate",
     "Stage",
     "in_stages",
+    "is_addon",
     "label",
     "names_for",
     "own_units",
 ]
 
 HOST = host.HOST.name
+KUBECTL = access.KUBECTL.name
+SITE_ADDONS = addons.SITE.name
 
 # By name, in the order in which they start.
 ALL = {
@@ -24,13 +40,15 @@ ALL = {
     for component in (
         host.HOST,
         etcd.ETCD_MEMBER,
-        control_plane.APISERVER,
+        etcd_proxy.ETCD_PROXY,
+        apiserver.APISERVER,
         access.HAPROXY,
+        keepalived.KEEPALIVED,
         access.KUBECTL,
         control_plane.CONTROLLER_MANAGER,
         control_plane.SCHEDULER,
         addons.FLANNEL_CREDENTIALS,
-        pod_host.CONTAINERD,
+        containerd.CONTAINERD,
         pod_host.KUBELET,
         pod_host.KUBE_PROXY,
         access.DEX_FILES,
@@ -38,6 +56,7 @@ ALL = {
         addons.FLANNEL,
         addons.COREDNS,
         addons.DEX,
+        addons.SITE,
     )
 }
 
@@ -48,6 +67,10 @@ def label(name: str) -> str:
 
 def in_stages(*stages: Stage) -> list[str]:
     return [name for name, component in ALL.items() if component.stage in stages]
+
+
+def is_addon(name: str) -> bool:
+    return ALL[name].stage == Stage.ADDONS
 
 
 def own_units(*stages: Stage) -> dict[str, str]:

@@ -1,4 +1,6 @@
-"""The ways in: every node's haproxy, root's kubectl on the admin node, and Dex's files."""
+"""The ways in: every node's haproxy, root's kubectl, and Dex's files."""
+
+from dataclasses import replace
 
 from saltern import paths
 from saltern.components import addon_values, downloads, render, rewiring
@@ -7,6 +9,7 @@ from saltern.components.spec import File, RenderContext, Spec, secret_file
 from saltern.model import (
     ADMIN,
     CONTROL_PLANE,
+    KUBECTL_ROLES,
     ROLES,
     Node,
     Settings,
@@ -19,28 +22,36 @@ from saltern.pki import Identity
 
 def _haproxy(context: RenderContext) -> Spec:
     api, servers = context.settings["api"], context.topology.api_servers
-    is_admin = ADMIN in context.node.roles
-    addresses = [context.loopback, context.node.address] if is_admin else [context.loopback]
+    virtual_ip = _virtual_ip(context.node, context.settings)
+    addresses = [context.loopback, *[context.node.address] * (ADMIN in context.node.roles)]
+    # With one port for both, an admin node's own API server answers at its address.
+    own_server = CONTROL_PLANE in context.node.roles and (context.node.address, api["backend_port"])
     services = [("api", api["port"], api["backend_port"], "/readyz")]
-    if is_admin and dex_enabled(context.settings):
+    if _fronts_dex(context.node, context.settings):
         port = context.settings["dex"]["node_port"]
         services.append(("dex", port, port, "/healthz"))
     listeners = [
         {
             "name": name,
-            "binds": [host_port(address, port) for address in addresses],
+            "binds": [host_port(each, port) for each in addresses if (each, port) != own_server],
+            "virtual_bind": virtual_ip and host_port(virtual_ip, port),
             "servers": {node.node_name: host_port(node.address, backend) for node in servers},
             "check": check,
         }
         for name, port, backend, check in services
     ]
     ca = paths.certificate("haproxy", "ca")
-    text = render.template("haproxy/files/haproxy.cfg.j2", listeners=listeners, ca=ca)
+    health = paths.HAPROXY_HEALTH if virtual_ip else None
+    text = render.template(
+        "haproxy/files/haproxy.cfg.j2", listeners=listeners, ca=ca, health=health
+    )
     return Spec(
         files={ca: context.ca("kubernetes"), paths.HAPROXY_CONFIG: File(text)},
+        inputs={"connect_to": host_port(context.loopback, api["port"])} if context.api_name else {},
         shown={
             "servers": ", ".join(node.name for node in servers),
             "ports": ", ".join(str(port) for _, port, _, _ in services),
+            **({"virtual address": virtual_ip} if virtual_ip else {}),
         },
     )
 
@@ -51,9 +62,12 @@ def _kubectl(context: RenderContext) -> Spec:
     wrapper = render.template(
         "admin/files/kubectl.j2", kubectl=kubectl.path, kubeconfig=paths.kubeconfig("admin")
     )
+    # A control-plane node's haproxy is on loopback alone, and its Dex on the node's own address.
+    virtual_ip, own = context.settings["api"]["virtual_ip"], context.node.address
+    way_in = virtual_ip or (own if ADMIN in context.node.roles else context.loopback)
     dex = {
         "issuer": addon_values.dex_issuer(context.cluster),
-        "connect_to": host_port(context.node.address, context.settings["dex"]["node_port"]),
+        "connect_to": host_port(virtual_ip or own, context.settings["dex"]["node_port"]),
     }
     return Spec(
         files={**render.api_client(context, "admin"), paths.KUBECTL: File(wrapper, "0755")},
@@ -63,7 +77,7 @@ def _kubectl(context: RenderContext) -> Spec:
         inputs={
             "api": {
                 "url": https_url(context.cluster.external_name, port),
-                "connect_to": host_port(context.node.address, port),
+                "connect_to": host_port(way_in, port),
             },
             "dex": dex if dex_enabled(context.settings) else None,
         },
@@ -73,7 +87,9 @@ def _kubectl(context: RenderContext) -> Spec:
 def _dex_files(context: RenderContext) -> Spec:
     """Dex's Pod reads these from its host, so its secrets are in no API object."""
     cluster = context.cluster
-    hosts = {cluster.external_name, context.node.address, *context.settings["api"]["extra_sans"]}
+    api = context.settings["api"]
+    hosts = {cluster.external_name, context.node.address, *api["extra_sans"]}
+    hosts.update(filter(None, [api["virtual_ip"]]))
     configuration = secret_file(render.document(addon_values.dex_config(cluster)), "0640")
     kubectl = downloads.kubernetes(context, "kubectl")
     return Spec(
@@ -88,13 +104,27 @@ def _dex_files(context: RenderContext) -> Spec:
     )
 
 
+def _rewire_dex(recorded: Spec, rendered: Spec) -> Spec:
+    """Its issuer is an admin node's address, if users have no other."""
+    return recorded if recorded.identities == rendered.identities else rendered
+
+
+def _virtual_ip(node: Node, settings: Settings) -> str | None:
+    return settings["api"]["virtual_ip"] if CONTROL_PLANE in node.roles else None
+
+
+def _fronts_dex(node: Node, settings: Settings) -> bool:
+    return dex_enabled(settings) and bool(ADMIN in node.roles or _virtual_ip(node, settings))
+
+
 def _haproxy_ports(node: Node, settings: Settings) -> list[int]:
-    fronts_dex = ADMIN in node.roles and dex_enabled(settings)
+    fronts_dex = _fronts_dex(node, settings)
     return [settings["api"]["port"], *[settings["dex"]["node_port"]] * fronts_dex]
 
 
 def _haproxy_health(context: RenderContext) -> str:
-    return f"{https_url(context.loopback, context.settings['api']['port'])}/readyz"
+    host = context.api_name or context.loopback
+    return f"{https_url(host, context.settings['api']['port'])}/readyz"
 
 
 HAPROXY = Component(
@@ -108,15 +138,16 @@ HAPROXY = Component(
     packaged=True,
     ports=_haproxy_ports,
     health_url=_haproxy_health,
-    rewire=rewiring.copying(r"(?:\n +server .*)+", "servers"),
+    rewire=rewiring.copying(r"(?:\n +bind .*)+|(?:\n +server .*)+", "servers"),
 )
 KUBECTL = Component(
     name="admin",
     label="kubectl",
-    roles=[ADMIN],
+    roles=KUBECTL_ROLES,
     stage=Stage.ACCESS,
     sls="saltern.admin.installed",
     render=_kubectl,
+    rewire=lambda recorded, rendered: replace(recorded, inputs=rendered.inputs),
 )
 DEX_FILES = Component(
     name="dex",
@@ -126,4 +157,5 @@ DEX_FILES = Component(
     sls="saltern.dex.configured",
     render=_dex_files,
     enabled=dex_enabled,
+    rewire=_rewire_dex,
 )

@@ -3,12 +3,20 @@
 import hashlib
 import ipaddress
 import json
-import uuid
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from saltern import images, paths
-from saltern.model import Cluster, dex_enabled, https_url, service_address
+from saltern import images, overlay, paths, versions
+from saltern.model import (
+    ADMIN,
+    CONTROL_PLANE,
+    DNS_INDEX,
+    Cluster,
+    dex_enabled,
+    https_url,
+    service_address,
+)
 
 # The API servers put this before every user and group from Dex, so none can be `system:masters`.
 OIDC_PREFIX = "oidc:"
@@ -29,12 +37,29 @@ _COREFILE = """\
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
     }}
-    forward . /etc/resolv.conf
+    forward . {upstreams}
     cache 30
     loop
     loadbalance
 }}
 """
+_STUB_ZONE = """\
+{zone}:53 {{
+    errors
+    prometheus :9153
+    forward . {servers}
+    cache 30
+    loop
+}}
+"""
+_FLANNEL_READYZ_SINCE = (0, 28, 9)
+# flannel subtracts VXLAN's overhead over IPv4 from the MTU, whatever the family.
+_LONGER_IPV6_HEADER = 20
+# The connectors that send a browser elsewhere, and so need its way back.
+_REDIRECTING = (
+    *("bitbucket-cloud", "gitea", "github", "gitlab", "google", "linkedin", "microsoft"),
+    *("oauth", "oidc", "openshift", "saml"),
+)
 
 _CNI_CONFIG = {
     "name": "flannel",
@@ -75,7 +100,7 @@ def flannel_network(cluster: Cluster, mtu: int) -> dict[str, Any]:
     mtu = flannel["mtu"] or mtu
     wireguard_port = "ListenPortV6" if ipv6 else "ListenPort"
     options: dict[str, dict[str, int]] = {
-        "vxlan": {"Port": flannel["port"], "MTU": mtu},
+        "vxlan": {"Port": flannel["port"], "MTU": mtu - _LONGER_IPV6_HEADER * ipv6},
         "wireguard": {wireguard_port: flannel["wireguard_port"], "MTU": mtu},
         "host-gw": {},
     }
@@ -100,20 +125,26 @@ def dex_config(cluster: Cluster) -> dict[str, Any]:
             "tlsKey": paths.key("dex", "server"),
         },
         "oauth2": {"skipApprovalScreen": True},
-        "connectors": list(dex["connectors"]),
+        "connectors": [_connector(each, dex_issuer(cluster)) for each in dex["connectors"]],
         "staticClients": [kubectl, *dex["clients"]],
         "enablePasswordDB": bool(dex["static_users"]),
         "staticPasswords": [_dex_user(user) for user in dex["static_users"]],
     }
 
 
+def _connector(given: Mapping[str, Any], issuer: str) -> Mapping[str, Any]:
+    if given["type"] not in _REDIRECTING:
+        return given
+    own = {"config": {"redirectURI": f"{issuer}/callback"}}
+    return overlay.laid_over(own, given) if given.get("config") else {**given, **own}
+
+
 def _dex_user(user: Mapping[str, Any]) -> dict[str, Any]:
-    stable_id = uuid.uuid5(uuid.NAMESPACE_URL, f"mailto:{user['email']}")
     return {
         "email": user["email"],
         "username": user["username"],
         "hash": user["hash"],
-        "userID": user.get("user_id") or str(stable_id),
+        "userID": user["user_id"],
         **({"groups": list(user["groups"])} if user.get("groups") else {}),
     }
 
@@ -132,6 +163,7 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
         "cni_image": images.to_pull(settings, flannel["cni_image"]),
         "arguments": _flannel_arguments(flannel, etcd_endpoints if in_etcd else None),
         "healthz_port": flannel["healthz_port"],
+        "readiness_path": _flannel_readiness(flannel["image"]),
         "network": network,
         "cni_config": cni_config,
         "digest": _digest(network, cni_config),
@@ -139,6 +171,12 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
         "cni_config_directory": paths.CNI_CONFIG,
         "etcd_directory": paths.directory("flannel") if in_etcd else None,
     }
+
+
+def _flannel_readiness(image: str) -> str:
+    """Every release has /healthz, so that is for an image whose tag does not say which it is."""
+    tag = re.search(r":v?(\d+\.\d+\.\d+)[\w.-]*(?:@|$)", image)
+    return "/readyz" if tag and versions.release(tag[1]) >= _FLANNEL_READYZ_SINCE else "/healthz"
 
 
 def _flannel_arguments(flannel: Mapping[str, Any], etcd: Sequence[str] | None) -> list[str]:
@@ -155,7 +193,12 @@ def _flannel_arguments(flannel: Mapping[str, Any], etcd: Sequence[str] | None) -
     flags.update(flannel["extra_args"])
     # Left alone, flannel takes the default route's interface, which need not be the node's.
     from_address = [f"--{flag}=$(NODE_IP)" for flag in ("healthz-ip", "iface") if flag not in flags]
-    return from_address + [_argument(flag, value) for flag, value in sorted(flags.items())]
+    return from_address + [
+        _argument(flag, value)
+        for flag, given in sorted(flags.items())
+        for value in (given if isinstance(given, list) else [given])
+        if value is not None
+    ]
 
 
 def _argument(flag: str, value: object) -> str:
@@ -165,11 +208,14 @@ def _argument(flag: str, value: object) -> str:
 
 def _coredns(cluster: Cluster) -> Values:
     settings = cluster.settings
-    corefile = _COREFILE.format(domain=settings["kubernetes"]["dns_domain"])
+    upstreams = " ".join(settings["coredns"]["upstreams"]) or "/etc/resolv.conf"
+    corefile = _COREFILE.format(domain=settings["kubernetes"]["dns_domain"], upstreams=upstreams)
+    for zone, servers in settings["coredns"]["zones"].items():
+        corefile += _STUB_ZONE.format(zone=zone, servers=" ".join(servers))
     return {
         "image": images.to_pull(settings, settings["coredns"]["image"]),
         "replicas": settings["coredns"]["replicas"],
-        "address": service_address(settings, 10),
+        "address": service_address(settings, DNS_INDEX),
         "corefile": corefile,
         "digest": _digest(corefile),
     }
@@ -179,11 +225,16 @@ def _dex(cluster: Cluster) -> Values:
     settings = cluster.settings
     if not dex_enabled(settings):
         return {"enabled": False}
+    # kube-proxy takes Dex's port on every address of its node, which may have no Dex that is up.
+    is_taken_from_haproxy = settings["api"]["virtual_ip"] or any(
+        node.runs_kubelet and CONTROL_PLANE not in node.roles for node in cluster.with_role(ADMIN)
+    )
     return {
         "enabled": True,
         "image": images.to_pull(settings, settings["dex"]["image"]),
         "port": DEX_PORT,
         "node_port": settings["dex"]["node_port"],
+        "traffic_policy": "Cluster" if is_taken_from_haproxy else "Local",
         "directory": paths.directory("dex"),
         "config_file": f"{paths.directory('dex')}/config.yaml",
     }

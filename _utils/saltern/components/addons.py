@@ -1,13 +1,14 @@
-"""Add-ons: manifests that the admin node holds and applies, and flannel's way into etcd."""
+"""Add-ons: manifests that admin nodes hold and apply, and flannel's way into etcd."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from saltern import paths
+from saltern import addon_manifest, paths
 from saltern.components import addon_values, downloads, etcd, render, rewiring
 from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 from saltern.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
 from saltern.pki import Identity
 
@@ -26,6 +27,22 @@ def _manifest(addon: str, context: RenderContext) -> Spec:
         files={paths.manifest(_PREFIX + addon): File(text)},
         inputs={"manifest": paths.manifest(_PREFIX + addon)},
         shown=_described(addon, context),
+    )
+
+
+def _site(context: RenderContext) -> Spec:
+    """The site's own manifests, which may hold Secrets."""
+    texts = {name: addon["manifest"] for name, addon in context.settings["addons"].items()}
+    if not texts:
+        return Spec()
+    located = {name: f"{paths.directory(SITE.name)}/{name}.yaml" for name in texts}
+    return Spec(
+        files={located[name]: secret_file(text) for name, text in texts.items()},
+        inputs={"manifests": list(located.values())},
+        shown={
+            name: ", ".join(item.title for item in addon_manifest.references(text))
+            for name, text in texts.items()
+        },
     )
 
 
@@ -49,6 +66,9 @@ def _described(addon: str, context: RenderContext) -> dict[str, str]:
         for key, value in settings[addon].items()
         if isinstance(value, str | int | float)
     }
+    if addon == "coredns":
+        servers = {"upstreams": settings[addon]["upstreams"], **settings[addon]["zones"]}
+        shown |= {name: ", ".join(own) for name, own in servers.items() if own}
     return shown | ({"registry": settings["registry"]} if settings["registry"] else {})
 
 
@@ -88,4 +108,5 @@ FLANNEL_CREDENTIALS = Component(
 ROLE_BINDINGS = _addon("access", "role bindings")
 FLANNEL = _addon("flannel", "flannel", _rewire_flannel)
 COREDNS = _addon("coredns", "CoreDNS")
-DEX = _addon("dex", "Dex")
+DEX = _addon("dex", "Dex", rewiring.copying(r"externalTrafficPolicy: \w+"))
+SITE = replace(_addon("site", "the site's add-ons"), render=_site, optional=True)

@@ -1,106 +1,15 @@
-"""The API server, the controller manager and the scheduler."""
+"""The controller manager and the scheduler."""
 
 from collections.abc import Mapping
 from functools import partial
 
-from saltern import paths, ports
-from saltern.components import addon_values, downloads, etcd, render, rewiring
+from saltern import overlay, paths, ports
+from saltern.components import daemon, render
 from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.model import CONTROL_PLANE, Settings, dex_enabled, https_url, service_address
+from saltern.components.spec import File, RenderContext, Spec
+from saltern.flags import Section, document, last
+from saltern.model import CONTROL_PLANE, Settings, https_url
 from saltern.pki import Identity
-
-_AGGREGATOR = "front-proxy-client"
-
-
-def daemon(
-    context: RenderContext,
-    program: str,
-    flags: Mapping[str, str],
-    files: Mapping[str, File],
-    identities: Mapping[str, Identity],
-) -> Spec:
-    """Any of Kubernetes' own programs, run by systemd."""
-    download = downloads.kubernetes(context, program)
-    return Spec(
-        files={**files, **render.unit(program, download.path, flags)},
-        identities=identities,
-        version=context.settings["kubernetes"]["version"],
-        downloads=(download,),
-        shown=render.shown_flags(flags),
-    )
-
-
-def _apiserver(context: RenderContext) -> Spec:
-    api, kubernetes = context.settings["api"], context.settings["kubernetes"]
-    directory, address = paths.directory("apiserver"), context.node.address
-    service_name = f"kubernetes.default.svc.{kubernetes['dns_domain']}"
-    files = {
-        f"{directory}/ca.crt": context.ca("kubernetes"),
-        f"{directory}/etcd-ca.crt": context.ca("etcd"),
-        f"{directory}/front-proxy-ca.crt": context.ca("front-proxy"),
-        f"{directory}/service-account.key": secret_file(context.keyring.service_account_key),
-        f"{directory}/encryption.yaml": secret_file(_encryption(context)),
-    }
-    flags = {
-        "advertise-address": address,
-        "bind-address": address,
-        "secure-port": str(api["backend_port"]),
-        "allow-privileged": "true",
-        "authorization-mode": "Node,RBAC",
-        "enable-admission-plugins": "NodeRestriction",
-        "profiling": "false",
-        "client-ca-file": f"{directory}/ca.crt",
-        "tls-cert-file": f"{directory}/server.crt",
-        "tls-private-key-file": f"{directory}/server.key",
-        "etcd-servers": ",".join(etcd.endpoints(context)),
-        "etcd-cafile": f"{directory}/etcd-ca.crt",
-        "etcd-certfile": f"{directory}/etcd-client.crt",
-        "etcd-keyfile": f"{directory}/etcd-client.key",
-        "encryption-provider-config": f"{directory}/encryption.yaml",
-        "kubelet-certificate-authority": f"{directory}/ca.crt",
-        "kubelet-client-certificate": f"{directory}/kubelet-client.crt",
-        "kubelet-client-key": f"{directory}/kubelet-client.key",
-        "kubelet-preferred-address-types": "InternalIP",
-        "service-account-issuer": f"https://{service_name}",
-        "service-account-key-file": f"{directory}/service-account.key",
-        "service-account-signing-key-file": f"{directory}/service-account.key",
-        "service-cluster-ip-range": kubernetes["service_cidr"],
-        "proxy-client-cert-file": f"{directory}/front-proxy-client.crt",
-        "proxy-client-key-file": f"{directory}/front-proxy-client.key",
-        "requestheader-allowed-names": _AGGREGATOR,
-        "requestheader-client-ca-file": f"{directory}/front-proxy-ca.crt",
-        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
-        "requestheader-group-headers": "X-Remote-Group",
-        "requestheader-username-headers": "X-Remote-User",
-        # Told to stop, it fails /readyz but serves on until every haproxy has taken it out. Then
-        # it ends its watches, which would otherwise hold a restart for a minute. With
-        # shutdown-send-retry-after, it would answer 429 on open connections and not close them.
-        "shutdown-delay-duration": "3s",
-        "shutdown-watch-termination-grace-period": "2s",
-    }
-    if dex_enabled(context.settings):
-        flags |= _oidc_flags(context, f"{directory}/ca.crt")
-    if api["audit_policy"]:
-        files[f"{directory}/audit-policy.yaml"] = File(render.document(api["audit_policy"]))
-        flags |= {
-            "audit-policy-file": f"{directory}/audit-policy.yaml",
-            "audit-log-path": "/var/log/kubernetes/audit.log",
-            "audit-log-maxsize": "100",
-            "audit-log-maxbackup": "10",
-        }
-    hosts = {
-        *("kubernetes", "kubernetes.default", "kubernetes.default.svc", service_name),
-        *("localhost", context.loopback, address, service_address(context.settings, 1)),
-        *(context.cluster.external_name, context.cluster.admin.address, *api["extra_sans"]),
-    }
-    identities = {
-        "server": Identity("kubernetes", "kube-apiserver", None, tuple(sorted(hosts)), False),
-        "etcd-client": Identity("etcd", "kube-apiserver"),
-        "kubelet-client": Identity("kubernetes", "kube-apiserver-kubelet-client"),
-        "front-proxy-client": Identity("front-proxy", _AGGREGATOR),
-    }
-    return daemon(context, "kube-apiserver", flags | api["extra_args"], files, identities)
 
 
 def _controller_manager(context: RenderContext) -> Spec:
@@ -115,21 +24,35 @@ def _controller_manager(context: RenderContext) -> Spec:
         "service-account-private-key-file": f"{directory}/service-account.key",
         "use-service-account-credentials": "true",
     }
-    files = {f"{directory}/service-account.key": secret_file(context.keyring.service_account_key)}
-    return _controller(context, "controller_manager", flags, files)
+    files = {f"{directory}/service-account.key": daemon.service_account_keys(context)}
+    return _controller(
+        context, "controller_manager", context.section("controller_manager"), flags, files
+    )
 
 
 def _scheduler(context: RenderContext) -> Spec:
-    return _controller(context, "scheduler", {}, {})
+    section = context.section("scheduler")
+    if found := document(section, "config"):
+        # With a file, the scheduler ignores the flags that say these.
+        name, given = found
+        own = {
+            "clientConnection": {"kubeconfig": paths.kubeconfig("scheduler")},
+            "enableProfiling": False,
+        }
+        section = daemon.with_file(
+            section, name, overlay.laid_over(own, overlay.without_nulls(given))
+        )
+    return _controller(context, "scheduler", section, {}, {})
 
 
 def _controller(
     context: RenderContext,
     component: str,
+    section: Section,
     flags: Mapping[str, str],
     files: Mapping[str, File],
 ) -> Spec:
-    program = _program(component)
+    program = daemon.program(component)
     kubeconfig = paths.kubeconfig(component)
     all_flags = {
         "kubeconfig": kubeconfig,
@@ -140,69 +63,23 @@ def _controller(
         "tls-private-key-file": paths.key(component, "server"),
         "profiling": "false",
         **flags,
-        **context.settings[component]["extra_args"],
     }
     identities = {
         "client": Identity("kubernetes", f"system:{program}"),
         "server": Identity("kubernetes", program, hosts=(context.loopback,), client=False),
     }
     all_files = {**render.api_client(context, component), **files}
-    return daemon(context, program, all_flags, all_files, identities)
-
-
-def _program(component: str) -> str:
-    return "kube-" + component.replace("_", "-")
+    return daemon.kubernetes(context, component, section, all_flags, all_files, identities)
 
 
 def _lease(component: str, settings: Settings) -> str:
-    flags = settings[component]["extra_args"]
-    return str(flags.get("leader-elect-resource-name", _program(component)))
+    section = settings[component]
+    _, given = document(section, "config") or ("", {})
+    from_file = (given.get("leaderElection") or {}).get("resourceName")
+    from_flag = last(section["extra_args"], "leader-elect-resource-name")
+    return str(from_flag or from_file or daemon.program(component))
 
 
-def _encryption(context: RenderContext) -> str:
-    key = {"name": "first", "secret": context.keyring.encryption_key}
-    return render.document(
-        {
-            "apiVersion": "apiserver.config.k8s.io/v1",
-            "kind": "EncryptionConfiguration",
-            "resources": [
-                {"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}]}
-            ],
-        }
-    )
-
-
-def _oidc_flags(context: RenderContext, ca: str) -> dict[str, str]:
-    return {
-        "oidc-issuer-url": addon_values.dex_issuer(context.cluster),
-        "oidc-ca-file": ca,
-        "oidc-client-id": context.settings["dex"]["client_id"],
-        "oidc-username-claim": "email",
-        "oidc-groups-claim": "groups",
-        # Without a prefix, a provider's group named system:masters would rule the cluster.
-        "oidc-username-prefix": addon_values.OIDC_PREFIX,
-        "oidc-groups-prefix": addon_values.OIDC_PREFIX,
-    }
-
-
-def _apiserver_health(context: RenderContext) -> str:
-    return f"{https_url(context.node.address, context.settings['api']['backend_port'])}/readyz"
-
-
-APISERVER = Component(
-    name="apiserver",
-    label="kube-apiserver",
-    roles=[CONTROL_PLANE],
-    stage=Stage.API,
-    sls="saltern.apiserver.running",
-    render=_apiserver,
-    unit="kube-apiserver",
-    ports=lambda node, settings: [settings["api"]["backend_port"]],
-    health_url=_apiserver_health,
-    gate=Gate.API,
-    version_lag=1,
-    rewire=rewiring.copying(r'--etcd-servers=[^"]*', "--etcd-servers"),
-)
 CONTROLLER_MANAGER = Component(
     name="controller_manager",
     label="kube-controller-manager",

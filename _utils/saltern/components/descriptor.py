@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from saltern.components import rewiring
 from saltern.components.spec import RenderContext, Spec
 from saltern.model import Node, Settings
 
@@ -13,6 +14,7 @@ class Stage(Enum):
 
     HOST = auto()
     ETCD = auto()
+    ETCD_PROXY = auto()
     API = auto()
     ACCESS = auto()
     CONTROLLERS = auto()
@@ -40,6 +42,8 @@ class Component:
     sls: str  # puts its files in place, starts it and holds its health gate
     render: Callable[[RenderContext], Spec]
     enabled: Callable[[Settings], bool] = lambda settings: True
+    # Another component on its node, whose settings say whether it is enabled. Else the host's do.
+    follows: str | None = None
     unit: str | None = None
     packaged: bool = False  # its unit comes with a package, and is not Saltern's to write
     ports: Callable[[Node, Settings], Sequence[int]] = lambda node, settings: ()
@@ -47,6 +51,9 @@ class Component:
     gate: Gate | None = None
     lease: Callable[[Settings], str] | None = None  # its name, if it elects a leader
     version_lag: int | None = None  # how many minors it may be behind the newest API server
+    drains: Callable[[Spec, Spec], bool] = lambda old, new: False  # before that restart
+    restarts: Callable[[Spec, Spec], bool] = lambda old, new: True  # or it notices by itself
+    optional: bool = False  # with nothing to do, its spec is empty and no node is given it
     # Of (recorded, rendered): the recorded spec, with only what it says of the cluster's nodes
     # brought up to date. Only an update gives a running component the whole rendered spec.
     rewire: Callable[[Spec, Spec], Spec] = lambda recorded, rendered: recorded
@@ -54,6 +61,12 @@ class Component:
     @property
     def names_nodes(self) -> bool:
         return self.rewire is not Component.rewire
+
+    def kept(self, recorded: Spec, rendered: Spec) -> Spec:
+        """The recorded spec, rewired, and with the keyring as it is now."""
+        if recorded == rendered:
+            return recorded
+        return rewiring.rekeyed(self.rewire(recorded, rendered), rendered)
 
     def runs_on(self, node: Node, settings: Settings) -> bool:
         return not node.roles.isdisjoint(self.roles) and self.enabled(settings)

@@ -4,15 +4,18 @@ import sys
 from collections.abc import Mapping
 
 from saltern import paths
-from saltern.components import downloads, render
+from saltern.components import cis, daemon, downloads, render
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.model import ETCD, Node, Settings, https_url
+from saltern.flags import Flags, each
+from saltern.model import ETCD, Node, Settings, https_url, is_cis
 from saltern.pki import Identity
 
 NAME = "etcd"
+NO_QUOTA = sys.maxsize
 _DEFAULT_QUOTA = 2 * 1024**3
 _FIRST_START = f"{paths.directory(NAME)}/first-start.env"
+_CREDENTIALS = "/run/credentials/etcd.service"
 
 
 def client_url(node: Node, settings: Settings) -> str:
@@ -31,7 +34,7 @@ def quota(spec: Spec) -> int:
     """In bytes. Zero asks for etcd's default, and a negative number for no quota."""
     written = spec.shown.get("--quota-backend-bytes", "0")
     octets = int(written) if written.removeprefix("-").isdecimal() else 0
-    return sys.maxsize if octets < 0 else octets or _DEFAULT_QUOTA
+    return NO_QUOTA if octets < 0 else octets or _DEFAULT_QUOTA
 
 
 def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
@@ -41,9 +44,7 @@ def first_start(peers: Mapping[str, str], token: str, *, founding: bool) -> str:
         "ETCD_INITIAL_CLUSTER_STATE": "new" if founding else "existing",
         "ETCD_INITIAL_CLUSTER_TOKEN": token,
     }
-    return "".join(
-        f"{name}={render.environment_value(value)}\n" for name, value in variables.items()
-    )
+    return render.environment(variables)
 
 
 def _member(context: RenderContext) -> Spec:
@@ -71,29 +72,54 @@ def _member(context: RenderContext) -> Spec:
         "peer-cert-allowed-cn": "etcd-peer",
         "pre-vote": "true",  # off by default in 3.4, where a returning member forces an election
         "logger": "zap",
-        **settings["extra_args"],
     }
+    given = daemon.all_flags(NAME, settings, flags)
     wrapper = render.template(
         "etcd/files/etcdctl.j2", etcdctl=etcdctl, endpoint=url, directory=paths.directory(NAME)
     )
+    user = {"user": cis.ETCD_USER} if is_cis(context.settings) else {}
     return Spec(
         files={
             ca: context.ca("etcd"),
             "/usr/local/bin/etcdctl": File(wrapper, "0755"),
-            **render.unit(
-                NAME, server, flags, "etcd/files/etcd.service.j2", first_start=_FIRST_START
-            ),
+            **daemon.user_files(NAME, settings),
+            **_unit(context, server, given),
         },
         identities={
             # The JSON gateway dials its own server with this certificate, so it is a client too.
-            "server": Identity("etcd", "etcd-server", hosts=(node.address,)),
+            # API servers know every member by the loopback address of their etcd proxy.
+            "server": Identity("etcd", "etcd-server", hosts=(node.address, context.loopback)),
             "peer": Identity("etcd", "etcd-peer", hosts=(node.address,)),
             "client": Identity("etcd", "etcd-operator"),
         },
         version=settings["version"],
         downloads=(download,),
-        inputs={"url": url, "first_start": _FIRST_START},
-        shown=render.shown_flags(flags),
+        inputs={"url": url, "first_start": _FIRST_START, **user},
+        shown=render.shown_flags(given) | cis.shown(context.settings),
+    )
+
+
+def _unit(context: RenderContext, server: str, flags: Flags) -> dict[str, File]:
+    """Only root can enter Saltern's directory, so systemd hands etcd's own user what it reads."""
+    read = (
+        {path for flag in flags for path in each(flags, flag)} if is_cis(context.settings) else ()
+    )
+    credentials = {
+        path: path.removeprefix(own).replace("/", "-")
+        for path in sorted(read)
+        if path.startswith(own := f"{paths.directory(NAME)}/")
+    }
+    copies = {path: f"{_CREDENTIALS}/{name}" for path, name in credentials.items()}
+    return render.unit(
+        NAME,
+        server,
+        {flag: [copies.get(value, value) for value in each(flags, flag)] for flag in flags},
+        "etcd/files/etcd.service.j2",
+        cis.file_mode(context.settings),
+        first_start=_FIRST_START,
+        user=cis.ETCD_USER if is_cis(context.settings) else None,
+        data=paths.ETCD_DATA,
+        credentials=credentials,
     )
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import yaml
 
 from saltern import paths, tree
-from saltern.components import render
+from saltern.components import keepalived, proxy, render
 from saltern.components.descriptor import Component, Stage
-from saltern.components.spec import File, RenderContext, Spec
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 from saltern.model import ROLES
 
+_PROXY = f"{paths.directory('host')}/proxy.json"
 _IPV4_SYSCTLS = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}
 # All that the Pod network may rely on.
 SYSCTLS = {
@@ -39,25 +40,50 @@ def _host(context: RenderContext) -> Spec:
         paths.OWNER: File(render.document(owner)),
         platform["needrestart"]: File(render.template("host/files/needrestart.conf")),
     }
-    sysctls = {}
+    if not context.settings["containerd"]["managed"]:
+        files[paths.UNMANAGED_RUNTIME] = File("containerd and its packages are not Saltern's.\n")
+    sysctls, tools = {}, []
+    if keepalived.KEEPALIVED.runs_on(context.node, context.settings):
+        tools += platform["packages"]["virtual_ip"]
     if context.node.runs_kubelet:
-        packages += platform["packages"]["runtime"]
+        tools += platform["packages"]["tools"]
+        if context.settings["containerd"]["managed"]:
+            packages += platform["packages"]["runtime"]
         files["/etc/modules-load.d/saltern.conf"] = File("br_netfilter\noverlay\n")
-        sysctls = SYSCTLS if ":" in context.node.address else _IPV4_SYSCTLS
-    return Spec(
-        files=files,
-        inputs={
-            "held_packages": packages,
-            "tools": platform["packages"]["tools"] if context.node.runs_kubelet else [],
-            "sysctls": sysctls,
-        },
-    )
+        sysctls = _sysctls(context)
+    inputs = {
+        "held_packages": packages,
+        "tools": tools,
+        "sysctls": sysctls,
+    }
+    if variables := proxy.variables(context):
+        files[_PROXY] = secret_file(render.document(variables))
+        inputs["proxy"] = _PROXY
+    return Spec(files=files, inputs=inputs, shown=proxy.shown(context.settings))
+
+
+def accept_ra(interface: str) -> str:
+    """In a sysctl's name, a slash stands for a dot."""
+    return f"net.ipv6.conf.{interface.replace('.', '/')}.accept_ra"
+
+
+def _sysctls(context: RenderContext) -> dict[str, int]:
+    if ":" not in context.node.address:
+        return _IPV4_SYSCTLS
+    # These come first: otherwise, turning forwarding on deletes an advertised default route.
+    return {**dict.fromkeys(map(accept_ra, context.machine.ra_interfaces), 2), **SYSCTLS}
 
 
 def _rewire(recorded: Spec, rendered: Spec) -> Spec:
-    """A node that needs other programs has new roles. The mirror is always today's."""
-    had, needs = ([item.path for item in spec.downloads] for spec in (recorded, rendered))
-    return replace(recorded, downloads=rendered.downloads) if had == needs else rendered
+    """The mirror is always today's."""
+    is_same = _needs(recorded) == _needs(rendered)
+    return replace(recorded, downloads=rendered.downloads) if is_same else rendered
+
+
+def _needs(spec: Spec) -> list[str]:
+    """New roles bring other programs, and a reinstalled host may have other interfaces."""
+    interfaces = (name for name in spec.inputs["sysctls"] if name.endswith(".accept_ra"))
+    return [*(download.path for download in spec.downloads), *interfaces]
 
 
 HOST = Component(

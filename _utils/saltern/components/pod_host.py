@@ -1,28 +1,41 @@
-"""What every node that runs Pods has: containerd, the kubelet and kube-proxy."""
+"""What every node that runs Pods has beside containerd: the kubelet and kube-proxy."""
 
-from saltern import images, paths, ports
-from saltern.components import downloads, render, rewiring
-from saltern.components.control_plane import daemon
+from dataclasses import replace
+
+from saltern import overlay, paths, ports, versions
+from saltern.components import cis, daemon, render, rewiring
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
+from saltern.flags import last
 from saltern.model import (
     CONTROL_PLANE,
+    DNS_INDEX,
     KUBELET_ROLES,
     ROLE_LABEL,
     WORKER,
+    ZONE_LABEL,
     Node,
+    Settings,
     host_port,
     service_address,
 )
 from saltern.pki import Identity
 
 _CONTROL_PLANE_TAINT = f"{ROLE_LABEL}{CONTROL_PLANE}:NoSchedule"
+# The kubelet's own defaults, all of which it drops as soon as one threshold is set.
+EVICTION_HARD = {
+    "memory.available": "100Mi",
+    "nodefs.available": "10%",
+    "nodefs.inodesFree": "5%",
+    "imagefs.available": "15%",
+    "imagefs.inodesFree": "5%",
+}
 
 
 def labels(node: Node) -> dict[str, str]:
     """Set from the admin node: a kubelet is not allowed to give itself a role."""
     roles = {f"{ROLE_LABEL}{role}": "" for role in node.roles}
-    zone = {"topology.kubernetes.io/zone": node.zone} if node.zone else {}
+    zone = {ZONE_LABEL: node.zone} if node.zone else {}
     return {**roles, **zone, **node.labels}
 
 
@@ -31,21 +44,15 @@ def taints(node: Node) -> list[str]:
     return sorted({*reserved, *node.taints})
 
 
-def _containerd(context: RenderContext) -> Spec:
-    plugins = downloads.cni_plugins(context)
-    pause = images.to_pull(context.settings, context.settings["kubernetes"]["pause_image"])
-    text = render.template(
-        "containerd/files/config.toml.j2",
-        pause_image=pause,
-        cni_binaries=paths.CNI_BINARIES,
-        cni_config=paths.CNI_CONFIG,
-    )
-    return Spec(
-        files={"/etc/containerd/config.toml": File(text)},
-        downloads=(plugins,),
-        inputs={"plugins": plugins.path},
-        shown={"pause image": pause, "CNI plugins": context.settings["cni"]["version"]},
-    )
+def kubelet_setting(settings: Settings, node: Node, flag: str, field: str) -> str | None:
+    """What the user has set, by that flag or that field of the configuration."""
+    section = overlay.section(settings, "kubelet", node.pool)
+    given = last(section["extra_args"], flag) or section["config"].get(field)
+    return None if given is None else str(given).lower()
+
+
+def allows_swap(settings: Settings, node: Node) -> bool:
+    return kubelet_setting(settings, node, "fail-swap-on", "failSwapOn") == "false"
 
 
 def _kubelet(context: RenderContext) -> Spec:
@@ -63,7 +70,7 @@ def _kubelet(context: RenderContext) -> Spec:
         "tlsPrivateKeyFile": f"{directory}/server.key",
         "cgroupDriver": "systemd",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "clusterDNS": [service_address(context.settings, 10)],
+        "clusterDNS": [service_address(context.settings, DNS_INDEX)],
         "clusterDomain": context.settings["kubernetes"]["dns_domain"],
         "resolvConf": context.machine.resolv_conf,
         "healthzBindAddress": context.loopback,
@@ -77,14 +84,24 @@ def _kubelet(context: RenderContext) -> Spec:
     if WORKER not in node.roles:
         # From its first moment, so that no Pod lands here before the admin node taints it.
         flags["register-with-taints"] = _CONTROL_PLANE_TAINT
-    flags |= context.settings["kubelet"]["extra_args"]
-    files = {f"{directory}/config.yaml": File(render.document(configuration))}
+    section = context.section("kubelet")
+    if section["config"].get("evictionHard"):
+        configuration["evictionHard"] = EVICTION_HARD
+    text = render.document(
+        overlay.without_nulls(overlay.laid_over(configuration, section["config"]))
+    )
+    files = {f"{directory}/config.yaml": File(text, cis.file_mode(context.settings))}
     identities = {
         "client": Identity("kubernetes", f"system:node:{node.node_name}", "system:nodes"),
         "server": Identity("kubernetes", "kubelet", hosts=(node.address,), client=False),
     }
     files |= render.api_client(context, "kubelet")
-    return daemon(context, "kubelet", flags, files, identities)
+    spec = daemon.kubernetes(context, "kubelet", section, flags, files, identities)
+    return replace(spec, shown={**spec.shown, **render.shown_config(section["config"])})
+
+
+def _changes_minor(old: Spec, new: Spec) -> bool:
+    return versions.minor(str(old.version)) != versions.minor(str(new.version))
 
 
 def _kube_proxy(context: RenderContext) -> Spec:
@@ -97,11 +114,12 @@ def _kube_proxy(context: RenderContext) -> Spec:
         "metrics-bind-address": host_port(context.loopback, ports.PROXY_METRICS),
         "cluster-cidr": context.settings["kubernetes"]["pod_cidr"],
         "proxy-mode": context.settings["kube_proxy"]["mode"],
-        **context.settings["kube_proxy"]["extra_args"],
     }
     identities = {"client": Identity("kubernetes", "system:kube-proxy")}
     files = render.api_client(context, "kube_proxy")
-    return daemon(context, "kube-proxy", flags, files, identities)
+    return daemon.kubernetes(
+        context, "kube_proxy", context.section("kube_proxy"), flags, files, identities
+    )
 
 
 def _kubelet_health(context: RenderContext) -> str:
@@ -112,17 +130,6 @@ def _proxy_health(context: RenderContext) -> str:
     return host_port(context.node.address, ports.PROXY_HEALTH)
 
 
-CONTAINERD = Component(
-    name="containerd",
-    label="containerd",
-    roles=KUBELET_ROLES,
-    stage=Stage.PODS,
-    sls="saltern.containerd.running",
-    render=_containerd,
-    unit="containerd",
-    packaged=True,
-    gate=Gate.PODS,
-)
 KUBELET = Component(
     name="kubelet",
     label="kubelet",
@@ -135,6 +142,7 @@ KUBELET = Component(
     health_url=_kubelet_health,
     gate=Gate.PODS,
     version_lag=3,
+    drains=_changes_minor,
     # These follow the node's roles, and its host if that is reinstalled.
     rewire=rewiring.copying(r'--register-with-taints=|"resolvConf": ".*"'),
 )
@@ -145,6 +153,7 @@ KUBE_PROXY = Component(
     stage=Stage.PODS,
     sls="saltern.kube_proxy.running",
     render=_kube_proxy,
+    enabled=lambda settings: settings["kube_proxy"]["mode"] != "none",
     unit="kube-proxy",
     ports=lambda node, settings: [ports.PROXY_METRICS, ports.PROXY_HEALTH],
     health_url=lambda context: f"http://{_proxy_health(context)}/livez",

@@ -3,12 +3,14 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jinja2
 
-from saltern import paths, tree
+from saltern import overlay, paths, tree
 from saltern.components.spec import File, RenderContext
+from saltern.flags import Flags, each
 from saltern.model import https_url
 
 _UNIT_ESCAPES = str.maketrans(
@@ -40,25 +42,37 @@ def unit_word(text: str) -> str:
     return f'"{text.translate(_UNIT_ESCAPES)}"'
 
 
-def environment_value(text: str) -> str:
-    """A value in an `EnvironmentFile=`, which has a shell's double quotes and no specifiers."""
-    return '"' + re.sub(r'["\\`$]', r"\\\g<0>", text) + '"'
+def environment(variables: Mapping[str, str]) -> str:
+    """An `EnvironmentFile=`, which has a shell's double quotes and no specifiers."""
+    escaped = {name: re.sub(r'["\\`$]', r"\\\g<0>", value) for name, value in variables.items()}
+    return "".join(f'{name}="{value}"\n' for name, value in escaped.items())
 
 
 def unit(
     name: str,
     program: str,
-    flags: Mapping[str, str],
+    flags: Flags,
     source: str = "files/daemon.service.j2",
+    mode: str = "0644",
     **context: object,
 ) -> dict[str, File]:
-    words = [program, *(f"--{flag}={value}" for flag, value in sorted(flags.items()))]
+    words = [program, *(f"--{flag}={one}" for flag in sorted(flags) for one in each(flags, flag))]
+    return service(name, words, source, mode, **context)
+
+
+def service(
+    name: str, words: Sequence[str], source: str, mode: str, **context: object
+) -> dict[str, File]:
     text = template(source, name=name, command=[unit_word(word) for word in words], **context)
-    return {paths.unit(name): File(text)}
+    return {paths.unit(name): File(text, mode)}
 
 
-def shown_flags(flags: Mapping[str, str]) -> dict[str, str]:
-    return {f"--{flag}": value for flag, value in flags.items()}
+def shown_flags(flags: Flags) -> dict[str, str]:
+    return {f"--{flag}": ",".join(given) for flag in flags if (given := each(flags, flag))}
+
+
+def shown_config(config: Mapping[str, Any]) -> dict[str, str]:
+    return {".".join(path): json.dumps(value) for path, value in overlay.leaves(config)}
 
 
 def api_client(context: RenderContext, component: str) -> dict[str, File]:
@@ -68,6 +82,7 @@ def api_client(context: RenderContext, component: str) -> dict[str, File]:
     server = {
         "server": https_url(context.loopback, context.settings["api"]["port"]),
         "certificate-authority": ca,
+        **({"tls-server-name": context.api_name} if context.api_name else {}),
     }
     user = {
         "client-certificate": paths.certificate(component, "client"),

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from ipaddress import ip_address, ip_network
 from typing import Any
 
-from saltern import paths
+from saltern import overlay, paths
+from saltern.flags import Section
 from saltern.model import Cluster, Node, Settings
 from saltern.pki import Identity, Keyring
 
@@ -20,6 +22,11 @@ def secret_file(text: str, mode: str = "0600") -> File:
     return File(text, mode, secret=True)
 
 
+def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A frozen dataclass's fields, from JSON."""
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
+
+
 @dataclass(frozen=True)
 class Download:
     url: str
@@ -28,6 +35,7 @@ class Download:
     programs: tuple[str, ...]
     archive: bool = False
     strip: int = 0
+    proxied: tuple[str, ...] = ()  # URLs to fetch first. `url` and `checksum` name the copies.
 
 
 @dataclass(frozen=True)
@@ -58,13 +66,10 @@ class Assignment:
         typed = {
             "files": {path: File(**file) for path, file in spec["files"].items()},
             "identities": {
-                name: Identity(**{**identity, "hosts": tuple(identity["hosts"])})
+                name: Identity(**with_tuples(identity))
                 for name, identity in spec["identities"].items()
             },
-            "downloads": tuple(
-                Download(**{**download, "programs": tuple(download["programs"])})
-                for download in spec["downloads"]
-            ),
+            "downloads": tuple(Download(**with_tuples(download)) for download in spec["downloads"]),
         }
         return cls(**{**data, "spec": Spec(**{**spec, **typed})})
 
@@ -82,6 +87,7 @@ class Assignment:
             "revision": self.revision,
             "unit": spec.unit,
             "files": files,
+            "key_files": keys,
             "authority": paths.certificate(component, "ca"),
             "downloads": [asdict(download) for download in spec.downloads],
             "stamped": [*files, *keys, *(programs if component == "host" else [])],
@@ -96,6 +102,15 @@ class Machine:
     arch: str
     mtu: int
     resolv_conf: str
+    ra_interfaces: tuple[str, ...] = ()  # with a default route from IPv6 router advertisements
+    has_huge_nr_open: bool = False  # so that "infinity" is a limit of a billion open files
+    networks: Mapping[str, str] = field(default_factory=dict)  # each with its interface
+
+    def interface_for(self, address: str) -> str | None:
+        """The one on which that address would be a neighbour."""
+        found = [each for each in map(ip_network, self.networks) if ip_address(address) in each]
+        narrowest = max(found, key=lambda network: network.prefixlen, default=None)
+        return self.networks.get(str(narrowest))
 
 
 @dataclass(frozen=True)
@@ -105,6 +120,7 @@ class Topology:
     etcd_members: tuple[Node, ...]
     api_servers: tuple[Node, ...]
     mtu: int
+    admins: tuple[Node, ...]
     # While the client port changes, members listen on the old one too.
     old_etcd_ports: frozenset[int] = frozenset()
 
@@ -126,5 +142,14 @@ class RenderContext:
     def loopback(self) -> str:
         return "::1" if ":" in self.node.address else "127.0.0.1"
 
+    @property
+    def api_name(self) -> str | None:
+        """To verify in place of `loopback`, which kubeadm's API servers have no certificate for."""
+        return "kubernetes.default.svc" if self.keyring.is_adopted else None
+
+    def section(self, name: str) -> Section:
+        """A daemon's settings, with those of this node's pool."""
+        return overlay.section(self.settings, name, self.node.pool)
+
     def ca(self, name: str) -> File:
-        return File(self.keyring.authorities[name].certificate)
+        return File(self.keyring.bundle(name))

@@ -5,15 +5,26 @@ from collections import Counter
 from collections.abc import Iterator
 
 from saltern import versions
+from saltern.config import addons, conflicts, dex, kubelet, pools, protections
 from saltern.config.rules import subnet_count
 from saltern.config.values import show, some
-from saltern.model import CONTROL_PLANE, ETCD, ROLE_LABEL, WORKER, Cluster, Settings, dex_enabled
+from saltern.model import (
+    ADMIN,
+    CONTROL_PLANE,
+    ETCD,
+    ROLE_LABEL,
+    WORKER,
+    Cluster,
+    Settings,
+    stable_name,
+)
 
 FIXED = (
     ("kubernetes", "pod_cidr"),
     ("kubernetes", "node_prefix"),
     ("kubernetes", "service_cidr"),
     ("kubernetes", "dns_domain"),
+    ("containerd", "managed"),
     ("cni", "plugin"),
     ("flannel", "backend"),
     ("flannel", "port"),
@@ -37,13 +48,23 @@ def fixed_changes(old_settings: Settings, new_settings: Settings) -> list[str]:
 
 def obstacles(cluster: Cluster) -> list[str]:
     """What no bootstrap or update can roll out. It must not keep a dead node from being removed."""
-    hosts = [node for node in cluster.nodes.values() if node.runs_kubelet]
-    if not hosts or not all(any(map(_repels_dns, node.taints)) for node in hosts):
-        return []
+    settings = cluster.settings
     return [
-        "nodes: every node has a taint that CoreDNS does not tolerate, so DNS would run nowhere. "
-        "Leave one node without, or give it only CriticalAddonsOnly:NoSchedule."
+        *cluster.obstacles,
+        *_nowhere_for_dns(cluster),
+        *conflicts.problems(settings),
+        *dex.obstacles(settings),
+        *addons.obstacles(settings),
     ]
+
+
+def _nowhere_for_dns(cluster: Cluster) -> Iterator[str]:
+    hosts = [node for node in cluster.nodes.values() if node.runs_kubelet]
+    if hosts and all(any(map(_repels_dns, node.taints)) for node in hosts):
+        yield (
+            "nodes: every node has a taint that CoreDNS does not tolerate, so DNS would run "
+            "nowhere. Leave one node without, or give it only CriticalAddonsOnly:NoSchedule."
+        )
 
 
 def _repels_dns(taint: str) -> bool:
@@ -55,9 +76,17 @@ def _repels_dns(taint: str) -> bool:
 
 def warnings(cluster: Cluster) -> list[str]:
     return [
+        *cluster.warnings,
         *_etcd(cluster),
         *_nodes(cluster),
-        *_dex(cluster.settings),
+        *_unused(cluster.settings),
+        *dex.warnings(cluster.settings),
+        *protections.warnings(cluster.settings),
+        *(
+            warning
+            for key, section in pools.sections(cluster.settings, "kubelet")
+            for warning in kubelet.warnings(key, section)
+        ),
         *versions.warnings(cluster.settings),
     ]
 
@@ -84,13 +113,20 @@ def _nodes(cluster: Cluster) -> Iterator[str]:
         yield "nodes: no node has the worker role, so ordinary Pods have nowhere to run."
     if local := [node.name for node in nodes if ipaddress.ip_address(node.address).is_loopback]:
         yield f"nodes: no other host can reach the loopback address of {some(local)}."
+    if len(cluster.with_role(ADMIN)) > 1 and not stable_name(cluster.settings):
+        yield (
+            "nodes: kubeconfigs and logins name only one of the admin nodes. To do without it, "
+            "set api.virtual_ip, or an api.external_fqdn that leads to them all."
+        )
     manager = cluster.settings["flannel"]["subnet_manager"]
     subnets = subnet_count(kubernetes["pod_cidr"], kubernetes["node_prefix"], manager)
     if subnets == sum(node.runs_kubelet for node in nodes):
         yield "kubernetes.pod_cidr: has no subnet left for a new or replacement node."
 
 
-def _dex(settings: Settings) -> Iterator[str]:
-    for name in ("clients", "groups"):
-        if settings["dex"][name] and not dex_enabled(settings):
-            yield f"dex.{name}: has no effect, since Dex is off without a connector or static user."
+def _unused(settings: Settings) -> Iterator[str]:
+    kube_proxy, proxy = settings["kube_proxy"], settings["proxy"]
+    if kube_proxy["mode"] == "none" and (kube_proxy["extra_args"] or kube_proxy["files"]):
+        yield "kube_proxy: its flags and files have no effect, since its mode is 'none'."
+    if proxy["http"] and not proxy["https"]:
+        yield "proxy.https: is not set, so image pulls and https:// downloads go direct."

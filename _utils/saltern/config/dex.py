@@ -2,33 +2,23 @@
 
 import re
 import uuid
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from saltern.config import formats, values
 from saltern.errors import InvalidInput
+from saltern.model import Settings, dex_enabled
 
-T = TypeVar("T")
+_BCRYPT_COSTS = range(10, 17)
 Entry = dict[str, Any]
 
 
-def _discreet(reader: values.Reader[T], expected: str) -> values.Reader[T]:
-    def read(key: str, value: object) -> T:
-        try:
-            return reader(key, value)
-        except InvalidInput:
-            verb = "is required:" if value is None else "must be"
-            raise InvalidInput(f"{key}: {verb} {expected}.") from None
-
-    return read
-
-
-_line = _discreet(values.text, "one line of text")
-_mapping = _discreet(values.mapping, "a mapping with text keys")
+_line = values.discreet(values.text, "one line of text")
+_mapping = values.discreet(values.mapping, "a mapping with text keys")
 _USER: Mapping[str, values.Reader[Any]] = {
-    "email": _discreet(values.matching(r"[^@\s]+@[^@\s]+", ""), "an email address"),
-    "groups": _discreet(values.set_of(values.text), "a list of names"),
-    "hash": _discreet(
+    "email": values.discreet(values.matching(r"[^@\s]+@[^@\s]+", ""), "an email address"),
+    "groups": values.discreet(values.set_of(values.text), "a list of names"),
+    "hash": values.discreet(
         values.matching(r"\$2[abxy]?\$[0-9]{2}\$[./A-Za-z0-9]{53}", ""),
         "a bcrypt hash of 60 characters, as `htpasswd -nBC 10 USER` prints after the colon",
     ),
@@ -39,7 +29,7 @@ _USER: Mapping[str, values.Reader[Any]] = {
 
 def _passed_through(*required: str) -> values.Reader[Entry]:
     def read(key: str, value: object) -> Entry:
-        entry: Entry = formats.plain(key, _mapping(key, value))
+        entry = formats.plain_mapping(key, value)
         problems = values.Problems()
         for name in required:
             entry[name] = problems.read(_line, f"{key}.{name}", entry.get(name))
@@ -92,3 +82,37 @@ static_users = _entries(_user, {"email": str.lower, "user_id": str})
 groups = values.mapping_of(
     values.text, values.set_of(values.matching(r"[^/%]+", "the name of a ClusterRole"))
 )
+
+
+def obstacles(settings: Settings) -> Iterator[str]:
+    """What Dex exits on, or refuses every login for."""
+    dex = settings["dex"]
+    for index, client in enumerate(dex["clients"] if dex_enabled(settings) else ()):
+        if not client.get("name"):
+            yield f"dex.clients[{index}]: needs a `name`, or Dex does not start."
+        if not (client.get("secret") or client.get("public")):
+            yield f"dex.clients[{index}]: without a `secret` or `public: true`, Dex exits."
+        elif not isinstance(client.get("secret") or "", str):
+            yield f"dex.clients[{index}].secret: must be text, or Dex exits. Put it in quotes."
+    for index, user in enumerate(dex["static_users"]):
+        if int(user["hash"].split("$")[2]) not in _BCRYPT_COSTS:
+            yield (
+                f"dex.static_users[{index}].hash: Dex takes a bcrypt cost from 10 to 16. "
+                "Make it with `htpasswd -nBC 10 USER`."
+            )
+
+
+def warnings(settings: Settings) -> Iterator[str]:
+    dex = settings["dex"]
+    for name in ("clients", "groups"):
+        if dex[name] and not dex_enabled(settings):
+            yield f"dex.{name}: has no effect, since Dex is off without a connector or static user."
+    for index, connector in enumerate(dex["connectors"] if dex["groups"] else ()):
+        own = connector["config"] if isinstance(connector.get("config"), dict) else {}
+        if connector["type"] == "github" and not any(
+            map(own.get, ("org", "orgs", "loadAllGroups"))
+        ):
+            yield (
+                f"dex.connectors[{index}]: GitHub gives no groups without `orgs` or "
+                "`loadAllGroups`, so dex.groups matches none of its users."
+            )

@@ -1,9 +1,12 @@
 """Flags that users add to a daemon, and the ones that they may not."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 
+from saltern import flags
 from saltern.config import values
 from saltern.errors import InvalidInput
 
@@ -60,24 +63,86 @@ RESERVED: Mapping[str, Mapping[str, str | None]] = {
 }
 
 
-def reader(section: str) -> values.Reader[dict[str, str]]:
-    def read_name(key: str, value: object) -> str:
-        # Kubernetes reads '_' in a flag's name as '-'; flanneld's logging flags do not.
-        name = values.text(key, value).lstrip("-")
-        if section != "flannel":
-            name = name.replace("_", "-")
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
-            raise InvalidInput(
-                f"{key}: {values.show(value)} is not a flag's name. Write each as `name: value`."
-            )
-        for pattern, setting in RESERVED[section].items():
-            if fnmatchcase(name, pattern):
-                advice = f"Set {setting} instead." if setting else "Remove it."
-                raise InvalidInput(f"{key}.{name}: Saltern must control this flag. {advice}")
-        return name
-
-    return values.mapping_of(read_name, _read_value)
+# Section -> the flags of Saltern's own that null cannot drop, since it or a protection needs them.
+NEEDED: Mapping[str, tuple[str, ...]] = {
+    "etcd": ("peer-cert-allowed-cn", "pre-vote"),
+    "api": (
+        *("enable-admission-plugins", "encryption-provider-config", "service-account-issuer"),
+        *("kubelet-certificate-authority", "kubelet-client-*", "requestheader-allowed-names"),
+        *("oidc-username-prefix", "oidc-groups-prefix"),
+    ),
+    "controller_manager": ("bind-address", "tls-*-file", "use-service-account-credentials"),
+    "scheduler": ("bind-address", "tls-*-file"),
+    "flannel": ("iface",),
+}
+# These take KEY<VALUE.
+_THRESHOLDS = ("eviction-hard", "eviction-soft")
 
 
-def _read_value(key: str, value: object) -> str:
+def reader(section: str) -> values.Reader[flags.Flags]:
+    def read(key: str, value: object) -> flags.Flags:
+        given = _from_list(key, value) if isinstance(value, list | tuple) else value
+        named = values.mapping_of(partial(_name, section), lambda key, value: value)(key, given)
+        problems = values.Problems()
+        found = {
+            name: problems.read(partial(_value, section, name), f"{key}.{name}", item)
+            for name, item in named.items()
+        }
+        problems.raise_any()
+        return found
+
+    return read
+
+
+def _from_list(key: str, entries: object) -> dict[str, object]:
+    """Flags as on a command line, or as kubeadm's {name, value}."""
+    repeated = defaultdict(list)
+    for name, value in values.list_of(_entry)(key, entries):
+        repeated[name.lstrip("-")].append(value)
+    return dict(repeated)
+
+
+def _entry(key: str, value: object) -> tuple[str, object]:
+    if isinstance(value, Mapping) and value.keys() == {"name", "value"}:
+        return values.text(key, value["name"]), value["value"]
+    name, equals, rest = values.text(key, value).partition("=")
+    return name, rest if equals else True
+
+
+def _name(section: str, key: str, value: object) -> str:
+    # Kubernetes reads '_' in a flag's name as '-'; flanneld's logging flags do not.
+    name = values.text(key, value).lstrip("-")
+    if section != "flannel":
+        name = name.replace("_", "-")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise InvalidInput(
+            f"{key}: {values.show(value)} is not a flag's name. Write each as `name: value`."
+        )
+    for pattern, setting in RESERVED[section].items():
+        if fnmatchcase(name, pattern):
+            advice = f"Set {setting} instead." if setting else "Remove it."
+            raise InvalidInput(f"{key}.{name}: Saltern must control this flag. {advice}")
+    return name
+
+
+def _value(section: str, name: str, key: str, value: object) -> str | list[str] | None:
+    if value is None:
+        if any(fnmatchcase(name, pattern) for pattern in NEEDED.get(section, ())):
+            raise InvalidInput(f"{key}: Saltern needs this flag, so null cannot drop it.")
+        return None
+    if isinstance(value, Mapping):
+        sign = "<" if name in _THRESHOLDS else "="
+        pairs = values.mapping_of(values.text, _scalar)(key, value)
+        return ",".join(f"{part}{sign}{setting}" for part, setting in pairs.items())
+    if not isinstance(value, list | tuple):
+        return _scalar(key, value)
+    if not (items := values.list_of(_scalar)(key, value)):
+        raise InvalidInput(f"{key}: is an empty list. Delete it, or write null to drop the flag.")
+    # Of a repeated flag, etcd keeps only the last.
+    return ",".join(items) if name in flags.LISTS or section == "etcd" or not items[1:] else items
+
+
+def _scalar(key: str, value: object) -> str:
+    if isinstance(value, values.Number) and value.written.replace("_", "") == str(value):
+        return str(value)
     return str(value).lower() if isinstance(value, bool) else values.verbatim(key, value)

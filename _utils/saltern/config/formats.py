@@ -14,21 +14,22 @@ from saltern.images import names_registry
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
 _MAX_DNS_NAME = 253
-_REGISTRY_HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?"
+REGISTRY_HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?"
 _REPOSITORY = r"[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*"
-_URL_CHARACTERS = r"[A-Za-z0-9._~:/%+=,\[\]-]"
+URL_CHARACTERS = r"[A-Za-z0-9._~:/%+=,\[\]-]"
 
 port = values.integer(1, 65535)
 image = values.matching(
-    rf"(?a)(?:{_REGISTRY_HOST}/)?{_REPOSITORY}(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?",
+    rf"(?a)(?:{REGISTRY_HOST}/)?{_REPOSITORY}(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?",
     "an image reference, such as registry.example.com/path/name:tag",
 )
 interface = values.matching(
     r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}", "the name of a network interface, such as eth0"
 )
 _sha256 = values.matching(r"(?:sha256[:=])?[0-9A-Fa-f]{64}", "a SHA-256 of 64 hexadecimal digits")
+_mapping = values.discreet(values.mapping, "a mapping with text keys")
 _download = values.matching(
-    rf"(?:https://)?{_REGISTRY_HOST}/(?!/){_URL_CHARACTERS}+",
+    rf"(?:https://)?{REGISTRY_HOST}/(?!/){URL_CHARACTERS}+",
     "a download's HOST/PATH, such as dl.k8s.io/release/v1.33.4/bin/linux/amd64/kubelet",
 )
 
@@ -109,7 +110,7 @@ def certificate_name(key: str, value: object) -> str:
 
 def registry(key: str, value: object) -> str:
     written = without_credentials(key, value).rstrip("/")
-    if not re.fullmatch(rf"{_REGISTRY_HOST}(?:/{_REPOSITORY})?", written):
+    if not re.fullmatch(rf"{REGISTRY_HOST}(?:/{_REPOSITORY})?", written):
         raise InvalidInput(f"{key}: {show(written)} is not HOST[:PORT][/PATH], with no scheme.")
     if not names_registry(written.partition("/")[0]):
         raise InvalidInput(
@@ -123,9 +124,9 @@ def mirror(key: str, value: object) -> str:
     written = without_credentials(key, value)
     scheme, _, rest = written.partition("://")
     scheme, rest = scheme.lower(), rest.rstrip("/")
-    start = {"http": _REGISTRY_HOST, "https": _REGISTRY_HOST, "salt": r"[\w.-]+", "file": ""}
+    start = {"http": REGISTRY_HOST, "https": REGISTRY_HOST, "salt": r"[\w.-]+", "file": ""}
     if scheme not in start or not (
-        rest and re.fullmatch(rf"(?a){start[scheme]}(?:/{_URL_CHARACTERS}+)?", rest)
+        rest and re.fullmatch(rf"(?a){start[scheme]}(?:/{URL_CHARACTERS}+)?", rest)
     ):
         raise InvalidInput(
             f"{key}: {show(written)} is not the http://, https://, salt:// or file:/// URL of a "
@@ -164,7 +165,14 @@ def plain(key: str, value: object) -> Any:
         return value
     if isinstance(value, str) and not re.search("[\ud800-\udfff]", value):
         return str(value)
-    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, values.Number) and value.written.replace("_", "") != str(value):
+        raise InvalidInput(
+            f"{key}: holds a number that YAML respells, such as 0644 or 1:30. Put it in quotes, "
+            "or write it in plain decimal."
+        )
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
         return value
     if isinstance(value, list | tuple):
         return [plain(key, item) for item in value]
@@ -175,8 +183,12 @@ def plain(key: str, value: object) -> Any:
     raise InvalidInput(f"{key}: holds a value that JSON cannot carry. Write it as quoted text.")
 
 
+def plain_mapping(key: str, value: object) -> dict[str, Any]:
+    return dict(plain(key, _mapping(key, value)))
+
+
 def audit_policy(key: str, value: object) -> dict[str, Any]:
-    policy: dict[str, Any] = plain(key, values.mapping(key, value))
+    policy = plain_mapping(key, value)
     if not isinstance(policy.get("rules"), list) or not policy["rules"]:
         raise InvalidInput(f"{key}: needs a list of `rules`, such as [{{level: Metadata}}].")
     return values.mapping(key, {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", **policy})

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from saltern.config import formats, values
+from saltern.config import formats, labels_and_taints, values
 from saltern.config.limits import MAX_NODES
 from saltern.config.values import Problems, child, show
 from saltern.errors import InvalidInput
@@ -13,24 +13,15 @@ from saltern.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node, is_member_n
 
 # The name is also the value of the node's hostname label.
 _MAX_NODE_NAME = 63
-_LABEL_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_LABEL_KEY = rf"(?:(?=[^/]{{1,253}}/){formats.DNS_NAME}/)?{_LABEL_WORD}"
-_LABEL_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
-_DERIVED_LABELS = {
-    "kubernetes.io/hostname": "node_name",
-    "topology.kubernetes.io/zone": "zone",
-    **{f"node-role.kubernetes.io/{name}": "roles" for name in ROLES},
+
+_ROLE_ALIASES = {
+    **dict.fromkeys(["controlplane", "control_plane", "kube-master"], CONTROL_PLANE),
+    "kube-minion": WORKER,
 }
 
-role = values.choice(*ROLES, aliases={"kube-master": CONTROL_PLANE, "kube-minion": WORKER})
+role = values.choice(*ROLES, aliases=_ROLE_ALIASES)
 _plain_id = values.matching(
     r"\w[\w.@+:-]{0,254}", "a plain minion ID, of letters, digits and any of . _ - @ + :"
-)
-_label_word = values.matching(_LABEL_WORD, f"a label's value: {_LABEL_RULE}")
-_any_label_key = values.matching(_LABEL_KEY, f"a label's key: [DOMAIN/] and {_LABEL_RULE}")
-_taint = values.matching(
-    rf"{_LABEL_KEY}(?:={_LABEL_WORD})?:(?:NoSchedule|PreferNoSchedule|NoExecute)",
-    "a taint: KEY[=VALUE]:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute",
 )
 
 
@@ -41,27 +32,6 @@ def minion_id(key: str, value: object) -> str:
             f"{key}: {show(name)} is not a plain minion ID: etcd takes no such name."
         )
     return _plain_id(key, name)
-
-
-def _label_key(key: str, value: object) -> str:
-    name = _any_label_key(key, value)
-    if name in _DERIVED_LABELS:
-        raise InvalidInput(f"{key}: {name} comes from `{_DERIVED_LABELS[name]}`. Set that instead.")
-    return name
-
-
-def _label_value(key: str, value: object) -> str:
-    return "" if value is None or value == "" else _label_word(key, value)
-
-
-def _taints(key: str, value: object) -> list[str]:
-    taints = values.set_of(_taint)(key, value)
-    seen: dict[str, str] = {}
-    for taint in taints:
-        first = seen.setdefault(re.sub(r"=[^:]*", "", taint), taint)
-        if first != taint:
-            raise InvalidInput(f"{key}: {first} and {taint} share a key and an effect. Keep one.")
-    return taints
 
 
 def _address(key: str, value: object) -> str:
@@ -83,10 +53,11 @@ def _node_name(key: str, value: object) -> str:
 FIELDS: Mapping[str, values.Reader[Any]] = {
     "address": _address,
     "roles": values.set_of(role),
-    "zone": values.optional(_label_word),
+    "zone": values.optional(labels_and_taints.word),
     "node_name": _node_name,
-    "labels": values.mapping_of(_label_key, _label_value),
-    "taints": _taints,
+    "pool": values.optional(labels_and_taints.word),
+    "labels": labels_and_taints.labels,
+    "taints": labels_and_taints.taints,
 }
 
 
@@ -113,6 +84,7 @@ def read(raw: object, problems: Problems) -> dict[str, Node]:
             zone=node["zone"],
             labels=node["labels"] or {},
             taints=tuple(node["taints"] or ()),
+            pool=node["pool"],
         )
         for name, node in fields.items()
         if node["address"]
@@ -148,12 +120,8 @@ def _shared(nodes: Mapping[str, Mapping[str, Any]], field: str) -> list[str]:
 
 
 def _missing_roles(nodes: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    admins = [name for name, node in nodes.items() if ADMIN in node["roles"]]
-    problems = []
-    if not admins:
-        problems.append(f"nodes: no node has the {ADMIN} role. Give it to exactly one.")
-    if len(admins) > 1:
-        problems.append(f"nodes: {values.some(admins)} have the {ADMIN} role. Keep exactly one.")
-    if not any(CONTROL_PLANE in node["roles"] for node in nodes.values()):
-        problems.append(f"nodes: no node has the {CONTROL_PLANE} role. Give it to at least one.")
-    return problems
+    return [
+        f"nodes: no node has the {role} role. Give it to at least one."
+        for role in (ADMIN, CONTROL_PLANE)
+        if not any(role in node["roles"] for node in nodes.values())
+    ]

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern import ports
+from saltern import flags, ports
 from saltern.config import formats, schema
 from saltern.config.values import some
-from saltern.model import ETCD, Node
+from saltern.model import DNS_INDEX, ETCD, Node, host_port
 
 Flat = Mapping[str, Any]
 Nodes = Mapping[str, Node]
@@ -26,11 +26,13 @@ def problems(flat: Flat, nodes: Nodes) -> list[str]:
     return [
         *_families(flat, nodes),
         *_overlaps(flat, nodes),
+        *_virtual_ip(flat, nodes),
         *_pod_subnets(flat, nodes),
         *_service_range(flat),
         *_port_clashes(flat),
         *_node_port(flat),
         *_dex_client(flat),
+        *_dns_loops(flat),
         *_flannel_in_etcd(flat),
         *_etcd_members(flat, nodes),
         *_lifetimes(flat),
@@ -73,6 +75,23 @@ def _overlaps(flat: Flat, nodes: Nodes) -> Iterator[str]:
         ]
         if inside:
             yield f"{key}: {network} holds the address of {some(inside)}. Choose a free range."
+
+
+def _virtual_ip(flat: Flat, nodes: Nodes) -> Iterator[str]:
+    if not (given := flat.get(key := "api.virtual_ip")):
+        return
+    address = ipaddress.ip_address(given)
+    families = {ipaddress.ip_address(node.address).version for node in nodes.values()}
+    if families and address.version not in families:
+        yield f"{key}: {given} is IPv{address.version}, and the nodes' addresses are not."
+    if address.is_loopback or address.is_link_local:
+        yield f"{key}: users could not reach {given}. Choose one on the nodes' network."
+    for node in nodes.values():
+        if node.address == given:
+            yield f"{key}: {given} is the address of {node.name}. Choose one that no host has."
+    for name, network in _ranges(flat).items():
+        if address in network:
+            yield f"{key}: {given} is in {name}, {network}. Choose one on the nodes' network."
 
 
 def subnet_count(pod_cidr: str, node_prefix: int, subnet_manager: str | None) -> int:
@@ -118,14 +137,16 @@ def _port_clashes(flat: Flat) -> Iterator[str]:
 
     # Defaults claim their ports first, so that a clash is blamed on the key the user wrote.
     for key in sorted((key for key in flat if schema.READERS[key] is formats.port), key=changed):
-        if users.setdefault(flat[key], key) != key:
+        # haproxy and an API server have no address in common, so they can have one port.
+        if {users.setdefault(flat[key], key), key} not in ({key}, {"api.port", "api.backend_port"}):
             yield f"{key}: {flat[key]} is also {users[flat[key]]}. Give each a port of its own."
 
 
 def _node_port(flat: Flat) -> Iterator[str]:
-    if "dex.node_port" not in flat or "api.extra_args" not in flat:
+    has_dex = flat.get("dex.connectors") or flat.get("dex.static_users")
+    if not has_dex or "dex.node_port" not in flat or "api.extra_args" not in flat:
         return
-    allowed = flat["api.extra_args"].get("service-node-port-range", _NODE_PORT_RANGE)
+    allowed = flags.last(flat["api.extra_args"], "service-node-port-range") or _NODE_PORT_RANGE
     bounds = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", allowed)
     if bounds and not int(bounds[1]) <= flat["dex.node_port"] <= int(bounds[2]):
         yield f"dex.node_port: {flat['dex.node_port']} is not a NodePort. Choose from {allowed}."
@@ -135,6 +156,21 @@ def _dex_client(flat: Flat) -> Iterator[str]:
     for index, client in enumerate(flat.get("dex.clients", ())):
         if client["id"] == flat.get("dex.client_id"):
             yield f"dex.clients[{index}]: its id is dex.client_id, which Saltern adds. Use another."
+
+
+def _dns_loops(flat: Flat) -> Iterator[str]:
+    zones, domain = flat.get("coredns.zones", {}), flat.get("kubernetes.dns_domain")
+    if domain in zones:
+        yield f"coredns.zones.{domain}: is kubernetes.dns_domain, which CoreDNS serves itself."
+    if (services := _ranges(flat).get(_SERVICES)) and services.num_addresses > DNS_INDEX:
+        own = host_port(str(services[DNS_INDEX]), 53)
+        lists = {f"coredns.zones.{name}": servers for name, servers in zones.items()}
+        for key, servers in {
+            "coredns.upstreams": flat.get("coredns.upstreams", ()),
+            **lists,
+        }.items():
+            if own in servers:
+                yield f"{key}: {services[DNS_INDEX]} is CoreDNS's own Service. Use another."
 
 
 def _flannel_in_etcd(flat: Flat) -> Iterator[str]:

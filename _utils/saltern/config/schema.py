@@ -8,7 +8,22 @@ from typing import Any
 import yaml
 
 from saltern import tree
-from saltern.config import dex, extra_args, formats, hooks, new_hosts, values
+from saltern.config import (
+    addons,
+    conflicts,
+    containerd,
+    dex,
+    dns,
+    extra_args,
+    files,
+    formats,
+    hooks,
+    kubelet,
+    new_hosts,
+    pools,
+    registries,
+    values,
+)
 from saltern.config.values import Problems, choice, integer, optional
 from saltern.errors import InvalidInput
 
@@ -30,7 +45,14 @@ READERS: Mapping[str, values.Reader[Any]] = {
         r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}",
         "a cluster's name: a letter or digit, then up to 62 of those or '.', '_' and '-'",
     ),
+    "profile": optional(choice("cis")),
+    "pools": pools.read,
+    "addons": addons.read,
     "registry": optional(formats.registry),
+    "registries": registries.read,
+    "proxy.http": registries.proxy_url,
+    "proxy.https": registries.proxy_url,
+    "proxy.no_proxy": registries.no_proxy,
     "downloads.mirror": optional(formats.mirror),
     "downloads.checksums": formats.checksums,
     "kubernetes.version": formats.version,
@@ -43,12 +65,16 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "etcd.members": optional(_odd_count),
     "etcd.client_port": formats.port,
     "etcd.peer_port": formats.port,
+    "etcd.proxy": values.flag,
     "api.external_fqdn": optional(formats.host),
+    "api.virtual_ip": optional(formats.address),
+    "api.virtual_router_id": optional(integer(1, 255)),
     "api.port": formats.port,
     "api.backend_port": formats.port,
     "api.extra_sans": values.set_of(formats.certificate_name),
     "api.audit_policy": optional(formats.audit_policy),
-    "kube_proxy.mode": choice("iptables", "nftables"),
+    "kube_proxy.mode": choice("iptables", "nftables", "none"),
+    "containerd.managed": values.flag,
     "cni.plugin": choice("flannel", "none"),
     "cni.version": formats.version,
     "flannel.image": formats.image,
@@ -64,6 +90,8 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "flannel.give_every_node_full_etcd_access": values.flag,
     "coredns.image": formats.image,
     "coredns.replicas": integer(1, 1000),
+    "coredns.upstreams": dns.servers,
+    "coredns.zones": dns.zones,
     "dex.image": formats.image,
     "dex.node_port": formats.port,
     "dex.client_id": values.matching(
@@ -101,6 +129,9 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "user_data.subnets": new_hosts.subnets,
     **{f"hooks.{name}": hooks.entries for name in hooks.NAMES},
     **{f"{section}.extra_args": extra_args.reader(section) for section in extra_args.RESERVED},
+    **{f"{section}.files": files.read for section in conflicts.DAEMONS},
+    **{f"kubelet.{name}": reader for name, reader in kubelet.READERS.items()},
+    **{f"containerd.{name}": reader for name, reader in containerd.READERS.items()},
 }
 REQUIRED = ("kubernetes.version", "etcd.version")
 # The sections that only steer a flow. Every other one is recorded, and rolled out by an update.
@@ -164,7 +195,7 @@ def _given_or_default(
     problems += _unknown("", given, known)
     del known["nodes"]
     for section, default in known.items():
-        if not isinstance(default, dict):
+        if section in READERS:
             yield section, given.get(section, default)
             continue
         entries = problems.read(values.mapping, section, given.get(section))

@@ -7,7 +7,7 @@ InvalidInput.
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from saltern.errors import InvalidInput
 from saltern.wording import listed
@@ -19,6 +19,12 @@ MAX_TEXT = 4096
 _SHOWN = 80
 _TRUE = ("true", "yes", "on", "y", "1")
 _FALSE = ("false", "no", "off", "n", "0")
+
+
+class Number(int):
+    """A whole number with its spelling, from a loader that keeps it. Salt's does not."""
+
+    written: str
 
 
 class Problems(list[str]):
@@ -89,6 +95,15 @@ def flag(key: str, value: object) -> bool:
     return word in _TRUE
 
 
+def require_spelling(key: str, value: object) -> None:
+    """YAML reads 01, 0x1 and 0_1 all as 1, and 1:30 as 90."""
+    if isinstance(value, Number) and value.written != str(value):
+        raise InvalidInput(
+            f"{key}: YAML reads {value.written[:_SHOWN]} as the number {show(value)}. "
+            "Put it in quotes."
+        )
+
+
 def verbatim(key: str, value: object) -> str:
     """One line of text, as written. A float or a boolean has lost its spelling, and is refused."""
     if isinstance(value, bool | float):
@@ -98,6 +113,7 @@ def verbatim(key: str, value: object) -> str:
         raise InvalidInput(f"{key}: has no value. Give it one, or delete it.")
     if not isinstance(value, str | int):
         raise InvalidInput(f"{key}: expected text, not {show(value)}.")
+    require_spelling(key, value)
     written = str(value)
     if len(written) > MAX_TEXT:
         raise InvalidInput(f"{key}: is longer than the limit of {MAX_TEXT} characters.")
@@ -203,12 +219,48 @@ def mapping(key: str, value: object) -> dict[str, Any]:
     for name, item in value.items():
         if isinstance(name, bool) or not isinstance(name, str | int):
             problems.append(f"{key}: YAML read a key as {show(name)}. Put the key in quotes.")
-        elif str(name) in entries:
+        elif problems.read(_key, key, name) in entries:
             problems.append(f"{child(key, str(name))}: is given twice. Keep one.")
         else:
             entries[str(name)] = item
     problems.raise_any()
     return dict(sorted(entries.items()))
+
+
+def _key(key: str, name: object) -> str:
+    require_spelling(key, name)
+    return str(name)
+
+
+def fields(readers: Mapping[str, Reader[Any]]) -> Reader[dict[str, Any]]:
+    """A mapping with these keys, all optional. One that is left out stays out."""
+
+    def read(key: str, value: object) -> dict[str, Any]:
+        given = mapping(key, value)
+        problems = Problems(unknown_keys(key, given, readers))
+        found = {
+            name: problems.read(readers[name], f"{key}.{name}", item)
+            for name, item in given.items()
+            if name in readers
+        }
+        problems.raise_any()
+        return found
+
+    return read
+
+
+def discreet(reader: Reader[T], expected: str) -> Reader[T]:
+    """For what may hold a secret: its message shows no part of the value."""
+
+    def read(key: str, value: object) -> T:
+        try:
+            return reader(key, value)
+        except InvalidInput:
+            verb = "is required:" if value is None else "must be"
+            quotes = " Put it in quotes." * isinstance(value, int | float)
+            raise InvalidInput(f"{key}: {verb} {expected}.{quotes}") from None
+
+    return read
 
 
 def mapping_of(read_name: Reader[str], read_item: Reader[T]) -> Reader[dict[str, T]]:
@@ -217,11 +269,12 @@ def mapping_of(read_name: Reader[str], read_item: Reader[T]) -> Reader[dict[str,
         entries: dict[str, T] = {}
         for written, given in mapping(key, value).items():
             name = problems.read(read_name, key, written)
+            known = len(problems)
             item = problems.read(read_item, child(key, written), given)
             if name in entries:
                 problems.append(f"{child(key, name)}: is given twice. Keep one.")
-            elif name is not None and item is not None:
-                entries[name] = item
+            elif name is not None and len(problems) == known:
+                entries[name] = cast(T, item)
         problems.raise_any()
         return dict(sorted(entries.items()))
 

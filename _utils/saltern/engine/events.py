@@ -1,6 +1,8 @@
 """What a flow puts on Salt's event bus, as `saltern/CLUSTER/JID/start`, `step` and `end`."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from typing import Any
 
 from saltern.engine.result import Result, StepResult
 from saltern.observe.master import Master
@@ -17,6 +19,11 @@ def step(master: Master, planned: Result, ended: StepResult) -> None:
 
 def end(master: Master, result: Result) -> None:
     _fire(master, result, "end", result.to_dict())
+
+
+def failed(fire: Callable[[str, Mapping[str, Any]], None], jid: str, result: Result) -> None:
+    """For the jobs that a schedule runs, even when the pillar cannot say which cluster it is."""
+    fire(f"saltern/{result.cluster or 'unknown'}/{jid}/failed", result.to_dict())
 
 
 def _fire(master: Master, result: Result, kind: str, data: dict[str, object]) -> None:

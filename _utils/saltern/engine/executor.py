@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
-from saltern import pki
+from saltern import paths, pki
 from saltern.components.spec import Assignment
 from saltern.deadline import Deadline, until
 from saltern.engine import replies
@@ -25,19 +25,16 @@ from saltern.wording import listed
 # A state gives up at the step's timeout and says why. This is for it to do so.
 _GRACE = 60.0
 _REBOOT_POLL = 3.0
-# In Salt's queue, two jobs can wait for each other for ever. The fleet sends the job again instead.
-_NO_QUEUE = {"queue": False}
 
 
 @dataclass(frozen=True)
 class Executor:
     fleet: Fleet
     store: Store
-    keyring: Keyring
     sls_table: Mapping[str, str]  # from the flow's SLS file: which SLS carries out each action
     saltenv: str
     certificate_days: int
-    download: Callable[[str], object]  # brings a snapshot from that member to the master
+    download: Callable[[str, bool], object]  # a member, and whether older snapshots may go
     warnings: list[str] = field(default_factory=list)  # from the states that have run
 
     def sls_for(self, action: Action) -> str | None:
@@ -54,17 +51,8 @@ class Executor:
             for action in actions
             for key, value in action.arguments.items()
         }
-        options = {
-            "saltenv": self.saltenv,
-            **_NO_QUEUE,
-            "pillar": {"saltern_step": token},
-        }
         calls = {
-            node: Call(
-                "state.apply",
-                {"mods": list(map(self.sls_for, actions)), **options},
-                fresh_pillar=True,
-            )
+            node: self._state_run(list(map(self.sls_for, actions)), token)
             for node, actions in work.items()
         }
         names = {node: [action.name for action in actions] for node, actions in work.items()}
@@ -80,16 +68,7 @@ class Executor:
 
     def run_hook(self, runs: Mapping[str, RunHook], timeout: float) -> None:
         calls = {
-            minion: Call(
-                "state.apply",
-                {
-                    "mods": [run.state],
-                    "saltenv": self.saltenv,
-                    **_NO_QUEUE,
-                    # The first key tells a later flow that this job is one to wait for.
-                    "pillar": {"saltern_step": None, "saltern_hook": run.pillar},
-                },
-            )
+            minion: self._state_run([run.state], None, saltern_hook=run.pillar)
             for minion, run in runs.items()
         }
         answers = self.fleet.call(calls, timeout)
@@ -108,26 +87,34 @@ class Executor:
         by_node = defaultdict(list)
         for change in changes:
             by_node[change.node].append(change)
-        keys = self._public_keys(by_node)
+        keyring = self.store.keyring()
+        keys = self._public_keys(by_node, keyring)
         for node, own in by_node.items():
             held = self.store.assignments(node)
             current, previous = dict(held.current), dict(held.previous)
             for change in own:
                 name, was = change.component, current.get(change.component)
-                current[name] = self._assignment(change, was, keys.get(node, {}).get(name, {}))
-                if was and change.proven and was.revision != current[name].revision:
-                    previous[name] = was
+                current[name] = self._assignment(
+                    change, was, keys.get(node, {}).get(name, {}), keyring
+                )
+                before = was or change.recorded  # an optional component was empty
+                if before and change.proven and before.revision != current[name].revision:
+                    previous[name] = before
             self.store.save_assignments(node, Assignments(current, previous))
+        for change in changes:
+            self._mirror(change)
 
     def reassign_previous(self, change: Change) -> bool:
         held = self.store.assignments(change.node)
         before = held.previous.get(change.component)
         if not (change.recorded and before and (change.alters_spec or not change.proven)):
             return False
-        if change.proven and held.current[change.component].revision == change.recorded.revision:
+        assigned = held.current.get(change.component, change.recorded)
+        if change.proven and assigned.revision == change.recorded.revision:
             return False  # the step failed before it assigned anything
         current = {**held.current, change.component: before}
         self.store.save_assignments(change.node, replace(held, current=current))
+        self._mirror(change)
         return True
 
     def unassign(self, node: str, components: Sequence[str]) -> None:
@@ -149,6 +136,9 @@ class Executor:
     def record(self, state: State) -> None:
         self.store.save_state(state)
 
+    def save_keyring(self, keyring: Keyring) -> None:
+        self.store.save_keyring(keyring)
+
     def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None:
         def rebooted() -> None:
             calls = dict.fromkeys(boot_ids, Call("saltern_host.boot_id"))
@@ -158,14 +148,39 @@ class Executor:
 
         until(Deadline(timeout), f"{listed(boot_ids)} to reboot", rebooted, interval=1)
 
-    def download_snapshot(self, member: str) -> None:
-        self.download(member)
+    def download_snapshot(self, member: str, *, prunes: bool) -> None:
+        self.download(member, prunes)
 
     def delete_key(self, minion: str) -> None:
         self.fleet.delete_key(minion)
 
+    def _mirror(self, change: Change) -> None:
+        """So that an admin node that is down now cannot bring back an older add-on later."""
+        name = change.component
+        for node in change.also:
+            given, held = (
+                self.store.assignments(change.node).current[name],
+                self.store.assignments(node),
+            )
+            if (was := held.current.get(name)) is None or was.spec != given.spec:
+                previous = {**held.previous, name: was} if was else held.previous
+                self.store.save_assignments(
+                    node, Assignments({**held.current, name: given}, previous)
+                )
+
+    def _state_run(self, mods: Sequence[str | None], token: str | None, **pillar: object) -> Call:
+        arguments = {
+            "mods": mods,
+            "saltenv": self.saltenv,
+            # In Salt's queue, two jobs can wait for each other for ever. The fleet sends it again.
+            "queue": False,
+            # Even with no token, this key tells a later flow that the job is one to wait for.
+            "pillar": {"saltern_step": token, **pillar},
+        }
+        return Call("state.apply", arguments, fresh_pillar=True)
+
     def _public_keys(
-        self, changes: Mapping[str, Sequence[Change]]
+        self, changes: Mapping[str, Sequence[Change]], keyring: Keyring
     ) -> dict[str, dict[str, dict[str, str]]]:
         wanted = {
             node: {
@@ -176,7 +191,10 @@ class Executor:
             for node, own in changes.items()
         }
         calls = {
-            node: Call("saltern_host.public_keys", {"names": names})
+            node: Call(
+                "saltern_host.public_keys",
+                {"names": names, "new": _new_keys(changes[node], keyring)},
+            )
             for node, names in wanted.items()
             if names
         }
@@ -185,16 +203,21 @@ class Executor:
         return {node: reply.value for node, reply in answers.items()}
 
     def _assignment(
-        self, change: Change, was: Assignment | None, keys: Mapping[str, str]
+        self, change: Change, was: Assignment | None, keys: Mapping[str, str], keyring: Keyring
     ) -> Assignment:
         certificates, now = {}, datetime.now(timezone.utc)
         for name, identity in change.spec.identities.items():
             same = was and not change.renew and was.spec.identities.get(name) == identity
             held = was.certificates.get(name) if was and same else None
-            if held and pki.certifies(held, keys[name]) and pki.expiry(held) > now:
+            issuer = keyring.authorities[identity.authority]
+            if (
+                held
+                and issuer.has_issued(held)
+                and pki.certifies(held, keys[name])
+                and pki.expiry(held) > now
+            ):
                 certificates[name] = held
             else:
-                issuer = self.keyring.authorities[identity.authority]
                 certificates[name] = issuer.issue(identity, keys[name], now, self.certificate_days)
         unchanged = (
             was
@@ -203,3 +226,14 @@ class Executor:
         )
         revision = was.revision if was and unchanged else uuid.uuid4().hex
         return Assignment(change.spec, change.settings_id, certificates, revision)
+
+
+def _new_keys(changes: Sequence[Change], keyring: Keyring) -> list[str]:
+    """A certificate is public, so whoever had copied the old TLS key could use the new one too."""
+    return [
+        paths.key(change.component, name)
+        for change in changes
+        if change.new_keys and change.recorded
+        for name, held in change.recorded.certificates.items()
+        if not keyring.authorities[change.recorded.spec.identities[name].authority].has_issued(held)
+    ]

@@ -1,7 +1,7 @@
 """Who ran which flow, and how it ended."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from saltern.commands import orchestrate, runner
@@ -11,9 +11,10 @@ from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.record import lock
 from saltern.record.store import Store
-from saltern.wording import Row, plan_text
+from saltern.wording import Row, listed, plan_text
 
 _LISTED = ("jid", "started", "user", "flow", "arguments", "outcome", "duration")
+_KUBECONFIG = "kubeconfig"
 _VERDICTS = {True: "done", False: "failed", None: "-"}
 
 Entry = dict[str, Any]
@@ -28,13 +29,41 @@ def save(
     result: Result,
 ) -> None:
     """Before the first step, with the plan; and again at the end."""
+    store.save_history(jid, _entry(user, arguments, started, result))
+
+
+def save_kubeconfig(
+    store: Store, jid: str, user: str, arguments: Mapping[str, Any], issued: datetime, ca: str
+) -> str:
+    """`ca` is the key ID of its issuer. Return what was noted."""
+    until = issued + timedelta(days=arguments["days"])
+    groups = f" in {listed(arguments['groups'], most=8)}" if arguments["groups"] else ""
+    summary = f"{arguments['user']}{groups}, until {until:%Y-%m-%d %H:%M} UTC"
+    result = Result(
+        cluster=store.directory.name, flow=_KUBECONFIG, outcome="complete", summary=summary
+    )
+    entry = _entry(user, arguments, issued, result)
+    store.save_history(jid, {**entry, "expires": until.isoformat(), "ca": ca})
+    return summary
+
+
+def kubeconfigs(store: Store, now: datetime) -> list[tuple[str, str]]:
+    """Those that have not expired: the key ID of each one's CA, and whom it is for."""
+    return [
+        (entry["ca"], entry["summary"])
+        for entry in store.history().values()
+        if entry["flow"] == _KUBECONFIG and datetime.fromisoformat(entry["expires"]) > now
+    ]
+
+
+def _entry(user: str, arguments: Mapping[str, Any], started: datetime, result: Result) -> Entry:
     entry = {**result.to_dict(), "user": user, "arguments": arguments}
     entry["started"] = started.isoformat(timespec="seconds")
     if result.outcome == "planned":
         entry |= {"outcome": "unfinished", "result": "unfinished"}
     else:
         entry |= {"result": "complete" if result.ok else "stopped", "text": result.text}
-    store.save_history(jid, entry)
+    return entry
 
 
 def listing(master: Master, pillar: Cluster) -> tuple[Entry, str]:

@@ -10,9 +10,11 @@ from saltern import components, paths
 from saltern.checks import disks, findings, space, workloads
 from saltern.checks.disks import Need
 from saltern.checks.findings import Finding
-from saltern.observe.fleet import Call, Fleet
+from saltern.components import keepalived
+from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
+from saltern.plan.desired import Change
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge
 from saltern.wording import listed
@@ -40,6 +42,7 @@ class Rehearsal:
             *self._drains(),
             *self._user_states(),
             *self._hooks(),
+            *self._virtual_ip(),
             *disks.findings(self.observed, self._needs()),
         ]
         return replace(self.plan, warnings=[*self.plan.warnings, *findings.judge(found)])
@@ -49,7 +52,8 @@ class Rehearsal:
         return [(node, action) for node, action in planned if isinstance(action, kind)]
 
     def _drains(self) -> Iterator[Finding]:
-        observed, admin = self.observed, self.observed.admin
+        observed = self.observed
+        asked = observed.api_node or observed.kubectl_node
         drains = [drain for _, drain in self._all(actions.Drain)]
         leaving = [deletion.node for _, deletion in self._all(actions.DeleteNode)]
         if not drains and not (leaving and observed.api):
@@ -62,11 +66,11 @@ class Rehearsal:
             if not (observed.api and name in observed.api.nodes)
         }
         question = {"batches": batches, "leaving": leaving, "joining": joining}
-        reply = self.fleet.call({admin: Call("saltern_host.obstacles", question)}, _ASKING)[admin]
+        reply = self.fleet.call({asked: Call("saltern_host.obstacles", question)}, _ASKING)[asked]
         if not reply.ok:
             nodes = listed({*leaving, *(name for batch in batches for name in batch)})
             why = reply.silence or reply.value
-            yield Finding(admin, f"Could not tell what becomes of the Pods on {nodes}: {why}")
+            yield Finding(asked, f"Could not tell what becomes of the Pods on {nodes}: {why}")
             return
         silent = {
             entry.node.node_name
@@ -117,6 +121,34 @@ class Rehearsal:
                     for error in reply.value:
                         yield Finding(minion, f"{where}: {error}", "given its hooks")
 
+    def _changes(self) -> Iterator[Change]:
+        for part in (part for step in self.plan.steps for part in step.parts):
+            yield from part.changes if isinstance(part, Converge) else ()
+
+    def _virtual_ip(self) -> Iterator[Finding]:
+        """An address that no node has been given yet must be nobody's."""
+        observed, name = self.observed, keepalived.NAME
+        change = next((each for each in self._changes() if each.component == name), None)
+        held = (
+            part
+            for each in observed.record.assignments.values()
+            for part in (each.current, each.previous)
+        )
+        given = {part[name].spec.inputs["address"] for part in held if name in part}
+        if change is None or (address := change.spec.inputs["address"]) in given:
+            return
+        node, call = change.node, Call("saltern_host.neighbour", {"address": address})
+        holders = [name for name, host in observed.hosts.items() if address in host.addresses]
+        reply = (
+            Reply(holders[0], ok=True) if holders else self.fleet.call({node: call}, _ASKING)[node]
+        )
+        if not reply.ok:
+            why = reply.silence or reply.value
+            yield Finding(node, f"Could not tell whether {address} is in use: {why}")
+        elif reply.value:
+            text = f"api.virtual_ip: {address} is in use, by {reply.value}. Choose a free address."
+            yield Finding(node, text, "given the virtual address")
+
     def _needs(self) -> Iterator[Need]:
         observed, database = self.observed, space.largest(self.observed)
         for node, _ in self._all(actions.SaveSnapshot):
@@ -129,10 +161,7 @@ class Rehearsal:
             in_use = observed.members[node].db_size_in_use
             least = 0 if observed.is_out_of_space else in_use  # a compaction comes first then
             yield Need(node, paths.ETCD_DATA, "a copy of etcd's database", least, in_use)
-        parts = (part for step in self.plan.steps for part in step.parts)
-        for change in (
-            each for part in parts if isinstance(part, Converge) for each in part.changes
-        ):
+        for change in self._changes():
             present = set(observed.hosts[change.node].binaries)
             for download in change.spec.downloads if change.component == components.HOST else ():
                 if present.isdisjoint((download.path, str(PurePath(download.path).parent))):

@@ -46,7 +46,8 @@ def undo(
         lines = ["Going back failed too:", cause(second)]
     if nodes:
         lines = [f"Rolled back: {listed(nodes)}."]
-    if running := list(_what_runs(plan, taken, failed, nodes)):
+    # Such a step's node goes back as a whole, and the plan's rows say which nodes came before.
+    if not failed.way_back and (running := list(_what_runs(plan, taken, failed, nodes))):
         lines += ["What runs what now:", *running]
     return Undone(nodes, lines)
 

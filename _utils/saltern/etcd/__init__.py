@@ -1,1 +1,1 @@
-"""Observing and changing the membership of any etcd 3.4+ cluster, through its JSON gateway."""
+"""Health, membership, snapshots, restore and maintenance of any etcd 3.4+ cluster."""

@@ -20,6 +20,8 @@ def run(programs: Path, deadline: Deadline, command: str, *arguments: str) -> st
         )
     except subprocess.TimeoutExpired:
         raise TimedOut(f"{tool.name} {command} did not end in time.") from None
+    except OSError as error:
+        raise SalternError(f"Cannot run {tool}: {error.strerror}.") from None
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise SalternError(f"{tool.name} {command} failed: {cause}")

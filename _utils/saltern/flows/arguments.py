@@ -7,6 +7,8 @@ from typing import Any
 from saltern import commands, components
 from saltern.config import hooks, values
 from saltern.errors import Refused
+from saltern.flows.rotate.keys import KEYS
+from saltern.wording import listed
 
 _NODE = values.optional(values.text)
 
@@ -44,7 +46,10 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
         "evict_bare_pods": values.flag,
         "cancel": values.flag,
     },
+    "adopt": {"cancel": values.flag},
     "defrag": {},
+    "renew": {},
+    "rotate": {"what": values.set_of(values.choice(*KEYS)), "evict_bare_pods": values.flag},
     "restore": {
         "snapshot": values.optional(values.text),
         "confirm": values.optional(values.text),
@@ -83,6 +88,8 @@ def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
         raise Refused("record_only stops nothing.", "Leave out powered_off.")
     if "only" in written and not parsed["only"]:
         raise Refused("only is empty.", "Name nodes or roles, or leave it out to update them all.")
+    if "what" in written and not parsed["what"]:
+        raise Refused("what is empty.", f"Name any of {listed(KEYS)}, or leave it out for all.")
     return {key: value for key, value in parsed.items() if value}
 
 

@@ -63,7 +63,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         check=check,
         summary=(
             f"Cluster {state.name} works: {counted(len(state.nodes), 'node')}, "
-            f"etcd on {listed(members, most=7)}. Use kubectl as root on {observed.admin}."
+            f"etcd on {listed(members, most=7)}. Use kubectl as root on {state.main_admin}."
         ),
         warnings=[*_warnings(observed, state), *convergence.warnings(desired, skipped)],
         notes=inventory.edits(observed.pillar, done),
@@ -86,9 +86,18 @@ def _checked(
     skipped = inventory.skipped(nodes, arguments.get("skip", ()))
     nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}
     nodes = _with_etcd_picked(observed, state, nodes)
+    _require_recorded_pools(state, nodes)
     inventory.require_answers(observed, nodes, KEY, arguments)
     host_checks.require_fit(observed, nodes.values(), state.settings)
     return state, nodes, skipped
+
+
+def _require_recorded_pools(state: State, nodes: Mapping[str, Node]) -> None:
+    """A new node takes the recorded settings, and would lack those of a newer pool."""
+    for node in nodes.values():
+        if node.pool and node.pool not in state.settings["pools"] and node.name not in state.nodes:
+            reason = f"{node.name} is in the pool {node.pool}, which the cluster does not have yet."
+            raise Refused(reason, "Record it first, then run this again:", orchestrate("update"))
 
 
 def _desired(
@@ -96,7 +105,10 @@ def _desired(
 ) -> DesiredState:
     progress = _progress(observed, state, nodes)
     entries = {name: _entry(observed, state, node) for name, node in nodes.items()}
-    state = replace(state, nodes={**state.nodes, **entries})
+    state = replace(state, nodes={**state.nodes, **entries}, first_admin=state.main_admin)
+    state = replace(state, first_admin=state.main_admin)  # of a new cluster
+    if not state.main_admin:
+        raise Refused("a cluster needs an admin node.", "Leave one out of skip.")
     state = state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     # Until it has been whole once, a cluster follows the pillar: a wrong setting can be put right.
     moved = {} if state.established else dict.fromkeys(sorted(nodes), state.settings_id)

@@ -54,14 +54,15 @@ def _checked(observed: ObservedState, arguments: Mapping[str, Any]) -> list[str]
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
     # A flow that has stopped may have done so for lack of space.
-    flows = observed.state.unfinished
-    harmless = [key for key, flow in flows.items() if flow.flow not in ("restore", "reset")]
-    unfinished.require_none(observed, harmless if observed.is_out_of_space else ())
+    if observed.is_out_of_space:
+        unfinished.require_no_restore_or_reset(observed)
+    else:
+        unfinished.require_none(observed, ())
     changing = [*observed.state.reserved, *observed.state.leaving]
     etcd_checks.require_healthy(observed, joining=changing, repaired=())
     voters = [name for name in observed.members if observed.is_healthy_voter(name)]
-    needed = {name: observed.state.nodes[name].node for name in (observed.admin, *voters)}
-    inventory.require_answers(observed, needed, "update", arguments)
+    needed = {name: observed.state.nodes[name].node for name in voters}
+    inventory.require_answers(observed, needed, KEY, arguments)
     return sorted(voters, key=lambda name: (name == observed.leader, name))
 
 

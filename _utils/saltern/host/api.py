@@ -1,4 +1,4 @@
-"""Reading the API as one of this host's daemons. Only the admin node has kubectl."""
+"""Reading the API as one of this host's daemons. Workers have no kubectl."""
 
 import json
 from pathlib import Path

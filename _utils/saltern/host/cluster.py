@@ -12,8 +12,8 @@ from saltern.errors import SalternError
 from saltern.etcd.client import Connection
 from saltern.etcd.survey import survey
 from saltern.host import facts
-from saltern.kube import control_plane, manifests, nodes, objects, rollout
-from saltern.kube.kubectl import Kubectl
+from saltern.kube import control_plane, manifests, nodes, objects, rollout, site_addons
+from saltern.kube.kubectl import Kubectl, Object
 
 # Longer than haproxy takes to give up on a frozen API server.
 _API_TIMEOUT = 8.0
@@ -36,20 +36,25 @@ def etcd(endpoints: Sequence[str]) -> dict[str, Any] | None:
     return None
 
 
-def api(addons: Sequence[str], dex: Mapping[str, str] | None) -> dict[str, Any] | None:
+def api(addons: Sequence[str], site: str, dex: Mapping[str, str] | None) -> dict[str, Any] | None:
+    """`site` is the one of `addons` that holds the site's own manifests."""
     if not Path(paths.kubeconfig("admin")).exists():
         return None
     try:
         seen = nodes.observe(Kubectl(), _API_TIMEOUT)
     except SalternError:
         return None
+    addons = [name for name in addons if Path(paths.directory(name)).is_dir()]
     with ThreadPoolExecutor(len(addons) + 3) as pool:
         asked = {
             "dex_problem": pool.submit(_dex_problem, dex),
             "leaders": pool.submit(_if_told, control_plane.leaders),
             "endpoints": pool.submit(_if_told, control_plane.api_endpoints),
         }
-        compared = dict(zip(addons, pool.map(_addon, addons), strict=True))
+        comparing = {
+            name: pool.submit(_addon, name, _site if name == site else _own) for name in addons
+        }
+        compared = {name: future.result() for name, future in comparing.items()}
         answers = {key: future.result() for key, future in asked.items()}
     return {"nodes": seen, "addons": compared, **answers}
 
@@ -61,20 +66,40 @@ def _if_told(ask: Callable[[Kubectl, Deadline], object]) -> Any:
         return None
 
 
-def _addon(name: str) -> dict[str, Any]:
+def _addon(name: str, compare: Callable[[str], tuple[list[str], list[Object]]]) -> dict[str, Any]:
     try:
-        manifest = manifests.load(paths.manifest(name))
-        difference = manifests.compare(Kubectl(), Deadline(_API_TIMEOUT), manifest)
+        drifted, live = compare(name)
     except SalternError as error:
         return {"unknown": str(error)}
     return {
-        "drifted": sorted(title for titles in difference.summary().values() for title in titles),
+        "drifted": sorted(drifted),
         "pods": {
             objects.title(item): rollout.ready_of_wanted(item)
-            for item in difference.live
+            for item in live
             if item["kind"] in rollout.WORKLOADS
         },
     }
+
+
+def _own(name: str) -> tuple[list[str], list[Object]]:
+    manifest = manifests.load(paths.manifest(name))
+    difference = manifests.compare(Kubectl(), Deadline(_API_TIMEOUT), manifest)
+    return [title for titles in difference.summary().values() for title in titles], difference.live
+
+
+def _site(name: str) -> tuple[list[str], list[Object]]:
+    drifted, live = list[str](), list[Object]()
+    for path in sorted(Path(paths.directory(name)).glob("*.yaml")):
+        text = path.read_text(encoding="utf-8")
+        titles, found = site_addons.compare(Kubectl(), Deadline(_API_TIMEOUT), text)
+        drifted += titles
+        # Such as a DaemonSet for a pool that has no node yet, a workload may want no Pod.
+        live += [
+            item
+            for item in found
+            if item["kind"] in rollout.WORKLOADS and rollout.ready_of_wanted(item)[1]
+        ]
+    return drifted, live
 
 
 def _dex_problem(dex: Mapping[str, str] | None) -> str:

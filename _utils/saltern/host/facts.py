@@ -1,12 +1,13 @@
 """What a flow needs to know about this host. Looking changes nothing."""
 
+import ipaddress
 import json
 import re
 import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from saltern import paths
 from saltern.errors import NewerFormat, SalternError
 from saltern.host import stamps
 
-_TCP_LISTEN = "0A"
+_TCP_ESTABLISHED, _TCP_LISTEN = "01", "0A"
+_RTF_ADDRCONF = 0x40000
+_SYSCTL_PATH = str.maketrans("./", "/.")
 _UPSTREAM_RESOLVERS = "/run/systemd/resolve/resolv.conf"
 
 
@@ -38,8 +41,9 @@ def gather(components: Mapping[str, str | None], sysctls: Sequence[str] = ()) ->
         "sysctls": {name: _sysctl(name) for name in sysctls},
         "disks": {directory: _disk(Path(directory)) for directory in paths.GROWING},
         "binaries": sorted(map(str, Path(paths.BINARIES).glob("*/*/"))),
+        "cgroup_v2": Path("/sys/fs/cgroup/cgroup.controllers").exists(),
         "swap": len(_lines(Path("/proc/swaps"))) > 1,
-        "listening": sorted(_listening()),
+        "listening": sorted(listening()),
         "resolv_conf": resolv_conf,
         "nameservers": re.findall(r"(?m)^nameserver\s+(\S+)", "\n".join(_lines(Path(resolv_conf)))),
         "owner": belongs_to,
@@ -48,6 +52,9 @@ def gather(components: Mapping[str, str | None], sysctls: Sequence[str] = ()) ->
         "running": [name for name, unit in units.items() if unit["ActiveState"] == "active"],
         "enabled": [name for name, unit in units.items() if unit["UnitFileState"] == "enabled"],
         "etcd_data": has_etcd_data(),
+        "generation": max(
+            map(int, filter(str.isdecimal, _lines(Path(paths.GENERATION)))), default=0
+        ),
         "foreign_haproxy": _foreign_haproxy(),
         "components": present,
         "stamps": {
@@ -67,9 +74,26 @@ def mtu(interface: str) -> int:
     return int(Path("/sys/class/net", interface.partition(":")[0], "mtu").read_text())
 
 
+def networks(addresses: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, str]:
+    """Those on which the host has neighbours, from each interface's entries as Salt gives them."""
+    found: dict[str, str] = {}
+    for interface, entry in addresses:
+        if size := entry.get("netmask") or entry.get("prefixlen"):
+            network = ipaddress.ip_network(f"{entry['address']}/{size}", strict=False)
+            if network.num_addresses > 1 and not (network.is_loopback or network.is_link_local):
+                found.setdefault(str(network), interface.partition(":")[0])
+    return found
+
+
+def ra_interfaces(table: Path = Path("/proc/net/ipv6_route")) -> list[str]:
+    """Those on which the kernel has a default route from a router advertisement."""
+    routes = (line.split() for line in _lines(table))
+    return sorted({row[9] for row in routes if row[1] == "00" and int(row[8], 16) & _RTF_ADDRCONF})
+
+
 def _sysctl(name: str) -> str | None:
     """None if the kernel lacks it, as when its module is not loaded."""
-    return next(iter(_lines(Path("/proc/sys", *name.split(".")))), None)
+    return next(iter(_lines(Path("/proc/sys", name.translate(_SYSCTL_PATH)))), None)
 
 
 def _disk(directory: Path) -> dict[str, int]:
@@ -87,10 +111,23 @@ def _units(names: Sequence[str]) -> dict[str, dict[str, str]]:
     return {name: {"UnitFileState": "", **block} for name, block in zip(names, blocks, strict=True)}
 
 
-def _listening() -> set[int]:
-    tables = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
-    rows = [line.split() for table in tables for line in _lines(table)[1:]]
-    return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _TCP_LISTEN}
+def listening() -> set[int]:
+    return {port for state, _, port, _ in _sockets() if state == _TCP_LISTEN}
+
+
+def has_remote_clients(port: int) -> bool:
+    return any(
+        (state, own_port) == (_TCP_ESTABLISHED, port) and own != peer
+        for state, own, own_port, peer in _sockets()
+    )
+
+
+def _sockets() -> Iterator[tuple[str, str, int, str]]:
+    """Each one's state, address, port and peer's address, as the kernel writes them."""
+    for table in ("tcp", "tcp6"):
+        for row in map(str.split, _lines(Path("/proc/net", table))[1:]):
+            (own, port), (peer, _) = row[1].split(":"), row[2].split(":")
+            yield row[3], own, int(port, 16), peer
 
 
 def has_etcd_data() -> bool:

@@ -1,4 +1,4 @@
-"""End every Pod on a host whose kubelet has stopped. No kubelet will do it any more."""
+"""End what runs in Pods on this host, when no kubelet will."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from saltern import paths
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
+from saltern.wording import listed
 
 _CTR = ("ctr", "--namespace", "k8s.io")
 _SOCKET = Path("/run/containerd/containerd.sock")
@@ -42,9 +43,33 @@ def remove(deadline: Deadline) -> None:
             for name in left.get(kind, ())
         ]
         if left := leftovers(deadline):
-            raise NotYet(f"{left}\n{''.join(complaints)}")
+            found = "; ".join(f"{kind}: {listed(names)}" for kind, names in left.items())
+            raise NotYet(f"{found}\n{''.join(complaints)}")
 
     until(deadline, "this host's Pods to end", attempt)
+
+
+def runtime_programs(deadline: Deadline) -> list[str] | None:
+    """Saltern's directories on the running containerd's PATH. None if it is not running."""
+    pid = _run(deadline, "systemctl", "show", "--value", "--property=MainPID", "containerd")
+    try:
+        environment = os.fsdecode(Path("/proc", pid.stdout.strip(), "environ").read_bytes())
+    except OSError:
+        return None
+    return re.findall(rf"{paths.BINARIES}/[^:\0]+", environment)
+
+
+def end_containers(deadline: Deadline) -> None:
+    """Their Pods stay, and the kubelet starts them anew once it runs again."""
+
+    def attempt() -> None:
+        tasks = _run(deadline, *_CTR, "tasks", "list", "--quiet")
+        if tasks.returncode or tasks.stdout.split():
+            _run(deadline, *_CTR, "tasks", "delete", "--force", *tasks.stdout.split())
+            raise NotYet(tasks.stderr or f"{len(tasks.stdout.split())} are left")
+
+    _run(deadline, "systemctl", "stop", "kubelet")
+    until(deadline, "this host's containers to end", attempt)
 
 
 def mounts_under(directory: str, table: Path = Path("/proc/self/mounts")) -> list[str]:

@@ -16,6 +16,7 @@ from saltern.errors import NewerFormat
 
 _FORMAT = 1
 _LARGEST_HASHED = 1 << 20  # binaries are told by size and time, to keep observing cheap
+_NEVER_SECRET = (".service", "/kubelet/config.yaml")  # although `profile: cis` makes them private
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def _digests(files: Mapping[str, tuple[str, str]]) -> dict[str, str]:
     """Private files are left out, since digests travel in clear. So are binaries."""
     groups: dict[str, list[str]] = {"configuration": [], "certificates": []}
     for path, (mode, sha256) in sorted(files.items()):
-        if int(mode, 8) & stat.S_IROTH and not path.startswith(paths.BINARIES):
+        is_public = int(mode, 8) & stat.S_IROTH or path.endswith(_NEVER_SECRET)
+        if is_public and not path.startswith(paths.BINARIES):
             groups["certificates" if path.endswith(".crt") else "configuration"] += [path, sha256]
     return {
         name: hashlib.sha256(json.dumps(group).encode()).hexdigest()[:16]

@@ -1,1 +1,1 @@
-"""What Saltern does to a running cluster, all through kubectl on the admin node."""
+"""What Saltern does to a running cluster, all through kubectl."""

@@ -114,6 +114,9 @@ class Kubectl:
 
     def apply(self, deadline: Deadline, objects: list[Object], *options: str) -> list[Object]:
         """Apply on the server, and return the objects as they then are."""
+        return self.apply_text(deadline, "\n".join(map(json.dumps, objects)), *options)
+
+    def apply_text(self, deadline: Deadline, manifest: str, *options: str) -> list[Object]:
         return self.objects(
             deadline,
             "apply",
@@ -123,7 +126,7 @@ class Kubectl:
             "--validate=strict",
             "--filename=-",
             *options,
-            stdin="\n".join(json.dumps(item) for item in objects),
+            stdin=manifest,
         )
 
     def delete(self, deadline: Deadline, item: Object) -> None:

@@ -83,7 +83,7 @@ def compare(kubectl: Kubectl, deadline: Deadline, manifest: Manifest) -> Differe
     outcome = kubectl.apply(deadline, kept, "--dry-run=server") if kept else []
     return Difference(
         added=[item for key, item in wanted.items() if key not in live],
-        changed=[item for item in outcome if _substance(item) != _substance(live[title(item)])],
+        changed=[item for item in outcome if substance(item) != substance(live[title(item)])],
         replaced=replaced,
         removed=[item for key, item in live.items() if key not in wanted],
         live=list(live.values()),
@@ -116,7 +116,7 @@ def _role(item: Object) -> tuple[str | None, str | None]:
     return reference.get("kind"), reference.get("name")
 
 
-def _substance(item: Object) -> Object:
+def substance(item: Object) -> Object:
     """An object without the parts that change by themselves."""
     metadata = {key: item["metadata"].get(key) for key in ("labels", "annotations")}
     return {**item, "metadata": metadata, "status": None}

@@ -68,7 +68,8 @@ def check(
     server, clients = places(nodes, also)
     try:
         with probe.running(kubectl, deadline, image) as running:
-            (service,) = running.create(running.service())
+            deployment = running.deployment(running.server(server))
+            service, _ = running.create(running.service(), deployment)
             _Check(running, service["spec"]["clusterIP"], dns_domain).run(server, clients)
     except NoRoom as full:
         nodes, also = ([name for name in names if name != full.node] for names in (nodes, also))
@@ -91,7 +92,6 @@ class _Check:
 
     def run(self, server_node: str, client_nodes: Sequence[str]) -> None:
         deadline = self.probe.deadline
-        self.probe.create(self.probe.deployment(self.probe.server(server_node)))
         server = self.probe.wait_ready("server", server_node)
         running = self._start_clients(server, client_nodes)
         verdicts: dict[str, str] = {}

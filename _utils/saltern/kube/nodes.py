@@ -34,7 +34,7 @@ class Observation(TypedDict):
 
 def observe(kubectl: Kubectl, timeout: float) -> dict[str, Observation]:
     """Every Node, with only those labels and taints that Saltern manages."""
-    return {name: _observation(node) for name, node in read(kubectl, Deadline(timeout)).items()}
+    return {name: observation(node) for name, node in read(kubectl, Deadline(timeout)).items()}
 
 
 def read(kubectl: Kubectl, deadline: Deadline) -> dict[str, Object]:
@@ -83,7 +83,7 @@ def not_ready(live: Mapping[str, Object], names: Iterable[str]) -> list[str]:
 
 def label_and_taint_differences(node: Object, wanted: Mapping[str, Any]) -> dict[str, Any]:
     """How a Node's managed labels and taints differ from the `labels` and `taints` in `wanted`."""
-    old = _observation(node)
+    old = observation(node)
     new_labels = dict(wanted.get("labels") or {})
     new_taints = sorted(_taint_text(_taint(text)) for text in wanted.get("taints") or ())
     pairs = {"labels": (old["labels"], new_labels), "taints": (old["taints"], new_taints)}
@@ -194,7 +194,7 @@ def _edit(
     until(deadline, f"a chance to change Node {name}", attempt, interval=0.1)
 
 
-def _observation(node: Object) -> Observation:
+def observation(node: Object) -> Observation:
     managed = _managed(node)
     info = node["status"].get("nodeInfo", {})
     unschedulable = bool(node["spec"].get("unschedulable"))

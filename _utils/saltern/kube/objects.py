@@ -39,7 +39,7 @@ def terminating(item: Object) -> bool:
 
 
 def condition(item: Object, kind: str) -> Object:
-    conditions = item.get("status", {}).get("conditions", [])
+    conditions = item.get("status", {}).get("conditions") or []
     return next((found for found in conditions if found["type"] == kind), {})
 
 

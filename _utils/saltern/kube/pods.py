@@ -1,5 +1,7 @@
 """Waiting for Pods to be replaced, and saying why one is not ready."""
 
+from collections.abc import Callable
+
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
 from saltern.kube import objects
@@ -53,10 +55,15 @@ def wait_for_successors(
         if waiting:
             raise Unready(waiting)
 
+    wait(kubectl, deadline, f"a successor to {objects.title(old[0])}", attempt)
+
+
+def wait(kubectl: Kubectl, deadline: Deadline, what: str, attempt: Callable[[], None]) -> None:
+    """Repeat `attempt`. If it ends stuck on `Unready` Pods, the error has the log of one."""
     try:
-        until(deadline, f"a successor to {objects.title(old[0])}", attempt, POLL)
+        until(deadline, what, attempt, POLL)
     except TimedOut as error:
-        raise with_logs(kubectl, error) from error
+        raise _with_logs(kubectl, error) from error
 
 
 def trouble(pod: Object) -> str:
@@ -65,7 +72,7 @@ def trouble(pod: Object) -> str:
     return f"{objects.title(pod)} {f'on {node}' if node else 'has no node'}: {_reason(pod)}"
 
 
-def with_logs(kubectl: Kubectl, error: TimedOut) -> TimedOut:
+def _with_logs(kubectl: Kubectl, error: TimedOut) -> TimedOut:
     """Add the last log lines of the first Pod that a wait was stuck on."""
     stuck = error.__cause__.pods if isinstance(error.__cause__, Unready) else []
     for pod in stuck:

@@ -1,14 +1,15 @@
-"""Waiting for DaemonSets and Deployments on the nodes that are alive.
+"""Waiting for workloads on the nodes that are alive.
 
 `kubectl rollout status` counts every node, so one dead node would fail it.
 """
 
+import json
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from saltern.deadline import Deadline, until
-from saltern.errors import TimedOut
+from saltern.errors import NotYet, SalternError
 from saltern.kube import pods
 from saltern.kube.kubectl import POLL, Kubectl, Object
 from saltern.kube.objects import (
@@ -32,6 +33,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 _HASH = "controller-revision-hash"
 _GENERATION = "deprecated.daemonset.template.generation"
 _POD_GENERATION = "pod-template-generation"
+_NOWHERE = "no node is eligible for it"
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,22 @@ class Progress:
 
 
 def wait(
-    kubectl: Kubectl, deadline: Deadline, objects: Iterable[Object], ignore_nodes: Collection[str]
+    kubectl: Kubectl,
+    deadline: Deadline,
+    objects: Iterable[Object],
+    ignore_nodes: Collection[str],
+    *,
+    anywhere: bool = True,
 ) -> None:
-    """Wait until each workload among `objects` is current and ready on all the other nodes."""
+    """Wait until each workload among `objects` is current and ready on all the other nodes.
+
+    With `anywhere`, a DaemonSet for which no node is eligible is not ready.
+    """
     for item in objects:
         if item["kind"] in WORKLOADS:
-            _wait_for(kubectl, deadline, item, ignore_nodes)
+            _wait_for(kubectl, deadline, item, ignore_nodes, anywhere)
+        elif item["kind"] in _BY_STATUS:
+            _wait_for_status(kubectl, deadline, item)
 
 
 def ready_of_wanted(workload: Object) -> list[int]:
@@ -60,19 +72,50 @@ def ready_of_wanted(workload: Object) -> list[int]:
     return [status.get("readyReplicas", 0), workload["spec"]["replicas"]]
 
 
-def _wait_for(kubectl: Kubectl, deadline: Deadline, item: Object, ignored: Collection[str]) -> None:
+def _wait_for_status(kubectl: Kubectl, deadline: Deadline, item: Object) -> None:
+    def attempt() -> None:
+        options = ("--ignore-not-found", "--filename=-")
+        for live in kubectl.objects(deadline, "get", *options, stdin=json.dumps(item)):
+            if (failure := condition(live, "Failed")).get("status") == "True":
+                raise SalternError(f"{title(item)} has failed: {failure.get('message')}")
+            if not _BY_STATUS[item["kind"]](live):
+                raise NotYet(f"its status is {json.dumps(live.get('status'))[:500]}")
+
+    until(deadline, f"{title(item)} to be ready", attempt, POLL)
+
+
+def _is_rolled_out(stateful_set: Object) -> bool:
+    spec, status = stateful_set["spec"], stateful_set["status"]
+    # With OnDelete it has no `rollingUpdate`, and with a partition it updates only the rest.
+    kept = spec["updateStrategy"].get("rollingUpdate", {"partition": spec["replicas"]})
+    return bool(
+        status.get("observedGeneration", 0) >= stateful_set["metadata"]["generation"]
+        and status.get("readyReplicas", 0) >= spec["replicas"]
+        and status.get("updatedReplicas", 0) >= spec["replicas"] - kept.get("partition", 0)
+    )
+
+
+_BY_STATUS: Mapping[str, Callable[[Object], bool]] = {
+    "CustomResourceDefinition": lambda item: condition(item, "Established").get("status") == "True",
+    "Job": lambda item: item["spec"].get("suspend") or bool(condition(item, "Complete")),
+    "StatefulSet": _is_rolled_out,
+}
+
+
+def _wait_for(
+    kubectl: Kubectl, deadline: Deadline, item: Object, ignored: Collection[str], anywhere: bool
+) -> None:
     def attempt() -> None:
         namespace = f"--namespace={item['metadata']['namespace']}"
         progress = _judge(title(item), kubectl.objects(deadline, "get", _KINDS, namespace), ignored)
         if progress.stalled:
             kubectl.delete(deadline, progress.stalled)
+        if progress.problems == [_NOWHERE] and not anywhere:
+            return
         if progress.problems or progress.unready:
             raise pods.Unready(progress.unready, *progress.problems)
 
-    try:
-        until(deadline, f"{title(item)} to be ready", attempt, POLL)
-    except TimedOut as error:
-        raise pods.with_logs(kubectl, error) from error
+    pods.wait(kubectl, deadline, f"{title(item)} to be ready", attempt)
 
 
 def _judge(wanted: str, live: list[Object], ignored: Collection[str]) -> Progress:
@@ -91,7 +134,7 @@ def _daemon_set(workload: Object, live: list[Object], ignored: Collection[str]) 
     needed = eligible.difference(ignored)
     revisions = owned_by(workload, "ControllerRevision", live)
     if not eligible or not revisions:
-        return Progress(["it has no revision yet" if eligible else "no node is eligible for it"])
+        return Progress(["it has no revision yet" if eligible else _NOWHERE])
     newest = max(revisions, key=lambda revision: revision["revision"])
     # Either will do, as for the controller: a new Kubernetes may hash the same template anew.
     current = {
@@ -104,6 +147,8 @@ def _daemon_set(workload: Object, live: list[Object], ignored: Collection[str]) 
     bare = sorted(needed - {node_of(pod) for pod in ours})
     unready = [pod for pod in ours if not is_ready(pod)]
     old = [pod for pod in ours if is_ready(pod) and current.isdisjoint(labels(pod).items())]
+    if workload["spec"]["updateStrategy"].get("type") == "OnDelete":
+        old = []  # the user replaces these
     problems = [f"{node} has no Pod" for node in bare]
     if old:
         problems.append(f"the previous version still runs on {', '.join(map(node_of, old))}")

@@ -1,15 +1,17 @@
 """What the Salt master lends to a flow or a runner, and how it looks at a cluster."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern.model import Cluster
+from saltern import versions
+from saltern.components import KUBECTL
+from saltern.model import ADMIN, CONTROL_PLANE, Cluster
 from saltern.observe import stale_assignments, stale_nodes
 from saltern.observe.fleet import Fleet
-from saltern.observe.observation import Observer
+from saltern.observe.observation import Observation, Observer
 from saltern.observe.state import ObservedState
 from saltern.pki import Keyring
 from saltern.record import ownership, store
@@ -43,15 +45,25 @@ class Master:
         keyring = Keyring.create(pillar.name, now(), days)
         return Record(State.new(pillar.name, pillar.settings), keyring)
 
-    def look(self, pillar: Cluster, record: Record, nodes: Collection[str]) -> ObservedState:
+    def look(
+        self, pillar: Cluster, record: Record, nodes: Collection[str], *, api: bool = True
+    ) -> ObservedState:
         """Observe these nodes, and correct the record in memory where the cluster has moved on."""
-        observed = stale_nodes.corrected(self._observe(pillar, record, nodes))
+        observed = stale_nodes.corrected(self._observe(pillar, record, nodes, api))
         if unasked := observed.state.nodes.keys() - record.state.nodes.keys() - set(nodes):
-            observed = stale_nodes.corrected(self._observe(pillar, record, {*nodes, *unasked}))
+            observed = stale_nodes.corrected(self._observe(pillar, record, {*nodes, *unasked}, api))
         return stale_assignments.corrected(observed)
 
-    def _observe(self, pillar: Cluster, record: Record, nodes: Collection[str]) -> ObservedState:
-        seen = Observer(self.fleet, self.saltenv).observe(nodes, _question(record))
+    def _observe(
+        self, pillar: Cluster, record: Record, nodes: Collection[str], api: bool
+    ) -> ObservedState:
+        # It is slow to ask, and every supported distribution has the oldest containerd that serves.
+        runtime = {"runtime": True} if versions.needs_newer_containerd(pillar.settings) else {}
+
+        def ask(minions: Collection[str], at_api: Collection[str]) -> Observation:
+            question = _question(record, at_api if api else ()) | runtime
+            return Observer(self.fleet, self.saltenv).observe(minions, question)
+
         elsewhere = {
             node: other.directory.name
             for other in store.every(self.records)
@@ -59,18 +71,32 @@ class Master:
             for node in nodes
             if other.has_node(node)
         }
-        return ObservedState(pillar, record, seen, now(), elsewhere)
+        seen = ask(nodes, record.state.holders(ADMIN))
+        observed = ObservedState(pillar, record, seen, now(), elsewhere)
+        if not api or observed.api or not observed.has_quorum:
+            return observed
+        # The API's answer can be large, so control-plane nodes give it only if no admin node has.
+        others = [
+            name
+            for name in record.state.holders(CONTROL_PLANE)
+            if name in seen.hosts
+            and name not in observed.admins
+            and KUBECTL in seen.hosts[name].components
+        ]
+        hosts = {**seen.hosts, **ask(others, others).hosts}
+        return replace(observed, seen=replace(seen, hosts=hosts))
 
 
 def now() -> datetime:
     return datetime.now(timezone.utc)
 
 
-def _question(record: Record) -> dict[str, Any]:
+def _question(record: Record, at_api: Collection[str]) -> dict[str, Any]:
     """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
     held = [part for each in record.assignments.values() for part in (each.current, each.previous)]
     urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
-    admins = (
-        each.current["admin"] for each in record.assignments.values() if "admin" in each.current
-    )
-    return {"etcd": sorted(urls), "dex": next((admin.spec.inputs["dex"] for admin in admins), None)}
+    kubectl = {node: record.assigned(node).get(KUBECTL) for node in at_api}
+    return {
+        "etcd": sorted(urls),
+        "kubectl": {node: each and each.spec.inputs["dex"] for node, each in kubectl.items()},
+    }

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from saltern import tree
@@ -18,6 +17,7 @@ from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.wording import listed
 
 _ASKING = 120.0
+_USUAL_NR_OPEN = 2**20
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Addon:
 
 @dataclass(frozen=True)
 class Api:
-    """Kubernetes, as the admin node sees it. None is what it could not tell."""
+    """Kubernetes, as a node with kubectl sees it. None is what it could not tell."""
 
     nodes: Mapping[str, KubeNode]
     addons: Mapping[str, Addon]
@@ -63,6 +63,12 @@ class Host:
     sysctls: Mapping[str, str | None]
     disks: Mapping[str, Mapping[str, int]]  # by directory: its `device`, and the bytes `free`
     binaries: Sequence[str]  # the directory of each version
+    release: str = ""  # of its distribution
+    containerd: str = ""  # the version of the distribution's package, if that was asked for
+    cgroup_v2: bool = True
+    ra_interfaces: Sequence[str] = ()
+    networks: Mapping[str, str] = field(default_factory=dict)  # each with its interface
+    generation: int = 0  # of the keyring that its API server has
     too_new: str = ""  # names a file that a later release of Saltern left here
     etcd: Survey | None = None
     api: Api | None = None
@@ -80,9 +86,11 @@ class Host:
     def machine(self, address: str) -> Machine | None:
         """None if it lacks that address, or Saltern has no binaries for it."""
         arch = platforms()["architectures"].get(self.cpu)
-        if arch and address in self.addresses:
-            return Machine(self.os, arch, self.addresses[address], self.resolv_conf)
-        return None
+        if not arch or address not in self.addresses:
+            return None
+        mtu, advertised = self.addresses[address], tuple(self.ra_interfaces)
+        is_huge = int(self.sysctls.get("fs.nr_open") or 0) > _USUAL_NR_OPEN
+        return Machine(self.os, arch, mtu, self.resolv_conf, advertised, is_huge, self.networks)
 
 
 @dataclass(frozen=True)
@@ -98,12 +106,16 @@ class Observer:
         self._code = tree.code_digest()
 
     def observe(self, nodes: Collection[str], question: Mapping[str, Any]) -> Observation:
-        call = Call("saltern_host.observe", question)
-        replies = self._fleet.call(dict.fromkeys(nodes, call), _ASKING)
-        for update in (sync.sync, partial(sync.sync_with, saltenv=self._saltenv)):
-            if stale := [node for node, reply in replies.items() if self._is_stale(reply)]:
-                update(self._fleet, stale)
-                replies |= self._fleet.call(dict.fromkeys(stale, call), _ASKING)
+        call, replies = Call("saltern_host.observe", question), dict[str, Reply]()
+
+        def ask(minions: Collection[str]) -> None:
+            replies.update(self._fleet.call(dict.fromkeys(minions, call), _ASKING))
+
+        def stale() -> list[str]:
+            return [node for node, reply in replies.items() if self._is_stale(reply)]
+
+        ask(nodes)
+        sync.sync_and_resend(self._fleet, self._saltenv, stale, ask)
         hosts, silent = {}, {}
         for node, reply in replies.items():
             if problem := self._problem(reply):

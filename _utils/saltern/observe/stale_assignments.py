@@ -71,7 +71,7 @@ def _unrecorded(observed: ObservedState, node: str) -> list[str]:
     unknown = [
         name
         for name, stamp in observed.hosts[node].stamps.items()
-        if stamp["revision"] not in revisions
+        if stamp["revision"] not in revisions and not _is_applied_elsewhere(observed, name)
     ]
     if not unknown:
         return []
@@ -86,6 +86,15 @@ def _unrecorded(observed: ObservedState, node: str) -> list[str]:
     ]
 
 
+def _is_applied_elsewhere(observed: ObservedState, component: str) -> bool:
+    """An admin node that was down for some updates has an add-on that the record has forgotten."""
+    return components.is_addon(component) and any(
+        observed.hosts[admin].has_proven(component, assignment)
+        for admin in filter(observed.is_ours, observed.admins)
+        if (assignment := observed.record.assigned(admin).get(component))
+    )
+
+
 def _is_on(observed: ObservedState, component: str) -> bool:
     candidates = (*observed.state.all_settings.values(), observed.pillar.settings)
     return any(map(components.ALL[component].enabled, candidates))
@@ -93,7 +102,9 @@ def _is_on(observed: ObservedState, component: str) -> bool:
 
 def _unrecorded_update(observed: ObservedState, unrecorded: Unrecorded) -> Settings | None:
     """The settings that the cluster shows, if the record does not know them."""
-    state, pillar = observed.state, observed.pillar.settings
+    state = observed.state
+    # A pillar with a file that could not be read is one that no update has rolled out.
+    pillar = state.settings if observed.pillar.obstacles else observed.pillar.settings
     renderer = _renderer(observed, state.with_settings(pillar))
     found = (
         _recognised(observed, renderer, node, name, observed.record.assigned(node).get(name))
@@ -134,7 +145,7 @@ def _recognised(
     if recorded:
         rendered = _rendered(renderer, node, name, recorded.settings_id)
         candidates.append(
-            (recorded.settings_id, components.ALL[name].rewire(recorded.spec, rendered))
+            (recorded.settings_id, components.ALL[name].kept(recorded.spec, rendered))
         )
     candidates += [
         (key, _rendered(renderer, node, name, key))
@@ -146,10 +157,13 @@ def _recognised(
             spec, key, recorded.certificates if recorded and same else {}, stamp["revision"]
         )
         digests = stamps.digests_of(found.as_pillar(name)["files"])
-        if digests["configuration"] == stamp["configuration"]:
-            # A host that was reinstalled since has keys that the old certificates do not fit.
-            has_them = digests["certificates"] == stamp["certificates"]
-            return found if has_them else replace(found, certificates={})
+        if digests["configuration"] != stamp["configuration"]:
+            continue
+        if digests["certificates"] == stamp["certificates"]:
+            return found
+        # A host that was reinstalled since has keys that the old certificates do not fit. With no
+        # certificate of its own, it is the CA that differs.
+        return replace(found, certificates={}) if spec.identities else None
     return None
 
 

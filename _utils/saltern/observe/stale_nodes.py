@@ -1,7 +1,7 @@
 """Correct the nodes and roles of a record that is older than its cluster.
 
 A node cannot promote itself this way. The evidence is the member list, as known members give it,
-and the role labels that only the admin node can set.
+and the role labels that no kubelet can set.
 """
 
 from dataclasses import replace
@@ -125,7 +125,7 @@ def _replaced(observed: ObservedState, found: dict[str, set[str]]) -> dict[str, 
     state = observed.state
     if not observed.has_quorum:
         return {}
-    busy = {*state.leaving, *found, observed.admin}
+    busy = {*state.leaving, *found, *observed.admins}
     busy.update(
         name for flow in state.unfinished.values() for name in flow.progress.get("learners", ())
     )

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from saltern.components import etcd
+from saltern.components import KUBECTL, etcd
 from saltern.errors import Refused
 from saltern.etcd.survey import Member, Survey
 from saltern.kube.nodes import Observation as KubeNode
 from saltern.kube.nodes import is_at
-from saltern.model import ADMIN, ETCD, ROLE_LABEL, Cluster, Node
+from saltern.model import ADMIN, ETCD, KUBECTL_ROLES, ROLE_LABEL, Cluster, Node
 from saltern.observe.observation import Api, Host, Observation, combined
 from saltern.record.contents import Record
 from saltern.record.state import State
@@ -24,6 +24,8 @@ class ObservedState:
     now: datetime
     elsewhere: Mapping[str, str]  # minions that another cluster's record holds
     corrections: Sequence[str] = ()  # how `record` differs from the older one on disk
+    kubectl_on: str | None = None  # a plan's own choice of `kubectl_node`
+    kubeadm_api: Api | None = None  # what `admin.conf` shows, before any node has Saltern's kubectl
 
     @property
     def staleness(self) -> str:
@@ -43,13 +45,40 @@ class ObservedState:
         return float(self.pillar.options["timeouts"][kind])
 
     @cached_property
-    def admin(self) -> str:
-        recorded = (name for name, entry in self.state.nodes.items() if ADMIN in entry.node.roles)
-        return next(recorded, self.pillar.admin.name)
+    def admins(self) -> list[str]:
+        return self.state.holders(ADMIN)
+
+    @cached_property
+    def kubectl_nodes(self) -> list[str]:
+        """The admin and control-plane nodes, the one best able to reach the API first."""
+        nodes = self.pillar.nodes
+        if any("etcd" in self.record.assigned(name) for name in self.state.nodes):
+            nodes = {name: entry.node for name, entry in self.state.nodes.items()}
+        leaving = self.state.leaving
+
+        def rank(name: str) -> tuple[object, ...]:
+            if name not in self.hosts:
+                return True, name
+            faults = self.is_rebuilt(name), name in leaving
+            lacks = KUBECTL not in self.record.assigned(name), self.hosts[name].api is None
+            return False, *faults, *lacks, ADMIN not in nodes[name].roles, name
+
+        return sorted((name for name in nodes if nodes[name].roles & KUBECTL_ROLES), key=rank)
+
+    @property
+    def kubectl_node(self) -> str:
+        """Where a flow runs kubectl."""
+        return self.kubectl_on or self.kubectl_nodes[0]
+
+    @cached_property
+    def api_node(self) -> str | None:
+        """The node whose view of the API is taken."""
+        able = (name for name in self.kubectl_nodes if self.is_ours(name) and self.hosts[name].api)
+        return next(able, None)
 
     @property
     def api(self) -> Api | None:
-        return self.hosts[self.admin].api if self.admin in self.hosts else None
+        return self.hosts[self.api_node].api if self.api_node else self.kubeadm_api
 
     def kube_node(self, node: Node) -> KubeNode | None:
         """That host's Node, and not one of the same name at another address."""
@@ -165,6 +194,10 @@ class ObservedState:
         if node not in self.hosts or not assigned:
             return self.has_lost_data(node)
         return not self.is_ours(node) or ("etcd" in assigned and not self.hosts[node].etcd_data)
+
+    def is_intact(self, node: str) -> bool:
+        """It answers as this cluster's, and still has what it was given."""
+        return self.is_ours(node) and not self.is_rebuilt(node)
 
     def etcd_node(self, leaving: Collection[str] = ()) -> str:
         """A node from which to change the membership: one that stays, if any answers."""

@@ -1,7 +1,7 @@
 """Get Saltern's modules onto minions and keep them there, beside those of the site."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from saltern.observe.fleet import Call, Fleet, Reply
@@ -13,12 +13,22 @@ _LOCKED = re.compile(r"lock_saltenv is enabled")
 _CACHED = re.compile(r"This job's step is over|has no saltern_node pillar")
 
 
-def sync(fleet: Fleet, minions: Collection[str]) -> None:
-    """As a highstate would: from the environments in which the top file matches each minion."""
-    fleet.call(dict.fromkeys(minions, Call("saltutil.sync_all")), _ASKING)
+def sync_and_resend(
+    fleet: Fleet,
+    saltenv: str,
+    lacking: Callable[[], Collection[str]],
+    resend: Callable[[Collection[str]], None],
+) -> None:
+    """Sync the minions that are `lacking` as a highstate would, and failing that from `saltenv`."""
+    if minions := lacking():
+        fleet.call(dict.fromkeys(minions, Call("saltutil.sync_all")), _ASKING)
+        resend(minions)
+    if minions := lacking():
+        _sync_with(fleet, minions, saltenv)
+        resend(minions)
 
 
-def sync_with(fleet: Fleet, minions: Collection[str], saltenv: str) -> None:
+def _sync_with(fleet: Fleet, minions: Collection[str], saltenv: str) -> None:
     """For a master that serves Saltern in `saltenv` alone.
 
     A sync deletes what its environments lack, so it names the minion's own too.
@@ -52,13 +62,8 @@ class RetryingFleet:
             replies.update(self._fleet.call(own, timeout))
 
         send(calls)
-        if missing := _failed(replies, _MISSING):
-            sync(self._fleet, missing)
-            send(missing)
         # A highstate deletes the modules of every environment but the minion's own.
-        if missing := _failed(replies, _MISSING):
-            sync_with(self._fleet, missing, self._saltenv)
-            send(missing)
+        sync_and_resend(self._fleet, self._saltenv, lambda: _failed(replies, _MISSING), send)
         if locked := _failed(replies, _LOCKED):
             self._locked.update(locked)
             send(locked)

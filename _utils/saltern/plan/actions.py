@@ -43,7 +43,9 @@ class Configure(Action):
     component: str
     join: str | None = None  # etcd's environment for its first start
     ignore_nodes: Sequence[str] = ()  # where an add-on's Pods are not waited for
+    wait: bool = True  # for an add-on's Pods anywhere
     hold_stamp: bool = False  # a gate follows, and `Stamp` after it
+    no_restart: Sequence[str] = ()  # the nodes whose daemon notices the change by itself
 
     @property
     def name(self) -> str:
@@ -55,7 +57,7 @@ class Configure(Action):
 
     @property
     def arguments(self) -> Mapping[str, Any]:
-        return {"join": self.join, "ignore_nodes": self.ignore_nodes, "hold_stamp": self.hold_stamp}
+        return {key: value for key, value in vars(self).items() if key != "component"}
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,17 @@ class StepDown(Action):
 
 
 @dataclass(frozen=True)
+class ReleaseClients(Action):
+    key = "etcd-release-clients"
+
+
+@dataclass(frozen=True)
+class ReleaseVirtualIp(Action):
+    key = "release-virtual-ip"
+    port: int
+
+
+@dataclass(frozen=True)
 class Defragment(Action):
     key = "etcd-defragment"
     programs: str
@@ -273,6 +286,7 @@ class Clean(Action):
     cluster_id: str
     etcd_endpoints: Sequence[str] | None = None
     kube_node: Mapping[str, Any] | None = None
+    addons: Sequence[str] = ()  # only their manifests go
 
 
 @dataclass(frozen=True)
@@ -319,6 +333,74 @@ class Swap(Action):
 
 
 @dataclass(frozen=True)
+class PublishKeys(Action):
+    key = "publish-keys"
+    key_id: str  # of the service-account key
+
+
+@dataclass(frozen=True)
+class ReplacePods(Action):
+    key = "replace-pods"
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class RewriteSecrets(Action):
+    key = "rewrite-secrets"
+
+
+@dataclass(frozen=True)
+class VerifySecrets(Action):
+    key = "verify-secrets"
+    key_name: str
+
+
+@dataclass(frozen=True)
+class VerifyVolumes(Action):
+    key = "verify-volumes"
+    key_id: str
+    ca: str  # its fingerprint
+
+
+@dataclass(frozen=True)
+class ConfigureEtcdClient(Action):
+    """Of the member's files, only those that a client needs."""
+
+    key = "etcd-client"
+
+
+@dataclass(frozen=True)
+class SetAside(Action):
+    key = "kubeadm-set-aside"
+    displacing: Sequence[tuple[str, Sequence[int]]]  # components, each with its ports
+
+
+@dataclass(frozen=True)
+class PutBack(Action):
+    key = "kubeadm-put-back"
+    displacing: Sequence[tuple[str, Sequence[int]]]
+
+
+@dataclass(frozen=True)
+class ProxyPods(Action):
+    key = "kubeadm-proxy-pods"
+    nodes: Sequence[str]
+    wanted: bool
+
+
+@dataclass(frozen=True)
+class RetireKubeadm(Action):
+    key = "kubeadm-retire"
+
+
+@dataclass(frozen=True)
+class VerifyKubeadm(Action):
+    key = "verify-kubeadm"
+    servers: Mapping[str, str]  # by node
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
 class VerifyEtcd(Action):
     key = "verify-etcd"
     members: Sequence[str] | None
@@ -333,6 +415,12 @@ class VerifyApi(Action):
 @dataclass(frozen=True)
 class VerifyDex(Action):
     key = "verify-dex"
+
+
+@dataclass(frozen=True)
+class VerifyIssuer(Action):
+    key = "verify-issuer"
+    issuer: str
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from saltern.plan.steps import Step
 from saltern.record.contents import Assignments
 from saltern.wording import listed
 
-_VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni)/\d[\w.+-]*")
+_VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni|containerd|runc)/\d[\w.+-]*")
 
 
 def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]) -> list[Step]:
@@ -48,7 +48,7 @@ def _specs_afterwards(
     previous = {name: each.spec for name, each in held.previous.items()}
     for change in changes:
         if change.proven and change.alters_spec:
-            previous[change.component] = current[change.component]
+            previous[change.component] = current.get(change.component, Spec())
         current[change.component] = change.spec
     previous.pop(HOST, None)  # it would download again whatever it lacks
     return (spec for part in (current, previous) for name, spec in part.items() if name in names)

@@ -1,4 +1,4 @@
-"""Bring every node to what it should run: the work that bootstrap and update share."""
+"""Bring every node to what it should run: the work that flows share."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -62,17 +62,18 @@ def remove_leftovers(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
 def not_awaited(desired: DesiredState, down: Collection[str]) -> list[str]:
     """The Nodes on which no add-on's Pod can become ready."""
     everyone = [entry.node for entry in desired.state.nodes.values() if entry.node.runs_kubelet]
-    networked = has_pod_network(desired)
-    return [node.node_name for node in everyone if node.name in down or not networked]
+    return [node.node_name for node in everyone if node.name in down]
 
 
 def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
     found = [f"{listed(skipped)} skipped: those changes stay pending."] if skipped else []
-    api = desired.observed.api
+    observed, api = desired.observed, desired.observed.api
+    if skipped and set(observed.admins) <= set(skipped):
+        found.append("Only admin nodes apply add-ons, so those stay as they are.")
     found += [
         f"Could not compare {components.label(name)} with its manifest: {addon.unknown}"
         for name, addon in (api.addons if api else {}).items()
-        if addon.unknown and name in desired.observed.hosts[desired.observed.admin].stamps
+        if addon.unknown and name in observed.hosts[str(observed.api_node)].stamps
     ]
     if not has_pod_network(desired):
         found.append(

@@ -7,16 +7,19 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import PurePath
 
-from saltern import components, pki, versions
-from saltern.components import HOST
+from saltern import addon_manifest, components, pki, versions
+from saltern.components import HOST, KUBECTL
 from saltern.components.spec import Assignment, RenderContext, Spec, Topology
-from saltern.model import Node
+from saltern.model import ADMIN, Node, Settings
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
 from saltern.record.pool import Pool
 from saltern.record.rendering import Renderer
 from saltern.record.state import State
 from saltern.wording import listed
+
+NEW = ("new",)  # the reasons of a change that needs no explaining
+_SHOWN = 300  # characters of one value
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,29 @@ class Change:
     live: bool = False  # it is serving now, so restarting it takes care
     renew: bool = False
     restart: bool = False  # even if nothing differs
+    new_keys: bool = False  # a certificate from another CA is for a new TLS key
+    also: tuple[str, ...] = ()  # an add-on's other admin nodes, whose record moves along
+
+    @property
+    def needs_restart(self) -> bool:
+        if not (self.recorded and self.live and self.alters_spec and len(self.reasons) == 1):
+            return True
+        return components.ALL[self.component].restarts(self.recorded.spec, self.spec)
 
     @property
     def alters_spec(self) -> bool:
         return self.recorded is None or self.recorded.spec != self.spec
+
+    @property
+    def is_unused_addon(self) -> bool:
+        """One that is off and always was, so that its manifest neither makes nor deletes."""
+        texts = (file.text for file in self.spec.files.values())
+        return self.recorded is None and not any(map(addon_manifest.references, texts))
+
+    @property
+    def drains(self) -> bool:
+        drains = components.ALL[self.component].drains
+        return self.recorded is not None and drains(self.recorded.spec, self.spec)
 
     @property
     def changes_minor(self) -> bool:
@@ -48,6 +70,7 @@ class DesiredState:
 
     A component keeps the spec that it has, rewired, unless its node is `moved` to other settings.
     A new one takes the settings of the same component on its `predecessor`, or else the cluster's.
+    Add-ons are the whole cluster's, so every admin node is given the same.
     """
 
     observed: ObservedState
@@ -68,16 +91,39 @@ class DesiredState:
         return self.state.nodes[name].node
 
     def component_names(self, node: str) -> list[str]:
-        settings = self.state.all_settings[self.settings_of(node, HOST)]
-        return components.names_for(self.node(node), settings)
+        return self.components_of(self.node(node))
+
+    def components_of(self, node: Node) -> list[str]:
+        return [
+            name
+            for name, each in components.ALL.items()
+            if each.runs_on(node, self._settings(node.name, each.follows or HOST))
+            and not (name == KUBECTL and self._awaits_kubectl(node))
+        ]
+
+    def _awaits_kubectl(self, node: Node) -> bool:
+        """An earlier release set up control-plane nodes without it. An update brings it."""
+        assigned = self.observed.record.assigned(node.name)
+        is_set_up = "scheduler" in assigned and not self.observed.is_rebuilt(node.name)
+        is_due = KUBECTL in assigned or ADMIN in node.roles or node.name in self.moved
+        return is_set_up and not is_due
 
     def settings_of(self, node: str, component: str) -> str:
         if node in self.moved:
             return self.moved[node]
-        for holder in (node, self.predecessor):
-            if holder and (assignment := self.observed.record.assigned(holder).get(component)):
+        for name in filter(None, (component, components.ALL[component].follows)):
+            if assignment := self._assignment(name, node, self.predecessor):
                 return assignment.settings_id
         return self.state.settings_id
+
+    def _settings(self, node: str, component: str) -> Settings:
+        return self.state.all_settings[self.settings_of(node, component)]
+
+    def _assignment(self, component: str, *nodes: str | None) -> Assignment | None:
+        """That of the first of these nodes that has one, or for an add-on of any admin node."""
+        admins = self.observed.admins if components.is_addon(component) else ()
+        held = (self.observed.record.assigned(node) for node in (*nodes, *admins) if node)
+        return next((each[component] for each in held if component in each), None)
 
     def context(self, node: str, component: str) -> RenderContext:
         return self._renderer.context(node, self.settings_of(node, component))
@@ -86,9 +132,12 @@ class DesiredState:
         rendered = self._renderer.specs(
             node, {name: self.settings_of(node, name) for name in names}
         )
-        kept = {} if node in self.moved else self.observed.record.assigned(node)
+        if node in self.moved:
+            return rendered
         return {
-            name: components.ALL[name].rewire(kept[name].spec, spec) if name in kept else spec
+            name: components.ALL[name].kept(held.spec, spec)
+            if (held := self._assignment(name, node))
+            else spec
             for name, spec in rendered.items()
         }
 
@@ -107,13 +156,19 @@ class DesiredState:
             if recorded and recorded.spec == spec
             else self._pool.shared(component, spec)
         )
-        change = Change(node, component, spec, self.settings_of(node, component), ("new",))
+        change = Change(node, component, spec, self.settings_of(node, component), NEW)
+        if components.is_addon(component):
+            change = replace(change, also=tuple(name for name in self._admins if name != node))
+        if recorded is None and components.ALL[component].optional:
+            nothing = Assignment(Spec(), observed.state.settings_id, {}, "nothing")
+            reasons = list(differences(nothing.spec, spec))
+            return replace(change, reasons=tuple(reasons), recorded=nothing, proven=True)
         if component not in host.components:
             return change
         if recorded is None:
             return replace(change, live=spec.unit in host.running)
 
-        reasons = [*_differences(recorded.spec, spec), *_drift(host, component, recorded)]
+        reasons = [*differences(recorded.spec, spec), *_drift(host, component, recorded)]
         running = spec.unit is None or spec.unit in host.running
         if component == "kubelet" and self.is_unregistered(node):
             reasons.append("its Node is missing")
@@ -123,6 +178,8 @@ class DesiredState:
         renew = end is not None and (self.renew or self._is_due(recorded, margin))
         if renew:
             reasons.append(f"its certificates, valid until {end:%Y-%m-%d}, are renewed")
+        if self._has_other_issuer(recorded):
+            reasons.append("its certificates are from another CA")
         if restart := recorded.revision in self.restart:
             reasons.append("a restart was asked for")
         live = running and (end is None or end > observed.now)
@@ -148,6 +205,19 @@ class DesiredState:
             and not self.observed.is_out_of_space
             and "kubelet" in host.stamps
             and self.node(node).node_name not in api.nodes
+        )
+
+    @cached_property
+    def _admins(self) -> list[str]:
+        """Those that are set up, and stay."""
+        staying = filter(self.state.nodes.__contains__, self.observed.admins)
+        return list(filter(self.observed.record.assigned, staying))
+
+    def _has_other_issuer(self, recorded: Assignment) -> bool:
+        authorities, identities = self.observed.record.keyring.authorities, recorded.spec.identities
+        return not all(
+            authorities[identities[name].authority].has_issued(certificate)
+            for name, certificate in recorded.certificates.items()
         )
 
     def _is_due(self, recorded: Assignment, margin: timedelta) -> bool:
@@ -179,11 +249,11 @@ def _drift(host: Host, component: str, recorded: Assignment) -> Iterator[str]:
         yield "the record lacks its certificates"
 
 
-def _differences(old: Spec, new: Spec) -> Iterator[str]:
+def differences(old: Spec, new: Spec) -> Iterator[str]:
     if old == new:
         return
-    said = [*_changed_values({"version": old.version}, {"version": new.version})]
-    said += _changed_values(old.shown, new.shown)
+    said = [*changed_values({"version": old.version}, {"version": new.version})]
+    said += changed_values(old.shown, new.shown)
     if old.identities != new.identities:
         said.append("the names in its certificates change")
     fetched = {download.path for download in old.downloads}
@@ -193,11 +263,17 @@ def _differences(old: Spec, new: Spec) -> Iterator[str]:
         if download.path not in fetched
     ]
     paths = sorted(old.files.keys() | new.files.keys())
-    files = [PurePath(path).name for path in paths if old.files.get(path) != new.files.get(path)]
-    yield from said or [f"{name} changes" for name in files] or ["its settings change"]
+    pairs = {path: (old.files.get(path), new.files.get(path)) for path in paths}
+    # What is `shown` explains the other files, but says nothing of a secret one.
+    said += [
+        f"{PurePath(path).name} {'changes' if before and after else 'is new' if after else 'goes'}"
+        for path, (before, after) in pairs.items()
+        if before != after and (not said or any(file and file.secret for file in (before, after)))
+    ]
+    yield from said or ["its settings change"]
 
 
-def _changed_values(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[str]:
+def changed_values(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[str]:
     for key in sorted(old.keys() | new.keys()):
         before, after = old.get(key), new.get(key)
         if before == after:
@@ -211,4 +287,6 @@ def _changed_values(old: Mapping[str, str | None], new: Mapping[str, str | None]
 
 
 def _or_unset(value: str | None) -> str:
-    return "(unset)" if value is None else value
+    if value is None:
+        return "(unset)"
+    return value if len(value) <= _SHOWN else f"{value[:_SHOWN]}..."

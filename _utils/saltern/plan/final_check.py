@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from saltern import images
-from saltern.model import WORKER, dex_enabled
+from saltern import components, images
+from saltern.components import addon_values
+from saltern.model import ADMIN, CONTROL_PLANE, WORKER, dex_enabled
 from saltern.plan import actions
 from saltern.plan.desired import DesiredState
 from saltern.plan.kubernetes import node_names
@@ -23,6 +24,7 @@ class Faults:
     dex_ok: bool = True
     warnings: Sequence[str] = ()
     takes_writes: bool = True
+    issuer_ok: bool = True  # nothing observes it beforehand, so a recovery does not check it
 
     @classmethod
     def of(cls, desired: DesiredState, newcomers: Collection[str] = ()) -> "Faults":
@@ -48,20 +50,29 @@ class Faults:
         joining = {observed.members[name].id for name in newcomers if name in observed.members}
         voters = observed.etcd.voters if observed.etcd else ()
         dead = [voter.id for voter in voters if not voter.healthy and voter.id not in joining]
-        return cls(gone | unready, dead, not dex_problem, warnings)
+        return cls(gone | unready, dead, not dex_problem, warnings, issuer_ok=False)
+
+
+def has_own_network(desired: DesiredState) -> bool:
+    """Whether Pods can start before the site's add-ons are applied."""
+    if desired.state.settings["cni"]["plugin"] != "none":
+        return True
+    if (api := desired.observed.api) is None:
+        # As in a restore. To assume that it has none would pass a cluster that runs no Pod.
+        return desired.observed.state.established
+    return any(node["ready"] for node in api.nodes.values())
 
 
 def has_pod_network(desired: DesiredState) -> bool:
-    """With `cni.plugin: none`, there is one only once the user has installed it."""
-    api = desired.observed.api
-    any_ready = api is not None and any(node["ready"] for node in api.nodes.values())
-    return desired.state.settings["cni"]["plugin"] != "none" or any_ready
+    """With `cni.plugin: none`, the site's add-ons bring it, or else the user has to."""
+    settings = desired.context(desired.state.main_admin, components.SITE_ADDONS).settings
+    return has_own_network(desired) or bool(settings["addons"])
 
 
 def image(desired: DesiredState) -> str:
     """Of the Pods that the check and the gates run."""
     observed = desired.observed
-    settings = desired.context(observed.admin, "admin").settings
+    settings = desired.context(observed.kubectl_node, components.KUBECTL).settings
     return images.to_pull(settings, observed.pillar.options["check"]["image"])
 
 
@@ -73,7 +84,8 @@ def step(
     newcomers: Collection[str] = (),
 ) -> Step:
     observed = desired.observed
-    settings = desired.context(observed.admin, "admin").settings
+    context = desired.context(observed.kubectl_node, components.KUBECTL)
+    settings = context.settings
     nodes = [
         entry.node
         for name, entry in sorted(desired.state.nodes.items())
@@ -84,16 +96,31 @@ def step(
     work: dict[str, list[actions.Action]] = {
         etcd_node: [actions.VerifyEtcd(voters, faults.members)]
     }
-    on_admin = work.setdefault(observed.admin, [])
-    on_admin.append(actions.VerifyApi())
-    if faults.dex_ok and dex_enabled(settings):
-        on_admin.append(actions.VerifyDex())
+    for name in dict.fromkeys([observed.kubectl_node, *_admins(desired, faults, newcomers)]):
+        work.setdefault(name, []).append(actions.VerifyApi())
+        if faults.dex_ok and dex_enabled(desired.context(name, components.KUBECTL).settings):
+            work[name].append(actions.VerifyDex())
+    has_way_in = settings["api"]["virtual_ip"] or desired.state.main_admin not in faults.down
+    if faults.issuer_ok and has_way_in and dex_enabled(settings):
+        issuer = addon_values.dex_issuer(context.cluster)
+        for node in [node for node in nodes if CONTROL_PLANE in node.roles][:1]:
+            work.setdefault(node.name, []).append(actions.VerifyIssuer(issuer))
     if nodes and faults.takes_writes and has_pod_network(desired):
         new = [node for node in nodes if node.name in newcomers][:_NEWCOMERS_CHECKED]
         names, domain = node_names(nodes), settings["kubernetes"]["dns_domain"]
-        on_admin += [
+        work[observed.kubectl_node] += [
             actions.AwaitReady(names),
             actions.VerifyPods(names, node_names(new), image(desired), domain),
         ]
     title = "check the cluster as its users reach it"
     return Step(title, work, observed.timeout("check"), kind="verify")
+
+
+def _admins(desired: DesiredState, faults: Faults, newcomers: Collection[str]) -> list[str]:
+    """Those through which users reached the API before the flow, or should from now on."""
+    hosts = desired.observed.hosts
+    return [
+        name
+        for name in desired.state.holders(ADMIN)
+        if name not in faults.down and name in hosts and (hosts[name].api or name in newcomers)
+    ]

@@ -19,7 +19,7 @@ class Gates:
         self._desired = desired
         self._observed = desired.observed
         self._image = final_check.image(desired)
-        self._has_pod_network = final_check.has_pod_network(desired)
+        self._has_own_network = final_check.has_own_network(desired)
         self._tried: set[str] = set()
 
     def after(self, step: Converge) -> Converge:
@@ -56,7 +56,7 @@ class Gates:
         for change in _with(Gate.API, due):
             peer = next((url for name, url in urls.items() if name != change.node), None)
             gate = actions.GateApiServer(urls[change.node], peer, self._image)
-            yield self._on_admin(_title([change]), gate)
+            yield self._with_kubectl(_title([change]), gate)
 
     def _leaders(self, due: Sequence[Change]) -> Iterator[Step]:
         """A standby does nothing, so any setting would pass on it."""
@@ -77,7 +77,7 @@ class Gates:
             title = f"{node.name} takes the lead, while the instances on {listed(others)} stop"
             yield self._step(title, dict.fromkeys(others, (actions.YieldLeases(leases, hostname),)))
         gate = actions.GateLeaders(leases, hostname, node.node_name, self._image)
-        yield self._on_admin(_title([each for each in due if each.component in leases]), gate)
+        yield self._with_kubectl(_title([each for each in due if each.component in leases]), gate)
 
     def _pod_hosts(self, due: Sequence[Change]) -> Iterator[Step]:
         """Not on a Node that ran no Pods before. It is left to the final check."""
@@ -85,21 +85,21 @@ class Gates:
         if changes := _with(Gate.PODS, due):
             unproven = self._node_names([change for change in changes if not change.proven])
             gate = actions.GateKubelets(self._node_names(changes), unproven, self._image)
-            yield self._on_admin(f"the kubelet {Gate.PODS.value}", gate)
+            yield self._with_kubectl(f"the kubelet {Gate.PODS.value}", gate)
         if changes := _with(Gate.SERVICES, due):
             proxies = actions.GateKubeProxies(self._node_names(changes), self._image)
-            yield self._on_admin(f"a Pod there {Gate.SERVICES.value}", proxies)
+            yield self._with_kubectl(f"a Pod there {Gate.SERVICES.value}", proxies)
 
     def _ran_pods(self, change: Change) -> bool:
         seen = self._observed.kube_node(self._desired.node(change.node))
         was_unready = seen is not None and not seen["ready"] and change.proven
-        return self._has_pod_network and not was_unready
+        return self._has_own_network and not was_unready
 
     def _node_names(self, changes: Sequence[Change]) -> list[str]:
         return sorted({self._desired.node(change.node).node_name for change in changes})
 
-    def _on_admin(self, title: str, gate: actions.Action) -> Step:
-        return self._step(title, {self._observed.admin: [gate]})
+    def _with_kubectl(self, title: str, gate: actions.Action) -> Step:
+        return self._step(title, {self._observed.kubectl_node: [gate]})
 
     def _step(self, title: str, work: Work) -> Step:
         return Step(title, work, self._observed.timeout("gate"))

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from saltern import components
+from saltern.model import ADMIN
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
 from saltern.plan.plan import Plan
-from saltern.plan.steps import Converge, Group, Hook, Step
+from saltern.plan.steps import Converge, Hook, Step, row_beside
 from saltern.wording import listed
 
 
@@ -22,9 +23,11 @@ def with_hooks(
     """`drained` are the nodes whose `after_return` an earlier run did not get to the end of."""
     hooks = _Hooks(plan, observed, flow)
     # No hook that an earlier flow owes may hold up a removal, a restore or a bootstrap.
-    takes_over = flow == "update" or "cancel" in arguments
+    takes_over = flow in ("update", "rotate") or "cancel" in arguments
     steps = list(hooks.around_steps(drained if takes_over else ()))
-    after = [] if plan.deferred else hooks.steps("after_flow", [observed.admin], plan.check)
+    admins = (name for name in plan.done.holders(ADMIN) if name in observed.hosts)
+    last = next(admins, observed.kubectl_node)
+    after = [] if plan.deferred else hooks.steps("after_flow", [last], plan.check)
     return replace(plan, steps=steps, after=after, warnings=[*plan.warnings, *hooks.warnings])
 
 
@@ -102,13 +105,8 @@ class _Hooks:
         }
 
     def _rows(self, hooks: Sequence[Hook], beside: Step) -> list[Step]:
-        """With the columns of the step beside them, and on its side of the point of no return."""
         why = "it is one of the pillar's hooks"
-        shown = {key: why if key == "why" else cell for key, cell in beside.columns.items()}
-        rows: list[Step] = [
-            Group(hook.title, steps=[hook], shown=shown, kind=hook.kind) for hook in hooks
-        ]
-        return rows if beside.cancellable else [row.past_return() for row in rows]
+        return [row_beside(beside, hook.title, [hook], why) for hook in hooks]
 
     def _can_run(self, entry: Mapping[str, Any], minion: str) -> bool:
         """A dead node's own hooks must not keep it from being removed. Any other is rehearsed."""
@@ -124,7 +122,9 @@ class _Hooks:
         return list(self.observed.pillar.options["hooks"][name])
 
     def _joining(self, step: Step) -> list[str]:
-        """The hosts on which this step puts the cluster's first file."""
+        """The hosts on which this step puts the cluster's first file, unless they are in it."""
+        if self.flow == "adopt":
+            return []
         return [
             change.node
             for part in step.parts

@@ -1,4 +1,4 @@
-"""The steps that the admin node takes on Node objects."""
+"""The steps that kubectl takes on Node objects."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from saltern.components import pod_host
 from saltern.model import Node
 from saltern.observe.state import ObservedState
+from saltern.pki import Keyring, token_key_id
 from saltern.plan import actions
 from saltern.plan.steps import Step
 from saltern.wording import listed
@@ -14,12 +15,22 @@ from saltern.wording import listed
 def drain(observed: ObservedState, nodes: Sequence[Node], evict_bare_pods: bool) -> Step:
     title = f"drain {listed(node.name for node in nodes)}"
     action = actions.Drain(node_names(nodes), evict_bare_pods)
-    return _on_admin(observed, nodes, title, "drain", action)
+    return _with_kubectl(observed, nodes, title, "drain", action)
 
 
 def await_workloads(observed: ObservedState, nodes: Sequence[Node]) -> Step:
     title = f"wait for the workloads from {listed(node.name for node in nodes)}"
-    return _on_admin(observed, nodes, title, "drain", actions.AwaitWorkloads(node_names(nodes)))
+    return _with_kubectl(observed, nodes, title, "drain", actions.AwaitWorkloads(node_names(nodes)))
+
+
+def replace_pods(observed: ObservedState, nodes: Sequence[Node]) -> Step:
+    title = f"replace the Pods that are left on {listed(node.name for node in nodes)}"
+    return _with_kubectl(observed, nodes, title, "drain", actions.ReplacePods(node_names(nodes)))
+
+
+def publish_keys(observed: ObservedState, keyring: Keyring) -> Step:
+    publish = actions.PublishKeys(token_key_id(keyring.service_account_key))
+    return _with_kubectl(observed, (), "hand out the CAs and long-lived tokens", "step", publish)
 
 
 def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = True) -> Step:
@@ -27,14 +38,14 @@ def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = Tru
     title, names = f"return {listed(node.name for node in nodes)} to service", node_names(nodes)
     ready = [actions.AwaitReady(names)] if wait else []
     work = (*ready, actions.Uncordon(names), actions.AwaitWorkloads(names, wait))
-    return replace(_on_admin(observed, nodes, title, "drain", *work), kind=actions.Uncordon.key)
+    return replace(_with_kubectl(observed, nodes, title, "drain", *work), kind=actions.Uncordon.key)
 
 
 def await_ready(observed: ObservedState, node: Node) -> Step:
     """A replacement may have taken over a Node that was drained."""
     step = uncordon(observed, [node], wait=False)
-    work = (actions.AwaitReady([node.node_name]), *step.work[observed.admin])
-    step = _on_admin(observed, [node], f"wait for {node.name} to be Ready", "service", *work)
+    work = (actions.AwaitReady([node.node_name]), *step.work[observed.kubectl_node])
+    step = _with_kubectl(observed, [node], f"wait for {node.name} to be Ready", "service", *work)
     return replace(step, kind=actions.AwaitReady.key)
 
 
@@ -48,20 +59,20 @@ def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:
             wanted[node.node_name] = {"labels": labels, "taints": taints}
             due.append(node)
     title = f"label and taint {listed(node.name for node in due)}"
-    return [_on_admin(observed, due, title, "service", actions.Register(wanted))] if due else []
+    return [_with_kubectl(observed, due, title, "service", actions.Register(wanted))] if due else []
 
 
 def delete_node(observed: ObservedState, node: Node, *, only_if_dead: bool = False) -> Step:
     delete = actions.DeleteNode(node.node_name, node.address, only_if_dead)
-    return _on_admin(observed, [node], f"delete Node {node.node_name}", "step", delete)
+    return _with_kubectl(observed, [node], f"delete Node {node.node_name}", "step", delete)
 
 
 def node_names(nodes: Sequence[Node]) -> list[str]:
     return [node.node_name for node in nodes]
 
 
-def _on_admin(
+def _with_kubectl(
     observed: ObservedState, nodes: Sequence[Node], title: str, timeout: str, *work: actions.Action
 ) -> Step:
     about = [node.name for node in nodes]
-    return Step(title, {observed.admin: work}, observed.timeout(timeout), about=about)
+    return Step(title, {observed.kubectl_node: work}, observed.timeout(timeout), about=about)

@@ -42,6 +42,12 @@ class Membership:
     def move_leader(self, node: str, etcd_node: str) -> Step:
         return self._on(etcd_node, f"move leadership to {node}", actions.MoveLeader(node), node)
 
+    def release_clients(self, node: str) -> Step:
+        """An etcd proxy that was reloaded keeps its connections to a member that it has dropped."""
+        member = self._observed.members[node]
+        work = [actions.StepDown(node, member.client_urls), actions.ReleaseClients()]
+        return Step(f"move etcd's clients off {node}", {node: work}, self._observed.timeout("etcd"))
+
     def remove(self, member_id: str, etcd_node: str, *, only_if_dead: bool) -> Step:
         name = self._names.pop(self._urls[member_id])
         return self._on(

@@ -13,7 +13,7 @@ from dataclasses import replace
 from saltern import components
 from saltern.components import Stage, addon_values, etcd
 from saltern.model import WORKER, flannel_uses_etcd
-from saltern.plan import actions, kubernetes, teardown
+from saltern.plan import actions, final_check, kubernetes, teardown
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.gates import Gates
 from saltern.plan.steps import Converge, Step
@@ -54,6 +54,8 @@ class Rollout:
     def control_plane(self) -> Sequence[Step]:
         serving = self._of(Stage.API, live=True)
         return [
+            *self._start(Stage.ETCD_PROXY),
+            *self._together("reload", self._of(Stage.ETCD_PROXY, live=True)),
             *self._start(Stage.API),
             *self._in_turn([change for change in serving if not change.proven]),
             # Each haproxy learns of the new API servers before the old ones take their turn.
@@ -62,6 +64,15 @@ class Rollout:
             *self._in_turn([change for change in serving if change.proven]),
             *self._start(Stage.CONTROLLERS),
             *self._in_turn(self._of(Stage.CONTROLLERS, live=True)),
+        ]
+
+    def daemons(self) -> Sequence[Step]:
+        """Every stage that has one, for a change that needs nothing in between."""
+        return [
+            *self.etcd_starts(),
+            *self.etcd_restarts(),
+            *self.control_plane(),
+            *self.pod_hosts(),
         ]
 
     def pod_hosts(
@@ -81,11 +92,8 @@ class Rollout:
             planned.append(kubernetes.uncordon(observed, unchanged))
         for batch in batches(desired, sorted(by_node, key=lambda node: node not in held)):
             changes = [change for node in batch for change in by_node[node]]
-            drained = [
-                desired.node(change.node)
-                for change in changes
-                if change.component == "kubelet" and change.changes_minor
-            ]
+            draining = dict.fromkeys(change.node for change in changes if change.drains)
+            drained = list(map(desired.node, draining))
             if drained:
                 planned.append(kubernetes.drain(observed, drained, evict_bare_pods))
             returning = [
@@ -97,8 +105,8 @@ class Rollout:
 
     def addons(self, etcd_node: str, ignored: Collection[str]) -> Sequence[Step]:
         """`ignored` are the Nodes, by their Kubernetes names, whose Pods are not waited for."""
-        changes, planned = self._of(Stage.ADDONS), []
-        context = self._desired.context(self._observed.admin, "addon_flannel")
+        changes, planned = self._of(Stage.ADDONS), list[Step]()
+        context = self._desired.context(self._desired.state.main_admin, "addon_flannel")
         if any(change.component == "addon_flannel" for change in changes) and flannel_uses_etcd(
             context.settings
         ):
@@ -107,8 +115,16 @@ class Rollout:
             planned.append(
                 Step("write flannel's network to etcd", work, self._observed.timeout("etcd"))
             )
-        title, timeout = f"apply {_labels(changes)}", self._observed.timeout("addons")
-        return [*planned, *converge(title, changes, timeout, ignore_nodes=sorted(ignored))]
+        own = [change for change in changes if change.component != components.SITE_ADDONS]
+        site = [change for change in changes if change.component == components.SITE_ADDONS]
+        # With no network of Saltern's own, its Pods can start only once the site's has come.
+        for part, wait in ((own, final_check.has_own_network(self._desired)), (site, True)):
+            by_node, timeout = _by_node(part), self._observed.timeout("addons")
+            for node, due in by_node.items():
+                labels = _labels([change for change in due if not change.is_unused_addon] or due)
+                title = f"apply {labels}" + (f" from {node}" if len(by_node) > 1 else "")
+                planned += converge(title, due, timeout, ignore_nodes=sorted(ignored), wait=wait)
+        return planned
 
     def _of(self, stage: Stage, live: bool | None = None) -> list[Change]:
         return [
@@ -126,7 +142,8 @@ class Rollout:
         )
 
     def _restart(self, changes: Sequence[Change]) -> Converge:
-        [step] = self._together("restart", changes)
+        verb = "restart" if any(change.needs_restart for change in changes) else "reload"
+        [step] = self._together(verb, changes)
         return self._gates.after(step) if self._gates else step
 
     def _in_turn(self, changes: Sequence[Change]) -> list[Converge]:
@@ -139,11 +156,16 @@ def converge(
     timeout: float,
     join: str | None = None,
     ignore_nodes: Sequence[str] = (),
+    wait: bool = True,
 ) -> list[Converge]:
     """One step for all of these changes, or none if there are none. `title` may name `{nodes}`."""
     work = defaultdict(list)
+    restarting = {change.node for change in changes if change.needs_restart}
+    no_restart = sorted({change.node for change in changes} - restarting)
     for change in changes:
-        work[change.node].append(actions.Configure(change.component, join, ignore_nodes))
+        work[change.node].append(
+            actions.Configure(change.component, join, ignore_nodes, wait, no_restart=no_restart)
+        )
     title = title.replace("{nodes}", listed(work))
     return [Converge(title, dict(work), timeout, changes=changes)] if work else []
 

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any, Protocol
 
 from saltern import components
+from saltern.pki import Keyring
 from saltern.plan import actions
-from saltern.plan.desired import Change
+from saltern.plan.desired import NEW, Change
 from saltern.plan.failure import StepFailed
 from saltern.record.state import State
 from saltern.wording import listed
@@ -32,9 +33,11 @@ class Executor(Protocol):
 
     def record(self, state: State) -> None: ...
 
+    def save_keyring(self, keyring: Keyring) -> None: ...
+
     def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None: ...
 
-    def download_snapshot(self, member: str) -> None: ...
+    def download_snapshot(self, member: str, *, prunes: bool) -> None: ...
 
     def delete_key(self, minion: str) -> None: ...
 
@@ -45,7 +48,7 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class Step:
-    """By itself, a step that only writes to the record."""
+    """Have nodes carry out `work`. With none, it only writes to the record."""
 
     title: str
     work: Work = field(default_factory=dict)
@@ -60,6 +63,7 @@ class Step:
     # The record holds who is owed `after_return`: from before one step until after another.
     drained: Sequence[str] = ()
     returned: Sequence[str] = ()
+    way_back: Sequence["Step"] = ()  # undoes it on its `nodes`, with all that came before it there
 
     @property
     def action(self) -> str:
@@ -110,7 +114,11 @@ class Step:
 
     def roll_back(self, executor: Executor, failure: StepFailed) -> list[str]:
         """Undo it where it failed. Return the nodes on which there was a way to."""
-        return []
+        if not self.way_back or failure.silent:
+            return []
+        for step in self.way_back:
+            step.run(executor)
+        return self.nodes
 
     def _act(self, executor: Executor) -> None:
         executor.apply(self.work, self.timeout)
@@ -127,7 +135,7 @@ class Converge(Step):
     def details(self) -> Iterator[str]:
         nodes = defaultdict(list)
         for change in self.changes:
-            if change.recorded:
+            if change.reasons != NEW:
                 for reason in change.reasons:
                     nodes[change.component, reason].append(change.node)
         for (component, reason), names in nodes.items():
@@ -135,6 +143,8 @@ class Converge(Step):
             yield f"{components.label(component)}{where}: {reason}"
 
     def roll_back(self, executor: Executor, failure: StepFailed) -> list[str]:
+        if self.way_back:
+            return super().roll_back(executor, failure)
         nodes = self._failed_on(failure) - set(failure.silent)
         work: dict[str, list[actions.Action]] = defaultdict(list)
         for change in self.changes:
@@ -223,10 +233,19 @@ class Reboot(Step):
 @dataclass(frozen=True, kw_only=True)
 class DownloadSnapshot(Step):
     member: str
+    prunes: bool = True
     kind: str = "snapshot"
 
     def _act(self, executor: Executor) -> None:
-        executor.download_snapshot(self.member)
+        executor.download_snapshot(self.member, prunes=self.prunes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaveKeyring(Step):
+    keyring: Keyring
+
+    def _act(self, executor: Executor) -> None:
+        executor.save_keyring(self.keyring)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,6 +273,13 @@ class Hook(Step):
 
     def _act(self, executor: Executor) -> None:
         executor.run_hook(self.runs, self.timeout)
+
+
+def row_beside(neighbour: Step, title: str, steps: Sequence[Step], why: str) -> Step:
+    """A row with its neighbour's columns, and on the same side of the point of no return."""
+    shown = {key: why if key == "why" else cell for key, cell in neighbour.columns.items()}
+    row = Group(title, steps=steps, shown=shown, kind=steps[-1].action)
+    return row if neighbour.cancellable else row.past_return()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -287,7 +313,7 @@ class Group(Step):
         if not self.steps:
             yield "nothing is left to do"
         for step in self.steps:
-            if step.title == self.title:
+            if len(self.steps) == 1 and step.title == self.title:
                 yield from step.details()
             else:
                 yield f"- {step.title}"

@@ -6,6 +6,7 @@ from typing import Any
 from saltern import components
 from saltern.components import Stage, etcd
 from saltern.errors import Refused
+from saltern.host import facts
 from saltern.model import Node, https_url
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes
@@ -44,10 +45,11 @@ def held(observed: ObservedState, node: str) -> list[str]:
 def clean(desired: DesiredState, node: Node, names: Sequence[str], title: str) -> Step:
     """Delete these components. The node refuses while it is a member, or has a Node."""
     action = actions.Clean(
-        names[::-1],
+        _without_addons(names),
         desired.state.id,
         _etcd_endpoints(desired, node.name) if "etcd" in names else None,
         _kube_node(desired, node) if "kubelet" in names else None,
+        list(filter(components.is_addon, names)),
     )
     timeout = desired.observed.timeout("step")
     return Step(title, {node.name: [action]}, timeout, drops={node.name: names})
@@ -56,9 +58,8 @@ def clean(desired: DesiredState, node: Node, names: Sequence[str], title: str) -
 def clean_in_use(
     observed: ObservedState, nodes: Sequence[str], names: Sequence[str], title: str
 ) -> Step:
-    """For a restore or a reset, which end the live cluster and so cannot ask it."""
-    on_disk = [name for name in reversed(names) if components.ALL[name].stage != Stage.ADDONS]
-    work = {node: [actions.Clean(on_disk, observed.state.id)] for node in nodes}
+    """Delete these components without asking etcd or the API whether the host has left."""
+    work = {node: [actions.Clean(_without_addons(names), observed.state.id)] for node in nodes}
     return Step(title, work, observed.timeout("step"), drops=dict.fromkeys(nodes, names))
 
 
@@ -85,7 +86,7 @@ def release(
 ) -> list[Step]:
     """Leave a replacement that is given up with what its own roles need."""
     observed = desired.observed
-    keep = components.names_for(node, observed.state.settings)
+    keep = desired.components_of(node)
     drops = {node.name: [name for name in observed.record.assigned(node.name) if name not in keep]}
     return [*leftovers(desired, node, keep), Step(title, drops=drops, records=records)]
 
@@ -98,11 +99,18 @@ def decommission(observed: ObservedState, node: str) -> list[Step]:
     )
     if other := observed.elsewhere.get(node) or (owner and owner["cluster"]):
         raise Refused(f"{node} belongs to cluster {other} now.", "Leave out decommission.")
+    if node in observed.hosts and observed.hosts[node].boot_id == facts.boot_id():
+        raise Refused(f"{node} is this Salt master's own host.", "Leave out decommission.")
     off = Step(f"power off {node}", {node: [actions.PowerOff()]}, observed.timeout("step"))
     return [
         *[off] * (node in observed.hosts),
         DeleteKey(f"delete {node}'s Salt key", minion=node, about=[node]),
     ]
+
+
+def _without_addons(names: Sequence[str]) -> list[str]:
+    """In the order in which they go."""
+    return [name for name in reversed(names) if not components.is_addon(name)]
 
 
 def _etcd_endpoints(desired: DesiredState, leaving: str) -> list[str]:

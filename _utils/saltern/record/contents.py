@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from saltern.components.spec import Assignment
-from saltern.pki import CA, Keyring
+from saltern.components.spec import Assignment, with_tuples
+from saltern.pki import CA, EncryptionKey, Keyring
 from saltern.record import invariants
 from saltern.record.migrations import Data, migrated
 from saltern.record.pool import Pool
@@ -74,7 +74,14 @@ class Record:
 
 
 def keyring_from_dict(data: Mapping[str, Any]) -> Keyring:
-    authorities = {name: CA(**pair) for name, pair in data["authorities"].items()}
-    keyring = Keyring(**{**data, "authorities": authorities})
+    others = data.get("other_authorities", {})
+    typed = {
+        "authorities": {name: CA(**pair) for name, pair in data["authorities"].items()},
+        "other_authorities": {name: tuple(CA(**pair) for pair in others[name]) for name in others},
+        "other_encryption_keys": tuple(
+            EncryptionKey(*pair) for pair in data.get("other_encryption_keys", ())
+        ),
+    }
+    keyring = Keyring(**{**with_tuples(data), **typed})
     keyring.check()
     return keyring

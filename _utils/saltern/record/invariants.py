@@ -35,9 +35,8 @@ def _state_problems(state: State) -> Iterator[str]:
         yield "the cluster is established, but its etcd was never founded"
     if both := state.nodes.keys() & state.removed.keys():
         yield f"it has {listed(both)} both as a node and as removed"
-    admins = [name for name, entry in state.nodes.items() if ADMIN in entry.node.roles]
-    if state.nodes and len(admins) != 1:
-        yield f"it has {len(admins)} admin nodes"
+    if state.nodes and not state.holders(ADMIN):
+        yield "it has no admin node"
     for name, entry in state.nodes.items():
         if entry.node.name != name:
             yield f"it has {entry.node.name} under the name {name}"

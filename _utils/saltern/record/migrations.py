@@ -23,9 +23,19 @@ def _without_flow_options(cluster: Data) -> Data:
     return {**cluster, "all_settings": all_settings}
 
 
+def _without_etcd_proxy(cluster: Data) -> Data:
+    """Its members' certificates do not allow the proxy until an update has renewed them."""
+    all_settings = {
+        key: {**settings, "etcd": {"proxy": False, **settings["etcd"]}}
+        for key, settings in cluster["all_settings"].items()
+    }
+    return {**cluster, "all_settings": all_settings}
+
+
 # The first takes format 1 to 2, and so on. A kind of file that is not named stays as it is.
 _MIGRATIONS: list[Mapping[Kind, Callable[[Data], Data]]] = [
     {"cluster": _without_flow_options},
+    {"cluster": _without_etcd_proxy},
 ]
 FORMAT = len(_MIGRATIONS) + 1
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from saltern import components
 from saltern.components import HOST
 from saltern.components.spec import RenderContext, Spec, Topology
-from saltern.model import CONTROL_PLANE, ETCD, Cluster, Settings
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Settings
 from saltern.pki import Keyring
 from saltern.record.state import State
 
@@ -18,6 +18,7 @@ def topology_of(state: State) -> Topology:
         etcd_members=tuple(node for node in nodes if ETCD in node.roles),
         api_servers=tuple(node for node in nodes if CONTROL_PLANE in node.roles),
         mtu=min(mtus, default=0),
+        admins=tuple(node for node in nodes if ADMIN in node.roles),
     )
 
 
@@ -32,9 +33,7 @@ class Renderer:
     def context(self, node: str, settings_id: str) -> RenderContext:
         state, entry = self.state, self.state.nodes[node]
         if settings_id not in self._clusters:
-            nodes = {name: each.node for name, each in state.nodes.items()}
-            settings = state.all_settings[settings_id]
-            self._clusters[settings_id] = Cluster(state.name, nodes, settings, self.options)
+            self._clusters[settings_id] = state.as_cluster(settings_id, self.options)
         cluster = self._clusters[settings_id]
         return RenderContext(
             cluster, state.id, entry.node, entry.machine, self.topology, self.keyring

@@ -9,8 +9,8 @@ from typing import Any
 
 from saltern import config
 from saltern.commands import orchestrate
-from saltern.components.spec import Machine
-from saltern.model import Node, Settings
+from saltern.components.spec import Machine, with_tuples
+from saltern.model import ADMIN, Cluster, Node, Settings
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Entry:
     machine: Machine
     assigned: frozenset[str] = frozenset()
     replaced_itself: bool = False  # lets that removal, run again, see that it is done
+
+    def given(self, roles: frozenset[str]) -> "Entry":
+        node = replace(self.node, roles=self.node.roles | roles)
+        return replace(self, node=node, assigned=self.assigned | roles)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class State:
     unfinished: Mapping[str, Unfinished] = field(default_factory=dict)
     etcd_founded: bool = False
     established: bool = False  # the first bootstrap has put everything in place
+    first_admin: str = ""  # keeps `main_admin` as it is when other nodes take that role
 
     @classmethod
     def new(cls, name: str, settings: Settings) -> "State":
@@ -58,6 +63,21 @@ class State:
     @property
     def settings(self) -> Settings:
         return self.all_settings[self.settings_id]
+
+    def holders(self, *roles: str) -> list[str]:
+        """The nodes that have any of these roles."""
+        return sorted(name for name, entry in self.nodes.items() if entry.node.roles & {*roles})
+
+    @property
+    def main_admin(self) -> str:
+        """The admin node whose address users were given, where they have no other."""
+        admins = self.holders(ADMIN)
+        return self.first_admin if self.first_admin in admins else next(iter(admins), "")
+
+    def as_cluster(self, settings_id: str, options: Settings) -> Cluster:
+        nodes = {name: entry.node for name, entry in self.nodes.items()}
+        settings = self.all_settings[settings_id]
+        return Cluster(self.name, nodes, settings, options, main_admin=self.main_admin)
 
     def is_unfinished(self, *flows: str) -> bool:
         return any(
@@ -124,7 +144,7 @@ def settings_id(settings: Settings) -> str:
 
 
 def _entry(data: Mapping[str, Any]) -> Entry:
-    typed = {"node": _node(data["node"]), "machine": Machine(**data["machine"])}
+    typed = {"node": _node(data["node"]), "machine": Machine(**with_tuples(data["machine"]))}
     return Entry(**{**data, **typed, "assigned": frozenset(data["assigned"])})
 
 

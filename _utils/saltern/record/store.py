@@ -24,6 +24,7 @@ from urllib.parse import quote
 from saltern import atomic
 from saltern.commands import orchestrate
 from saltern.errors import Refused
+from saltern.pki import Keyring
 from saltern.record import invariants, migrations, ownership
 from saltern.record.contents import Assignments, Record, keyring_from_dict
 from saltern.record.migrations import FORMAT, Kind
@@ -74,7 +75,7 @@ class Store:
         if self.is_empty():
             return None
         state, pool = self._read_state(), Pool()
-        keyring = self._read("keyring", self.directory / "keyring.json", keyring_from_dict)
+        keyring = self.keyring()
         held = {name: self._read_node(name, state).sharing(pool) for name in state.nodes}
         self._state = state
         return Record(state, keyring, held)
@@ -105,7 +106,7 @@ class Store:
     def create(self, record: Record) -> None:
         atomic.make_directory(self.directory)
         self.directory.chmod(0o700)
-        self._write(self.directory / "keyring.json", asdict(record.keyring))
+        self.save_keyring(record.keyring)
         self.save_state(replace(record.state, nodes={}))
 
     def correct(self, loaded: Record, corrected: Record) -> None:
@@ -124,7 +125,7 @@ class Store:
                 atomic.make_directory(aside)
                 self.hand_over(aside)
                 (self.directory / name).rename(aside / name)
-        self._write(self.directory / "keyring.json", asdict(record.keyring))
+        self.save_keyring(record.keyring)
         self.directory.chmod(0o700)
         for name, assignments in record.assignments.items():
             self.save_assignments(name, assignments)
@@ -157,6 +158,12 @@ class Store:
             path.unlink()
         if (drained := self.drained()) - state.nodes.keys():
             self.save_drained(drained & state.nodes.keys())
+
+    def keyring(self) -> Keyring:
+        return self._read("keyring", self.directory / "keyring.json", keyring_from_dict)
+
+    def save_keyring(self, keyring: Keyring) -> None:
+        self._write(self.directory / "keyring.json", asdict(keyring))
 
     def drained(self) -> set[str]:
         path = self.directory / "drained.json"

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from saltern.commands import orchestrate
 from saltern.errors import Refused
-from saltern.model import ADMIN
 from saltern.removal.situation import Member, Situation, not_answering
 from saltern.removal.steps import Action, RemovalStep
 from saltern.wording import counted, listed
@@ -136,18 +135,16 @@ class Draft:
     def _deal_with(self, down: list[Member], reason: str) -> Refused:
         """A refusal that says how to get the voters that are down out of the way."""
         bring_back = f"Bring {listed(member.name for member in down)} back"
-        for member in down:
-            it = "it" if len(down) == 1 else member.name
-            if member.node is None:
-                advice = f"{bring_back}, or remove {it} first, on an etcd node:"
-                return Refused(reason, advice, _removal_by_id(member))
-            if member.node in self.situation.rebuilt:
-                command = orchestrate("removal", target=member.node, replacement=member.node)
-                return Refused(reason, f"Let the rebuilt {member.node} replace itself:", command)
-            if member.node not in self.situation.holders(ADMIN):
-                command = orchestrate("removal", target=member.node)
-                return Refused(reason, f"{bring_back}, or remove {it} first:", command)
-        return Refused(reason, f"{bring_back} first.")
+        member = down[0]
+        which = "it" if len(down) == 1 else member.name
+        if member.node is None:
+            advice = f"{bring_back}, or remove {which} first, on an etcd node:"
+            return Refused(reason, advice, _removal_by_id(member))
+        if member.node in self.situation.rebuilt:
+            command = orchestrate("removal", target=member.node, replacement=member.node)
+            return Refused(reason, f"Let the rebuilt {member.node} replace itself:", command)
+        command = orchestrate("removal", target=member.node)
+        return Refused(reason, f"{bring_back}, or remove {which} first:", command)
 
     def _hosts(self, without: Member | None = None) -> list[str]:
         """Nodes with a healthy voter, best first: it stays, answers Salt and is not new."""

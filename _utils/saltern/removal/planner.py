@@ -1,7 +1,7 @@
 """The order of a removal's steps."""
 
 from saltern.errors import Refused
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBECTL_ROLES, KUBELET_ROLES
 from saltern.removal import warnings
 from saltern.removal.draft import Draft
 from saltern.removal.refusals import require_other_servers, require_possible
@@ -35,9 +35,21 @@ def _replaced_itself(situation: Situation, target: str) -> RemovalPlan:
     )
 
 
-def _verify(draft: Draft) -> None:
-    for admin in draft.situation.holders(ADMIN):
-        draft.add("verify", admin, "check the cluster", "it must work as its users reach it")
+def _verify(draft: Draft, leaving: str | None = None, newcomer: str | None = None) -> None:
+    """On the node that runs kubectl throughout. `newcomer` has it once it has been started."""
+    situation = draft.situation
+    holders = [
+        *situation.kubectl_nodes,
+        *situation.holders(ADMIN),
+        *situation.holders(CONTROL_PLANE),
+    ]
+    able = (name for name in holders if name != leaving and situation.is_up(name))
+    if (node := next(able, newcomer)) is None:
+        raise Refused(
+            "no admin or control-plane node that stays is up, and a removal needs one for kubectl.",
+            f"Bring one of {listed({*holders} - {leaving or ''})} back first.",
+        )
+    draft.add("verify", node, "check the cluster", "it must work as its users reach it")
 
 
 class _Removal:
@@ -105,8 +117,8 @@ class _Removal:
                 self._retire()
         elif self._another_control_plane_is_up():
             self._repoint()
-        _verify(draft)
-
+        has_kubectl = obstacle is None and self.choice.roles & KUBECTL_ROLES
+        _verify(draft, self.target.name, self.replacement if has_kubectl else None)
         earlier = self.situation.reservation
         old_id = old.id if old else earlier.old_member if earlier else None
         return RemovalPlan(
@@ -159,7 +171,7 @@ class _Removal:
 
     def _repoint(self) -> None:
         name = self.target.name
-        if self.old or self.target.roles & {ETCD, CONTROL_PLANE}:
+        if self.old or self.target.roles & {ADMIN, CONTROL_PLANE, ETCD}:
             why = "their endpoints have changed" if self.in_place else f"none may rely on {name}"
             self.draft.add("repoint", name, "repoint clients", why)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from saltern.commands import no_quorum
 from saltern.config.values import nearest
 from saltern.errors import Refused
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node
+from saltern.model import CONTROL_PLANE, ETCD, Node
 from saltern.removal.situation import Request, Situation, not_answering
 from saltern.wording import counted, listed
 
@@ -22,12 +22,6 @@ def require_possible(situation: Situation, request: Request) -> None:
     _check_name(situation, request.target, "target")
     if request.replacement is not None:
         _check_name(situation, request.replacement, "replacement")
-    for admin in situation.holders(ADMIN):
-        if not situation.is_up(admin):
-            raise Refused(
-                f"the admin node {admin} is down, and a removal reaches the cluster through it.",
-                f"Bring {admin} back first.",
-            )
     _check_quorum(situation)
     _check_members_are_distinct(situation)
     _check_target_is_free(situation, request.target)
@@ -47,14 +41,12 @@ def require_other_servers(situation: Situation, target: Node, former: str) -> No
 
 def _check_name(situation: Situation, name: str, part: str) -> None:
     if name in situation.nodes:
-        if ADMIN in situation.nodes[name].roles:
-            raise Refused(f"{name} is the admin node, which is never a {part}.")
-    elif PATTERN.search(name):
+        return
+    if PATTERN.search(name):
         raise Refused(f"the {part} {name!r} is a pattern.", "Name one node by its minion ID.")
-    else:
-        raise Refused(
-            f"the {part} {name!r} is not a node of this cluster.", _suggestion(situation, name)
-        )
+    raise Refused(
+        f"the {part} {name!r} is not a node of this cluster.", _suggestion(situation, name)
+    )
 
 
 def _suggestion(situation: Situation, name: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from saltern.commands import orchestrate
 from saltern.errors import Refused
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, WORKER, Node
 from saltern.removal.placement import next_etcd_host, widest_spread
 from saltern.removal.situation import Request, Situation
 from saltern.wording import listed
@@ -36,7 +36,7 @@ def choose(situation: Situation, request: Request) -> Replacement:
             f"{target.name} cannot both replace itself and be decommissioned.",
             "Leave out decommission, or name another replacement.",
         )
-    for role in sorted(target.roles & KUBELET_ROLES - choice.roles):
+    for role in sorted(target.roles - {ETCD} - choice.roles):
         if _is_last(situation, target.name, role):
             raise _last_holder(situation, target.name, role)
     return choice
@@ -119,22 +119,38 @@ def _voting_nodes(situation: Situation) -> set[str | None]:
 
 
 def _find(situation: Situation, target: Node) -> Replacement:
-    if not target.roles & {ETCD, CONTROL_PLANE} and not _is_last(situation, target.name, WORKER):
+    if target.roles == {WORKER} and not _is_last(situation, target.name, WORKER):
         return Replacement()
 
     def peers(role: str) -> list[Node]:
         return [situation.nodes[name] for name in situation.holders(role) if name != target.name]
 
     taken = _voting_nodes(situation) | situation.reserved | {target.name}
+    if ADMIN in target.roles:
+        for name in sorted(filter(situation.is_up, situation.new_admins - taken)):
+            if not _objection(situation, target, situation.nodes[name], resuming=False):
+                return Replacement(name, target.roles)
     free = [
         node
         for name, node in situation.nodes.items()
         if situation.is_up(name) and name not in taken and not node.roles & {ADMIN, ETCD}
     ]
-    groups = [peers(role) for role in (ETCD, CONTROL_PLANE, WORKER) if role in target.roles]
+    groups = [peers(role) for role in (ETCD, CONTROL_PLANE, WORKER, ADMIN) if role in target.roles]
     spares = (node for node in free if not node.roles and node.name not in situation.clashing)
     if spare := widest_spread(spares, *groups):
         return Replacement(spare.name, target.roles)
+    # With no spare, a node that has other work takes the roles that can run beside it.
+    is_last_admin = ADMIN in target.roles and _is_last(situation, target.name, ADMIN)
+    admin = frozenset({ADMIN} if is_last_admin else ())
     if ETCD in target.roles and (host := next_etcd_host(free, peers(ETCD))):
-        return Replacement(host.name, frozenset({ETCD}))
+        return Replacement(host.name, admin | {ETCD})
+    servers = (
+        situation.nodes[name]
+        for name in situation.holders(CONTROL_PLANE)
+        if situation.is_up(name) and name not in situation.reserved | {target.name}
+    )
+    if admin and (
+        host := widest_spread((node for node in servers if ADMIN not in node.roles), peers(ADMIN))
+    ):
+        return Replacement(host.name, admin)
     return Replacement()

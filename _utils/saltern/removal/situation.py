@@ -64,6 +64,8 @@ class Situation:
     ready: frozenset[str] = frozenset()  # hosts whose Node is Ready, whatever their minions do
     out_of_space: bool = False  # etcd takes no writes, so no Node can be changed
     serving: frozenset[str] = frozenset()  # replacements that clients may have been sent to
+    kubectl_nodes: tuple[str, ...] = ()  # those to prefer for reaching the API, the best first
+    new_admins: frozenset[str] = frozenset()  # nodes that only the pillar gives that role so far
     finished: bool = False  # an earlier run has removed the target, or had it replace itself
 
     def is_up(self, node: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from saltern.model import CONTROL_PLANE, ETCD
+from saltern.model import WORKER
 from saltern.removal.draft import Draft
 from saltern.removal.replacement import Replacement
 from saltern.removal.situation import Request, Situation, not_answering
@@ -15,11 +15,23 @@ def about_replacement(situation: Situation, request: Request, choice: Replacemen
     if not target.roles and request.replacement:
         yield f"{target.name} holds no roles, so {request.replacement} has none to take."
     chosen_now = request.replacement is None and situation.reservation is None
-    if replacement and chosen_now and situation.nodes[replacement].roles:
-        held = listed(situation.nodes[replacement].roles)
-        yield f"No spare was free, so etcd moves to {replacement}, which also runs as {held}."
+    is_asked_for = replacement in situation.new_admins
+    if replacement and chosen_now and situation.nodes[replacement].roles and not is_asked_for:
+        held, verb = (
+            listed(situation.nodes[replacement].roles),
+            "move" if len(choice.roles) > 1 else "moves",
+        )
+        yield (
+            f"No spare was free, so {listed(choice.roles)} {verb} to {replacement}, "
+            f"which also runs as {held}."
+        )
+    if replacement and target.pool and situation.nodes[replacement].pool != target.pool:
+        yield (
+            f"{target.name} is in the pool {target.pool}, and {replacement} is not. "
+            f"To give it that pool's settings, set its `pool` first."
+        )
     lost = target.roles - choice.roles
-    if lost and not request.shrink and target.roles & {ETCD, CONTROL_PLANE}:
+    if lost and not request.shrink and target.roles != {WORKER}:
         yield f"No node takes over {listed(lost)} from {target.name}."
 
 

@@ -41,7 +41,11 @@ def _no_quorum(observed: ObservedState) -> Problem:
         if ETCD in nodes[name].node.roles
     ]
     # An admin node that answers, and reaches no API, is a witness too.
-    if seen is None and silent and (observed.api or observed.admin not in observed.hosts):
+    if (
+        seen is None
+        and silent
+        and (observed.api or observed.hosts.keys().isdisjoint(observed.admins))
+    ):
         return Problem(UNKNOWN, "No member's minion reports on etcd.", ping(silent[0]))
     down = [f"{m.label} ({m.problem})" for m in seen.voters if not m.reachable] if seen else []
     cause = f"no answer from {listed(down)}" if down else "no member reaches a majority"

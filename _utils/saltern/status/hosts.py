@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from saltern import components
 from saltern.commands import orchestrate
+from saltern.components import pod_host
 from saltern.observe.state import ObservedState
 from saltern.status.problem import ERROR, UNKNOWN, WARNING, Problem, fix, signs_of_life
 from saltern.wording import listed
@@ -48,8 +49,9 @@ def wrong_settings(observed: ObservedState, node: str) -> list[str] | None:
         return None
     host, assigned = observed.hosts[node], observed.record.assigned(node)
     wrong = host.wrong_sysctls(assigned[components.HOST]) if components.HOST in assigned else []
-    if host.swap and "kubelet" in assigned:
-        wrong.append("swap")
+    if host.swap and (kubelet := assigned.get("kubelet")):
+        settings = observed.state.all_settings[kubelet.settings_id]
+        wrong += [] if pod_host.allows_swap(settings, observed.state.nodes[node].node) else ["swap"]
     if host.clock_skew > observed.pillar.options["preflight"]["max_clock_skew"]:
         wrong.append("clock")
     return wrong

@@ -14,17 +14,26 @@ from saltern.wording import listed
 
 def problems(observed: ObservedState) -> Iterator[Problem]:
     api = observed.api
+    if (failing := _without_answer(observed)) and observed.leader:
+        what = f"The API does not answer on {listed(failing)}."
+        # API servers take a while to give up on a member that has just died.
+        dead = [name for name, member in sorted(observed.members.items()) if not member.healthy]
+        yield Problem(ERROR, what, fix(observed, dead[0]) if dead else orchestrate("update"))
     if api is None:
-        if observed.is_ours(observed.admin) and observed.leader:
-            what = f"The API does not answer on {observed.admin}."
-            # API servers take a while to give up on a member that has just died.
-            dead = [name for name, member in sorted(observed.members.items()) if not member.healthy]
-            yield Problem(ERROR, what, fix(observed, dead[0]) if dead else orchestrate("update"))
         return
     yield from _nodes(observed, api)
     yield from _leaders(observed)
     yield from _removed_servers(observed, api)
     yield from _addons(api)
+
+
+def _without_answer(observed: ObservedState) -> list[str]:
+    """The nodes that have asked the API in vain. Control-plane nodes ask only if no admin could."""
+    admins = list(filter(observed.is_ours, observed.admins))
+    if admins or observed.api:
+        return [name for name in admins if not observed.hosts[name].api]
+    others = filter(observed.is_ours, observed.kubectl_nodes)
+    return [name for name in others if components.KUBECTL in observed.record.assigned(name)]
 
 
 def leaders(observed: ObservedState) -> dict[str, Leader | None] | None:
@@ -89,7 +98,8 @@ def _addons(api: Api) -> Iterator[Problem]:
             if ready < wanted or not ready:
                 kind, _, path = title.partition(" ")
                 namespace, _, workload = path.partition("/")
-                what = f"{label} has {ready} of {wanted} Pods ready."
+                subject = title if name == components.SITE_ADDONS else label
+                what = f"{subject} has {ready} of {wanted} Pods ready."
                 command = f"kubectl -n {namespace} describe {kind.lower()} {workload}"
                 yield Problem(WARNING if ready else ERROR, what, command)
 

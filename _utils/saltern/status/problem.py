@@ -36,9 +36,7 @@ def ping(node: str) -> str:
 
 def fix(observed: ObservedState, node: str) -> str:
     """What puts this node right, going by how much of it is left."""
-    if node not in observed.hosts and (
-        node == observed.admin or signs_of_life(observed, node)[0] is not False
-    ):
+    if node not in observed.hosts and signs_of_life(observed, node)[0] is not False:
         return ping(node)
     for flow in observed.state.unfinished.values():
         involved = (

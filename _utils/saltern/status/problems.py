@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from saltern import components
+from saltern import components, pki
 from saltern.checks import inventory, pending, unfinished
 from saltern.commands import orchestrate, runner
 from saltern.observe.state import ObservedState
-from saltern.status import etcd, hosts, kubernetes
+from saltern.status import etcd, hosts, kubernetes, virtual_ip
 from saltern.status.certificates import Expiry
 from saltern.status.problem import ERROR, SEVERITIES, WARNING, Problem
 from saltern.wording import duration, listed
+
+_CA_NOTICE = timedelta(days=365)
 
 
 def find(
@@ -26,6 +28,7 @@ def find(
         *etcd.problems(observed, flow_runs),
         *([] if flow_runs else _record(observed)),
         *hosts.problems(observed),
+        *virtual_ip.problems(observed),
         *kubernetes.problems(observed),
         *_pending(observed, templates),
         *_snapshot(observed, snapshot_age),
@@ -43,6 +46,7 @@ def _snapshot(observed: ObservedState, age: timedelta | None) -> Iterator[Proble
 def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
     left = expiry.time - observed.now
     if left > timedelta(days=observed.pillar.options["certificates"]["renew_days"]):
+        yield from _cas(observed)
         return
     when = (
         f"expires in {duration(left)}" if left > timedelta() else f"expired {duration(-left)} ago"
@@ -51,8 +55,18 @@ def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
     if expiry.renewable:
         yield Problem(ERROR, what, orchestrate("update"))
     else:
-        advice = "No flow renews a CA: move the workloads to a new cluster, then"
-        yield Problem(ERROR, f"{what} {advice}", orchestrate("reset"))
+        yield Problem(ERROR, what, orchestrate("rotate", what="cas"))
+
+
+def _cas(observed: ObservedState) -> Iterator[Problem]:
+    """A rotation drains every node and ends every kubeconfig, so it takes some planning."""
+    certificates = (ca.certificate for ca in observed.record.keyring.authorities.values())
+    first = min(certificates, key=pki.expiry)
+    left = pki.expiry(first) - observed.now
+    if left < min(_CA_NOTICE, pki.lifetime(first) / 2):
+        yield Problem(
+            WARNING, f"The CAs expire in {duration(left)}.", orchestrate("rotate", what="cas")
+        )
 
 
 def _record(observed: ObservedState) -> Iterator[Problem]:

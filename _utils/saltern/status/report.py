@@ -15,7 +15,7 @@ from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
 from saltern.record import lock
-from saltern.status import certificates, hosts, kubernetes, problems
+from saltern.status import certificates, hosts, kubernetes, problems, virtual_ip
 from saltern.status.problem import ERROR, UNKNOWN, WARNING, Problem
 
 FORMAT = 1
@@ -68,6 +68,7 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
         "host_settings": {
             name: hosts.wrong_settings(observed, name) for name in sorted(state.nodes)
         },
+        "virtual_ip": _virtual_ip(observed),
     }
 
 
@@ -116,9 +117,14 @@ def _etcd(observed: ObservedState) -> dict[str, Any] | None:
     }
 
 
+def _virtual_ip(observed: ObservedState) -> dict[str, Any] | None:
+    address = observed.state.settings["api"]["virtual_ip"]
+    return {"address": address, "holders": virtual_ip.holders(observed)} if address else None
+
+
 def _addons(observed: ObservedState) -> dict[str, Any] | None:
     """Those that have Pods, and those that could not be asked."""
-    if not observed.api:
+    if not observed.api or observed.api_node not in observed.admins:
         return None
     return {
         components.label(name): None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from saltern.components.etcd import NO_QUOTA
 from saltern.model import WORKER
 from saltern.wording import counted, duration, listed, size
 
@@ -84,6 +85,11 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "etcd space", _space(etcd)
     else:
         yield "etcd", "no quorum" if etcd else "no member answers"
+    if virtual_ip := report["virtual_ip"]:
+        yield (
+            "virtual address",
+            f"{virtual_ip['address']} on {listed(virtual_ip['holders']) or 'no node that answers'}",
+        )
     yield "leaders", _leaders(report["leaders"])
     yield "add-ons", _addons(report["addons"])
     yield "host settings", _host_settings(report["host_settings"])
@@ -101,6 +107,8 @@ def _space(etcd: Report) -> str:
     members = [member for member in etcd["members"].values() if member["size"] is not None]
     largest = max(members, key=lambda member: member["size"])
     share = f"{largest['size'] / etcd['quota']:.0%} of {size(etcd['quota'])}"
+    if etcd["quota"] == NO_QUOTA:
+        share = "no quota"
     return f"{size(largest['size'])}, {share}; {size(largest['size_in_use'])} in use"
 
 

@@ -44,14 +44,26 @@ def archives() -> list[Path]:
 def archive(label: str) -> Path:
     image = IMAGES[label]
     section, key = image.setting
-    name = config.defaults()[section][key]
     parts = [_layer(recipe) for recipe in image.recipes]
+    return _archive(label, config.defaults()[section][key], parts, image.runs)
+
+
+def of_program(program: Path, name: str) -> Path:
+    """An archive of an image that has this program on its path, as kubeadm's Pods need."""
 
     def build(directory: Path) -> None:
-        contents = [part.read_bytes() for part in parts]
-        oci.write_archive(directory / f"{label}.tar", name, contents, image.runs)
+        (directory / "layer.tar").write_bytes(oci.tar(layers.with_program(program)))
 
-    entry = entry_name(f"image-{label}", name, image.runs, [part.parent.name for part in parts])
+    own = cached(entry_name(f"layer-{program.name}", name), build) / "layer.tar"
+    return _archive(program.name, name, [_layer(layers.busybox), _layer(layers.runtime), own], {})
+
+
+def _archive(label: str, name: str, parts: list[Path], runs: Mapping[str, object]) -> Path:
+    def build(directory: Path) -> None:
+        contents = [part.read_bytes() for part in parts]
+        oci.write_archive(directory / f"{label}.tar", name, contents, runs)
+
+    entry = entry_name(f"image-{label}", name, runs, [part.parent.name for part in parts])
     return cached(entry, build) / f"{label}.tar"
 
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from saltern_lab.artifacts import conda_packages, debian_packages
+from saltern_lab.artifacts import conda_packages, debian_packages, loader
 from saltern_lab.images.oci import Directory, Entry, File, Link
 from saltern_lab.programs import call
 
@@ -24,9 +24,11 @@ PROGRAMS = {
     "usr/sbin/bridge": "sbin/bridge",
     "usr/sbin/iptables": "usr/sbin/xtables-nft-multi",
 }
+_VERBS = ("restore", "save")
 EXTENSIONS = (
     *(f"{STANDARD_LIBRARY}/lib-dynload/_{name}.*" for name in ("ctypes", "hashlib", "json", "ssl")),
     f"{SITE_PACKAGES}/**/*.so",
+    "usr/lib/*/xtables/libip6t_*.so",
     "usr/lib/*/xtables/libipt_*.so",
     "usr/lib/*/xtables/libxt_*.so",
     "usr/lib/*/ossl-modules/legacy.so",
@@ -82,8 +84,16 @@ def runtime() -> Layer:
             str(link.relative_to(tree)): Link(str(link.readlink()))
             for link in tree.glob("lib*/ld-linux*")
         },
-        "usr/sbin/iptables-restore": Link("iptables"),
+        **{
+            f"usr/sbin/{name}": Link("iptables")
+            for name in ("ip6tables", *(f"ip{v}tables-{verb}" for v in ("", 6) for verb in _VERBS))
+        },
     }
+
+
+def with_program(program: Path) -> Layer:
+    """Its libraries are in `runtime`."""
+    return {f"usr/local/bin/{program.name}": _program(program)}
 
 
 def stand_ins() -> Layer:
@@ -119,17 +129,9 @@ def _matching(root: Path, patterns: Iterable[str]) -> dict[str, Path]:
     return {str(path.relative_to(root)): path for path in paths}
 
 
-def _loader() -> tuple[str | Path, ...]:
-    """A command that runs the tree's programs with the tree's libraries, not this machine's."""
-    tree = _debian()
-    loader = next(tree.glob("lib/*/ld-linux*"))
-    directories = f"{loader.parent}:{tree / 'usr/lib' / loader.parent.name}"
-    return loader, "--inhibit-cache", "--library-path", directories
-
-
 def _libraries(binaries: Iterable[Path]) -> dict[str, Path]:
-    tree, loader = _debian(), _loader()
-    listing = "".join(call(*loader, "--list", binary) for binary in binaries)
+    tree = _debian()
+    listing = "".join(call(*loader(tree), "--list", binary) for binary in binaries)
     names = re.findall(rf"{re.escape(str(tree))}/(\S+) \(0x", listing)
     return {name: tree / name for name in names}
 
@@ -140,6 +142,6 @@ def _bytecode(sources: dict[str, Path]) -> Layer:
     environment = ("env", "-i", f"PYTHONHOME={tree / 'usr'}", "PYTHONHASHSEED=0")
     with tempfile.TemporaryDirectory() as scratch:
         jobs = "".join(f"{path}\t{scratch}/{name}\t/{name}\n" for name, path in sources.items())
-        python = (*environment, *_loader(), tree / PYTHON, "-BS")
+        python = (*environment, *loader(tree), tree / PYTHON, "-BS")
         call(*python, "-c", COMPILE, input=jobs, timeout=300)
         return {f"{name}c": File(Path(scratch, name).read_bytes()) for name in sources}

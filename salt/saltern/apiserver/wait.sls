@@ -2,7 +2,7 @@
 {% set node = salt['saltern_host.assignment']() %}
 {% set admin = node.components.admin %}
 
-The API is ready, through the admin node's haproxy:
+The API is ready, as its users reach it:
   wait_for.http:
     - name: {{ (admin.api.url ~ '/readyz') | tojson }}
     - connect_to: {{ admin.api.connect_to | tojson }}

@@ -2,4 +2,5 @@
 {% set node = salt['saltern_host.assignment']('clean') %}
 
 {{ component.stopped('containerd') }}
+{{ component.only_files('containerd', []) }}
 {{ component.absent(node, 'containerd', ['/etc/containerd/config.toml']) }}

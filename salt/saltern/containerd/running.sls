@@ -13,7 +13,24 @@ The CNI plugins are where networks look for them:
     - onchanges:
 {{ component.changed(containerd) }}
 
+systemd has read containerd's drop-in:
+  cmd.run:
+    - name: systemctl daemon-reload
+    - failhard: true
+    - onchanges:
+{{ component.changed(containerd) }}
+
+No container is left from another release of containerd:
+  saltern_host.containers_ended:
+    - programs: {{ containerd.get('programs', []) | tojson }}
+{{ component.deadline(node) }}
+
 {{ component.service(containerd) }}
+
+A kubelet that was stopped for that runs again:
+  cmd.run:
+    - name: systemctl start kubelet
+    - onlyif: systemctl is-enabled --quiet kubelet && ! systemctl is-active --quiet kubelet
 
 containerd is healthy:
   wait_for.service:

@@ -4,7 +4,7 @@
 
 {% if admin.dex %}
 
-Dex names the right issuer, through the admin node's haproxy:
+Dex names the right issuer, as its users reach it:
   wait_for.http:
     - name: {{ (admin.dex.issuer ~ '/.well-known/openid-configuration') | tojson }}
     - json: {{ {'issuer': admin.dex.issuer} | tojson }}

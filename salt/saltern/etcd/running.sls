@@ -4,10 +4,25 @@
 {% set join = node.step.get('join') %}
 
 {{ component.files(etcd) }}
+{% if 'user' in etcd %}
+
+etcd has a user of its own:
+  user.present:
+    - name: {{ etcd.user }}
+    - system: true
+    - usergroup: true
+    - home: {{ node.paths.etcd_data }}
+    - createhome: false
+    - shell: /usr/sbin/nologin
+    - unless: id {{ etcd.user }}
+    - failhard: true
+{% endif %}
 
 etcd's data is private:
   file.directory:
     - name: {{ node.paths.etcd_data }}
+    - user: {{ etcd.get('user', 'root') }}
+    - group: {{ etcd.get('user', 'root') }}
     - dir_mode: '0700'
     - failhard: true
 {% if join %}

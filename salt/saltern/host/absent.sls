@@ -1,13 +1,19 @@
 {% import 'saltern/component.jinja' as component %}
 {% set node = salt['saltern_host.assignment']('clean') %}
+{% set runtime = [] if salt['file.file_exists'](node.paths.unmanaged_runtime) else ['containerd', 'runc'] %}
 
 The packages are no longer held:
   pkg.unheld:
-    - pkgs: [containerd, haproxy, runc]
+    - pkgs: {{ (runtime + ['haproxy']) | tojson }}
+    - failhard: true
+
+kubeadm's credentials are gone:
+  saltern_kubeadm.credentials_absent:
     - failhard: true
 
 {{ component.absent(node, 'host', [
   node.paths.binaries,
+  node.paths.downloads,
   node.paths.stamps,
   '/etc/modules-load.d/saltern.conf',
   '/etc/needrestart/conf.d/saltern.conf',

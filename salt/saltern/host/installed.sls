@@ -9,6 +9,18 @@ Only root can reach Saltern's files:
     - failhard: true
 
 {{ component.files(host) }}
+{% if 'proxy' in host %}
+
+This job's packages and downloads come through the proxy:
+  saltern_host.proxied:
+    - name: {{ host.proxy }}
+    - failhard: true
+
+curl is installed, since Salt's own downloads use only the minion's proxy:
+  pkg.installed:
+    - pkgs: [ca-certificates, curl]
+    - failhard: true
+{% endif %}
 
 The daemons' packages are installed and held:
   pkg.installed:
@@ -17,7 +29,7 @@ The daemons' packages are installed and held:
     - failhard: true
 {% if host.tools %}
 
-The Pod network's tools are installed:
+The network's tools are installed:
   pkg.installed:
     - pkgs: {{ host.tools | tojson }}
     - failhard: true
@@ -37,6 +49,18 @@ Bridged traffic can be filtered:
     - failhard: true
 {% endfor %}
 {% for download in host.downloads %}
+{% if download.proxied %}
+
+{{ download.path }} is fetched:
+  cmd.run:
+    - name: >-
+        curl --fail --silent --show-error --location --globoff --retry 3 --connect-timeout 20
+        --create-dirs --output-dir {{ node.paths.downloads }} --remote-name-all
+        {{ download.proxied | map('quote') | join(' ') }}
+    - onchanges:
+      - saltern_host: host is due
+{{ component.deadline(node) }}
+{% endif %}
 
 {{ download.path }}:
 {% if download.archive %}
@@ -44,18 +68,25 @@ Bridged traffic can be filtered:
     - options: --no-same-owner --strip-components={{ download.strip }}
     - enforce_toplevel: false
     - overwrite: true
-    - onchanges:
-      - saltern_host: host is due
 {% else %}
   file.managed:
     - mode: '0755'
     - makedirs: true
     - show_changes: false
 {% endif %}
+{% if download.archive or download.proxied %}
+    - onchanges:
+      - saltern_host: host is due
+{% endif %}
     - source: {{ download.url | tojson }}
     - source_hash: {{ download.checksum | tojson }}
     - keep_source: false
     - failhard: true
 {% endfor %}
+{% if 'proxy' in host %}
+
+{{ node.paths.downloads }}:
+  file.absent
+{% endif %}
 
 {{ component.stamp(node, host) }}

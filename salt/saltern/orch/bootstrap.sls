@@ -23,8 +23,10 @@ Bootstrap the cluster:
       - Disarm a NOSPACE alarm that has outlived its cause:
           etcd-disarm: saltern.etcd.disarmed
       - Start the control plane, and every node's way to it:
+          etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
           haproxy: saltern.haproxy.running
+          keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
@@ -43,6 +45,7 @@ Bootstrap the cluster:
           addon_flannel: saltern.addons.flannel
           addon_coredns: saltern.addons.coredns
           addon_dex: saltern.addons.dex
+          addon_site: saltern.addons.site
       - Return the nodes that a stopped flow drained:
           ready: saltern.admin.ready
           uncordon: saltern.admin.uncordoned
@@ -55,6 +58,7 @@ Bootstrap the cluster:
           verify-etcd: saltern.etcd.healthy
           verify-api: saltern.apiserver.wait
           verify-dex: saltern.dex.wait
+          verify-issuer: saltern.dex.reachable
           ready: saltern.admin.ready
           verify-pods: saltern.admin.pods_connect
       - Run the site's last hooks:

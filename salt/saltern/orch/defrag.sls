@@ -7,6 +7,9 @@ Defragment etcd:
   saltern_flow.run:
     - name: defrag
     - phases:
+      - If no node that has kubectl is up, give it to a control-plane node:
+          host: saltern.host.installed
+          admin: saltern.admin.installed
       - For each member in turn, the leader last, defragment it:
           etcd-step-down: saltern.etcd.dispensable
           etcd-defragment: saltern.etcd.defragmented

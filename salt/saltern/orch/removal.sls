@@ -8,6 +8,9 @@ Remove a node:
   saltern_flow.run:
     - name: removal
     - phases:
+      - If no node that has kubectl is up, give it to a control-plane node:
+          host: saltern.host.installed
+          admin: saltern.admin.installed
       - Disarm a NOSPACE alarm that has outlived its cause:
           etcd-disarm: saltern.etcd.disarmed
       - Release a replacement that was given up:
@@ -34,8 +37,10 @@ Remove a node:
           stop: saltern.stopped
       - Start the replacement's other roles, and point every client at it:
           etcd-step-down: saltern.etcd.dispensable
+          etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
           haproxy: saltern.haproxy.running
+          keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
@@ -51,17 +56,21 @@ Remove a node:
           addon_flannel: saltern.addons.flannel
           addon_coredns: saltern.addons.coredns
           addon_dex: saltern.addons.dex
+          addon_site: saltern.addons.site
           ready: saltern.admin.ready
           uncordon: saltern.admin.uncordoned
           workloads-ready: saltern.admin.workloads_ready
       - Drain the target, stop Kubernetes on it and delete its Node:
           before_drain: hook
           drain: saltern.admin.drained
+          release-virtual-ip: saltern.keepalived.released
           stop: saltern.stopped
           delete-node: saltern.admin.node_absent
       - Take a healthy member out of etcd, now that no client uses it:
           snapshot: saltern.etcd.snapshot
           etcd-move-leader: saltern.etcd.leader
+          etcd-step-down: saltern.etcd.dispensable
+          etcd-release-clients: saltern.etcd.clients_released
           etcd-remove: saltern.etcd.removed
       - Clean the target, and with `decommission` power it off:
           clean: saltern.absent

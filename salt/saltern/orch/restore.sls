@@ -10,6 +10,7 @@ Restore the cluster:
       - Install packages and binaries:
           before_join: hook
           host: saltern.host.installed
+          admin: saltern.admin.installed
       - Send the snapshot to every member, and unpack it beside the live data:
           restore-receive: saltern.etcd.received
           restore-unpack: saltern.etcd.unpacked
@@ -22,11 +23,15 @@ Restore the cluster:
       - Start etcd:
           etcd: saltern.etcd.running
       - Start the control plane, and every node's way to it:
+          etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
           haproxy: saltern.haproxy.running
+          keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
+      - If the snapshot is from before a rotation, hand out today's CAs and tokens:
+          publish-keys: saltern.rotation.published
       - Delete the Nodes that have left since the snapshot:
           delete-node: saltern.admin.node_absent
       - Restart what runs Pods:
@@ -44,6 +49,7 @@ Restore the cluster:
           addon_flannel: saltern.addons.flannel
           addon_coredns: saltern.addons.coredns
           addon_dex: saltern.addons.dex
+          addon_site: saltern.addons.site
       - Lift the cordons that the snapshot held:
           uncordon: saltern.admin.uncordoned
           workloads-ready: saltern.admin.workloads_ready
@@ -51,6 +57,7 @@ Restore the cluster:
           verify-etcd: saltern.etcd.healthy
           verify-api: saltern.apiserver.wait
           verify-dex: saltern.dex.wait
+          verify-issuer: saltern.dex.reachable
           ready: saltern.admin.ready
           verify-pods: saltern.admin.pods_connect
       - Run the site's last hooks:

@@ -8,6 +8,9 @@ Update the cluster:
   saltern_flow.run:
     - name: update
     - phases:
+      - If no node that has kubectl is up, give it to a control-plane node:
+          host: saltern.host.installed
+          admin: saltern.admin.installed
       - Install packages and binaries:
           before_join: hook
           host: saltern.host.installed
@@ -24,8 +27,10 @@ Update the cluster:
           etcd-disarm: saltern.etcd.disarmed
           delete-node: saltern.admin.node_absent
       - For each control-plane node in turn, restart and try what has changed:
+          etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
           haproxy: saltern.haproxy.running
+          keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
@@ -33,7 +38,7 @@ Update the cluster:
           yield-leases: saltern.gates.leases_yielded
           gate-leaders: saltern.gates.leaders
           stamp: saltern.stamped
-      - For each batch of nodes, restart and try what runs Pods. A new minor version drains:
+      - For each batch of nodes, restart and try what runs Pods. A new minor version or runtime drains:
           end-pods: saltern.kubelet.pods_ended
           before_drain: hook
           drain: saltern.admin.drained
@@ -57,6 +62,7 @@ Update the cluster:
           addon_flannel: saltern.addons.flannel
           addon_coredns: saltern.addons.coredns
           addon_dex: saltern.addons.dex
+          addon_site: saltern.addons.site
       - Take off what a node's roles no longer need:
           stop: saltern.stopped
           delete-node: saltern.admin.node_absent
@@ -69,11 +75,14 @@ Update the cluster:
       - With `apply` or `reboot`, for each batch of nodes, drain, patch, reboot and return it:
           before_drain: hook
           drain: saltern.admin.drained
+          release-virtual-ip: saltern.keepalived.released
           etcd-step-down: saltern.etcd.dispensable
           reboot: saltern.host.rebooted
           etcd: saltern.etcd.running
+          etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
           haproxy: saltern.haproxy.running
+          keepalived: saltern.keepalived.running
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
           containerd: saltern.containerd.running
@@ -91,6 +100,7 @@ Update the cluster:
           verify-etcd: saltern.etcd.healthy
           verify-api: saltern.apiserver.wait
           verify-dex: saltern.dex.wait
+          verify-issuer: saltern.dex.reachable
           ready: saltern.admin.ready
           verify-pods: saltern.admin.pods_connect
       - Run the site's last hooks:

@@ -49,6 +49,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         *_start_again(desired, list(flows)),
         *convergence.lift_cordons(desired, flows, wait=False),
         *repointing.control_plane(),
+        *repointing.pod_hosts(),
         *repointing.addons(etcd_node, convergence.not_awaited(desired, faults.down)),
         *(
             step
@@ -93,12 +94,7 @@ def _checked(observed: ObservedState, named: list[str]) -> list[str]:
     if not targets:
         reason = f"the removal cannot be cancelled: {named[0]} has left the cluster."
         raise Refused(reason, "To add it again, name it in the pillar and as a bootstrap's target.")
-    harmless = [
-        key for key, flow in state.unfinished.items() if flow.flow not in ("restore", "reset")
-    ]
-    unfinished.require_none(observed, harmless)
-    if not observed.is_ours(observed.admin):
-        raise Refused(f"the admin node {observed.admin} is down.", "Bring it back first.")
+    unfinished.require_no_restore_or_reset(observed)
     for name in targets:
         if flow := _open_removal(observed, name):
             _require_way_back(observed, name, flow)
@@ -149,7 +145,7 @@ def _start_again(desired: DesiredState, targets: list[str]) -> list[Step]:
     changes = [
         change
         for name in targets
-        if observed.is_ours(name) and not observed.is_rebuilt(name)
+        if observed.is_intact(name)
         for change in desired.changes(name, observed.record.assigned(name))
         if not (change.live and change.proven)
     ]

@@ -11,10 +11,13 @@ from saltern.plan.desired import Change, DesiredState
 from saltern.record.rendering import topology_of
 from saltern.record.state import State
 
-# The components that have to follow a change of etcd members or API servers.
+# The components that have to follow a change of etcd members, API servers or admin nodes.
 _CLIENTS = [
     name
-    for name in components.in_stages(Stage.API, Stage.ACCESS, Stage.ADDONS)
+    for name in (
+        *components.in_stages(Stage.ETCD_PROXY, Stage.API, Stage.ACCESS, Stage.ADDONS),
+        "dex",
+    )
     if components.ALL[name].names_nodes
 ]
 

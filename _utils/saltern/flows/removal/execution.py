@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from saltern import removal
+from saltern import components, removal
 from saltern.checks import space
+from saltern.components import etcd_proxy
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of
 from saltern.model import ETCD, KUBELET_ROLES
 from saltern.observe.state import ObservedState
-from saltern.plan import actions, final_check, kubernetes, teardown
+from saltern.plan import actions, final_check, kubernetes, teardown, virtual_ip
 from saltern.plan.desired import DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.rollout import Rollout
@@ -23,11 +24,13 @@ class Execution:
         self,
         observed: ObservedState,
         situation: removal.Situation,
-        decided: removal.Plan,
+        decided: removal.RemovalPlan,
         records: Records,
         evict_bare_pods: bool,
     ) -> None:
         self._evict_bare_pods = evict_bare_pods
+        self._before = observed
+        observed = replace(observed, kubectl_on=decided.steps[-1].node)
         self._observed, self._situation, self._decided, self._records = (
             observed,
             situation,
@@ -57,7 +60,7 @@ class Execution:
     def steps(self) -> list[Step]:
         """One for each of the planner's, under its title. The last is the final check."""
         observed, membership, target = self._observed, self._membership, self._target
-        work: Mapping[Action, Callable[[removal.Step], Sequence[Step]]] = {
+        work: Mapping[Action, Callable[[removal.RemovalStep], Sequence[Step]]] = {
             "release": self._release,
             "install": lambda _: Rollout(self._desired, self._joining).installs(),
             "snapshot": lambda step: [membership.snapshot(step.node)],
@@ -67,16 +70,17 @@ class Execution:
             "etcd-promote": self._promote,
             "start": self._start,
             "repoint": self._repoint,
-            "drain": lambda _: [kubernetes.drain(observed, [target], self._evict_bare_pods)],
+            "drain": self._drain,
             "stop-kubelet": lambda step: [teardown.stop_kubelet(observed, step.node)],
-            "stop": lambda step: [teardown.stop(observed, step.node)],
+            "stop": lambda step: [
+                *virtual_ip.release(self._desired, step.node),
+                teardown.stop(observed, step.node),
+            ],
             "delete-node": lambda step: [
                 kubernetes.delete_node(observed, target, only_if_dead=step.only_if_dead)
             ],
             "etcd-move-leader": lambda step: [membership.move_leader(step.node, self._etcd_node)],
-            "etcd-remove": lambda step: [
-                membership.remove(str(step.member), self._etcd_node, only_if_dead=step.only_if_dead)
-            ],
+            "etcd-remove": self._remove,
             "clean": self._clean,
             "decommission": lambda step: teardown.decommission(observed, step.node),
             "verify": self._verify,
@@ -103,7 +107,7 @@ class Execution:
             groups.append(group.past_return() if is_past_return else group)
         return groups
 
-    def _is_irreversible(self, step: removal.Step) -> bool:
+    def _is_irreversible(self, step: removal.RemovalStep) -> bool:
         if step.action == "etcd-remove":
             return step.member == self._decided.reservation.old_member
         if step.action == "install":
@@ -124,20 +128,50 @@ class Execution:
             else []
         )
 
-    def _release(self, step: removal.Step) -> list[Step]:
+    def _release(self, step: removal.RemovalStep) -> list[Step]:
         node = self._situation.nodes[step.node]
         return teardown.release(self._desired, node, step.title, lambda: self._records.reserved)
 
-    def _promote(self, step: removal.Step) -> list[Step]:
+    def _promote(self, step: removal.RemovalStep) -> list[Step]:
         promotion = self._membership.promote(step.node, self._etcd_node)
         if self._etcd_node in (self._target.name, self._decided.abandoned):
             self._etcd_node = step.node
         return [promotion]
 
-    def _start(self, _: removal.Step) -> list[Step]:
+    def _drain(self, step: removal.RemovalStep) -> list[Step]:
+        """A replacement that takes over the Node has no kubectl yet."""
+        later = self._decided.steps[self._decided.steps.index(step) :]
+        is_early = self._observed.kubectl_node in self._newcomers and any(
+            each.action == "start" for each in later
+        )
+        observed = self._before if is_early else self._observed
+        return [kubernetes.drain(observed, [self._target], self._evict_bare_pods)]
+
+    def _remove(self, step: removal.RemovalStep) -> list[Step]:
+        observed, node = self._observed, step.node
+        removing = self._membership.remove(
+            str(step.member), self._etcd_node, only_if_dead=step.only_if_dead
+        )
+        is_proxied = any(
+            etcd_proxy.NAME in observed.record.assigned(name) for name in observed.state.nodes
+        )
+        # With one other voter, its restart would be worse than a lost connection.
+        can_restart = (
+            step.voters >= 2 and observed.is_healthy_voter(node) and observed.is_ours(node)
+        )
+        if (
+            is_proxied
+            and can_restart
+            and node == self._target.name
+            and "etcd" in observed.record.assigned(node)
+        ):
+            return [self._membership.release_clients(node), removing]
+        return [removing]
+
+    def _start(self, _: removal.RemovalStep) -> list[Step]:
         return [*self._start_missing(), *([] if self._has("repoint") else self._hand_over())]
 
-    def _repoint(self, _: removal.Step) -> list[Step]:
+    def _repoint(self, _: removal.RemovalStep) -> list[Step]:
         return [*([] if self._has("start") else self._start_missing()), *self._hand_over()]
 
     def _start_missing(self) -> list[Step]:
@@ -155,7 +189,10 @@ class Execution:
         observed, desired = self._observed, self._desired
         changes, warnings = clients.rewired(desired, self._newcomers)
         self.warnings += warnings
-        rollout = Rollout(desired, changes)
+        addons = (each for each in self._joining if components.is_addon(each.component))
+        rollout = Rollout(
+            desired, [*changes, *(each for each in addons if not (each.live and each.proven))]
+        )
         if self._situation.out_of_space:
             return [*rollout.control_plane()]
         nodes = [node for node in map(desired.node, self._newcomers) if node.runs_kubelet]
@@ -163,6 +200,7 @@ class Execution:
         ignored |= {self._target.node_name} - {node.node_name for node in nodes}
         steps = [
             *rollout.control_plane(),
+            *rollout.pod_hosts(),
             *kubernetes.register(observed, nodes),
             *rollout.addons(self._etcd_node, ignored),
         ]
@@ -171,14 +209,14 @@ class Execution:
             steps.append(kubernetes.await_ready(observed, nodes[0]))
         return steps
 
-    def _clean(self, step: removal.Step) -> list[Step]:
+    def _clean(self, step: removal.RemovalStep) -> list[Step]:
         """Only a host that still says it is this cluster's: another may have its name by now."""
         if not self._observed.is_ours(step.node):
             return []
         held = teardown.held(self._observed, step.node)
         return [teardown.clean(self._desired, self._target, held, step.title)]
 
-    def _verify(self, _: removal.Step) -> list[Step]:
+    def _verify(self, _: removal.RemovalStep) -> list[Step]:
         seen = self._observed.etcd
         voters = [
             member.label
@@ -196,11 +234,11 @@ class Execution:
         )
         if not self._may_still_serve():
             return [check]
-        admin, gone = (
-            self._observed.admin,
+        node, gone = (
+            self._observed.kubectl_node,
             actions.VerifyGone(self._target.name, self._target.address),
         )
-        return [replace(check, work={**check.work, admin: [*check.work[admin], gone]})]
+        return [replace(check, work={**check.work, node: [*check.work[node], gone]})]
 
     def _may_still_serve(self) -> bool:
         """No flow can stop a silent host, which may be cut off and not dead."""

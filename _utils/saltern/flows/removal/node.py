@@ -7,13 +7,14 @@ from typing import Any
 from saltern import removal
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import inventory, space, unfinished
-from saltern.commands import orchestrate
+from saltern.commands import orchestrate, revocation
 from saltern.errors import Refused
 from saltern.flows.removal.execution import Execution
 from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of, situation_of
 from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
+from saltern.record.state import State
 from saltern.wording import listed
 
 
@@ -43,8 +44,13 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence
         done=records.done,
         check=check,
         summary=f"{decided.target} has left{handed} and cluster {observed.state.name} works.",
-        warnings=[*decided.warnings, *execution.warnings, *_warnings(observed, decided.target)],
-        notes=inventory.edits(observed.pillar, records.done),
+        warnings=[
+            *decided.warnings,
+            *execution.warnings,
+            *_way_in(observed.state, records.done),
+            *_warnings(observed, decided.target),
+        ],
+        notes=[*inventory.edits(observed.pillar, records.done), *_revocation(situation, decided)],
         deferred=decided.deferred,
         cancel=unfinished.cancel_command(observed, records.reserved.unfinished[key]),
     )
@@ -52,7 +58,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence
 
 
 def _require_room(
-    observed: ObservedState, situation: removal.Situation, decided: removal.Plan
+    observed: ObservedState, situation: removal.Situation, decided: removal.RemovalPlan
 ) -> None:
     """Only a dead voter goes while etcd is full: no member can restart to make room beside it."""
     member, earlier = observed.members.get(decided.target), situation.reservation
@@ -80,16 +86,9 @@ def _require_no_other_flow(
 ) -> None:
     """Refuse to remove a working node while a flow is unfinished, unless it holds that flow up."""
     state, member = observed.state, observed.members.get(target)
-    if (
-        target not in state.nodes
-        or target == observed.admin
-        or situation.finished
-        or situation.reservation
-    ):
+    if target not in state.nodes or situation.finished or situation.reservation:
         return
-    if not (
-        member.healthy if member else observed.is_ours(target) and not observed.is_rebuilt(target)
-    ):
+    if not (member.healthy if member else observed.is_intact(target)):
         return
     alone = replace(state, nodes={target: state.nodes[target]})
     is_obstacle = target not in observed.hosts or any(
@@ -99,9 +98,28 @@ def _require_no_other_flow(
         key
         for key, flow in state.unfinished.items()
         if target in flow.progress.get("newcomers", ())
-        or (is_obstacle and flow.flow in ("bootstrap", "update"))
+        or (is_obstacle and flow.flow in ("adopt", "bootstrap", "update", "rotate"))
     ]
     unfinished.require_none(observed, harmless=[*map(key_of, (target, *beside)), *held_up])
+
+
+def _way_in(before: State, after: State) -> list[str]:
+    """What users have to change when the admin node that they knew has left."""
+    old, new = (state.nodes[state.main_admin].node.address for state in (before, after))
+    api = before.settings["api"]
+    if old == new or api["virtual_ip"]:
+        return []
+    if name := api["external_fqdn"]:
+        return [f"If {name} leads to {old}, point it at {new}."]
+    return [
+        f"Users reach the API at {new} from now on, and not at {old}: their kubeconfigs must "
+        "follow. api.virtual_ip gives them an address that stays."
+    ]
+
+
+def _revocation(situation: removal.Situation, decided: removal.RemovalPlan) -> list[str]:
+    uncleaned = {decided.target, decided.abandoned or ""} & situation.silent
+    return [revocation(uncleaned)] if uncleaned else []
 
 
 def _warnings(observed: ObservedState, target: str) -> list[str]:

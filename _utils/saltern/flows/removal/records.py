@@ -7,6 +7,7 @@ from typing import Any
 from saltern import removal
 from saltern.checks import hosts as host_checks
 from saltern.flows.removal.situation import key_of
+from saltern.model import ADMIN
 from saltern.observe.state import ObservedState
 from saltern.record.state import Entry, State, Unfinished
 
@@ -24,7 +25,7 @@ class Records:
         observed: ObservedState,
         arguments: Mapping[str, Any],
         situation: removal.Situation,
-        decided: removal.Plan,
+        decided: removal.RemovalPlan,
     ) -> "Records":
         state, key = observed.state, key_of(decided.target)
         if situation.finished:
@@ -51,7 +52,7 @@ class Records:
 
 
 def _reserving(
-    observed: ObservedState, situation: removal.Situation, decided: removal.Plan
+    observed: ObservedState, situation: removal.Situation, decided: removal.RemovalPlan
 ) -> State:
     state = replace(observed.state, etcd_founded=True)
     if decided.abandoned:
@@ -77,17 +78,21 @@ def released(observed: ObservedState, state: State, node: str) -> State:
     return replace(state, nodes=nodes, removed=removed)
 
 
-def _after(state: State, decided: removal.Plan, *, joined: bool) -> State:
+def _after(state: State, decided: removal.RemovalPlan, *, joined: bool) -> State:
     target = state.nodes[decided.target]
     if decided.replacement == decided.target and joined:
         return replace(
             state, nodes={**state.nodes, decided.target: replace(target, replaced_itself=True)}
         )
     nodes = {name: entry for name, entry in state.nodes.items() if name != decided.target}
-    if decided.replacement and joined:
-        entry = nodes[decided.replacement]
-        node = replace(entry.node, roles=entry.node.roles | decided.roles)
-        nodes[node.name] = replace(entry, node=node, assigned=entry.assigned | decided.roles)
+    # Certificates name an admin node, even while the replacement cannot join yet.
+    roles = decided.roles if joined else decided.roles & {ADMIN}
+    if decided.replacement and roles:
+        nodes[decided.replacement] = state.nodes[decided.replacement].given(roles)
+    is_handed_on = decided.target == state.main_admin and ADMIN in roles
+    state = replace(
+        state, first_admin=str(decided.replacement) if is_handed_on else state.main_admin
+    )
     other = state.reserved.get(decided.target)
     if other and (theirs := other.arguments["target"]) != decided.target:
         # That removal has lost its replacement, and chooses anew.

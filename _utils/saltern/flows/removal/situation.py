@@ -6,8 +6,9 @@ from typing import Any
 
 from saltern import removal
 from saltern.checks import inventory, space
-from saltern.model import ETCD, Node
+from saltern.model import ADMIN, ETCD, Node
 from saltern.observe.state import ObservedState
+from saltern.record.state import State
 
 
 def key_of(target: str) -> str:
@@ -18,11 +19,11 @@ def key_of(target: str) -> str:
 def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> removal.Situation:
     state, hosts, target = observed.state, observed.hosts, arguments["target"]
     # Roles that only the pillar has so far are bootstrap's to start; those nodes are no spares.
-    nodes = {
-        name: node
-        for name, node in inventory.wanted(observed.pillar, state).items()
-        if not node.roles
-    }
+    wanted = inventory.wanted(observed.pillar, state)
+    nodes = {name: node for name, node in wanted.items() if not node.roles}
+    # But a pillar has to have an admin node, so one that loses its own names the next.
+    new_admins = _new_admins(state, wanted, target)
+    nodes |= {name: replace(wanted[name], roles=frozenset()) for name in new_admins}
     nodes |= {name: entry.node for name, entry in state.nodes.items()}
     if target in state.removed:
         nodes[target] = replace(state.removed[target], roles=frozenset())
@@ -57,7 +58,18 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
         ready=frozenset(name for name, found in registered.items() if found["ready"]),
         out_of_space=space.is_full(observed),
         serving=frozenset(name for name in ours if "haproxy" in observed.record.assigned(name)),
+        kubectl_nodes=tuple(filter(state.nodes.__contains__, observed.kubectl_nodes)),
+        new_admins=new_admins,
         finished=target in state.removed or _has_replaced_itself(observed, arguments),
+    )
+
+
+def _new_admins(state: State, wanted: Mapping[str, Node], target: str) -> frozenset[str]:
+    admins = state.holders(ADMIN)
+    if target not in admins:
+        return frozenset()
+    return frozenset(
+        name for name, node in wanted.items() if ADMIN in node.roles and name not in admins
     )
 
 

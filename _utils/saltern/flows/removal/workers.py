@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from saltern.checks import inventory
-from saltern.commands import orchestrate
+from saltern.commands import orchestrate, revocation
 from saltern.errors import Refused
 from saltern.flows.removal import node
 from saltern.model import WORKER
@@ -38,7 +38,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
             later = [plans[other] for other in targets[targets.index(name) + 1 :]]
             steps += _retire(plans[name], later)
 
-    last = plans[targets[-1]]
+    last, silent = plans[targets[-1]], set(targets) - observed.hosts.keys()
     return replace(
         last,
         headline=f"Remove the workers {listed(targets, most=8)} with no replacement.",
@@ -46,7 +46,10 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         steps=steps,
         summary=f"{listed(targets, most=8)} have left, and cluster {state.name} works.",
         warnings=list(dict.fromkeys(text for each in plans.values() for text in each.warnings)),
-        notes=inventory.edits(observed.pillar, last.done),
+        notes=[
+            *inventory.edits(observed.pillar, last.done),
+            *([revocation(silent)] if silent else []),
+        ],
         cancel=orchestrate("removal", target=arguments["target"], cancel=True),
     )
 

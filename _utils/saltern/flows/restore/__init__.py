@@ -8,12 +8,13 @@ from saltern import paths
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import fencing, inventory
 from saltern.checks import hosts as host_checks
-from saltern.commands import orchestrate
+from saltern.commands import orchestrate, revocation
 from saltern.errors import Refused
 from saltern.flows.restore import data, restore_record
 from saltern.flows.restore.data import STOPPED, UNSTAMPED
+from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.source import Source
-from saltern.model import CONTROL_PLANE, ETCD, Node
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
@@ -32,6 +33,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
         return restore_record.plan(observed, arguments, source)
     etcd_checks.require_one_cluster(observed)
     state = _survivors(observed, arguments)
+    keys = OldKeys(observed.record.keyring, source.record.keyring)
+    observed = replace(observed, record=replace(observed.record, keyring=keys.needed))
     members = [node.name for node in topology_of(state).etcd_members]
     is_in_place = _is_in_place(observed, arguments, members)
     if observed.has_quorum and not is_in_place and "confirm" not in arguments:
@@ -44,7 +47,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
     progress = earlier or {"file": source.path.name, "members": members, "in_place": False}
     halting = observed.state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     desired = _desired(observed, state, Unfinished(KEY, arguments, {**progress, "in_place": True}))
-
+    observed = replace(observed, kubectl_on=desired.observed.kubectl_node)
     scope, down = (
         sorted(state.nodes.keys() & observed.hosts.keys()),
         state.nodes.keys() - observed.hosts.keys(),
@@ -53,9 +56,15 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
     pod_hosts = [node for node in map(desired.node, scope) if node.runs_kubelet]
     steps = [
         *rollout.installs(),
-        *([] if is_in_place else data.replace_data(desired, source, members, halting)),
+        *keys.saving(),
+        *(
+            []
+            if is_in_place
+            else data.replace_data(desired, source, members, halting, keys.were_published)
+        ),
         *rollout.etcd_starts(),
         *rollout.control_plane(),
+        *([kubernetes.publish_keys(observed, keys.needed)] if keys.were_published else []),
         *(kubernetes.delete_node(observed, node) for node in _departed(state, source)),
         *rollout.pod_hosts(),
         *convergence.register(desired, scope),
@@ -65,6 +74,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
     ]
     check = final_check.step(desired, members[0], final_check.Faults(down), members)
 
+    off = arguments.get("powered_off", ())
     fresh = f"Restore {source.described(observed)}."
     return Plan(
         headline=f"Finish restoring {progress['file']}." if is_in_place else fresh,
@@ -78,8 +88,11 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
             f"Cluster {state.name} works again, from {progress['file']}, with "
             f"{counted(len(members), 'etcd voter')}. Their old data is in {paths.RESTORE}."
         ),
-        warnings=_warnings(desired, members, down),
-        notes=inventory.edits(observed.pillar, desired.state),
+        warnings=[*_warnings(desired, members, down), *keys.warnings(observed)],
+        notes=[
+            *inventory.edits(observed.pillar, desired.state),
+            *([revocation(off)] if off else []),
+        ],
     )
 
 
@@ -92,16 +105,14 @@ def _desired(observed: ObservedState, state: State, flow: Unfinished) -> Desired
     host_checks.require_fit(observed, rebuilt, state.settings)
     state = host_checks.with_machines(observed, state, rebuilt).with_unfinished(KEY, flow)
     topology = replace(topology_of(state), old_etcd_ports=_etcd_ports_in_use(observed))
-    return DesiredState(observed.without_api(), state, topology)
+    observed = observed.without_api()
+    kubectl_on = next(name for name in observed.kubectl_nodes if name in state.nodes)
+    return DesiredState(replace(observed, kubectl_on=kubectl_on), state, topology)
 
 
 def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
     """Without the nodes that are off, and without what other flows had half done."""
     state = observed.state
-    if observed.admin not in observed.hosts:
-        cause = observed.seen.silent[observed.admin]
-        reason = f"no answer from the admin node {observed.admin} ({cause})."
-        raise Refused(reason, "Bring it back, or reinstall it under the same name.")
     off = fencing.powered_off(observed, fencing.servers(observed), KEY, arguments)
     nodes = {
         name: entry for name, entry in state.nodes.items() if entry.node.roles and name not in off
@@ -112,6 +123,9 @@ def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
                 f"no node with the {role} role would be left.",
                 "Bring one back, or reinstall it under the same name and address.",
             )
+    if not any(ADMIN in entry.node.roles for entry in nodes.values()):
+        server = min(name for name, entry in nodes.items() if CONTROL_PLANE in entry.node.roles)
+        nodes[server] = nodes[server].given(frozenset({ADMIN}))
     # A spare that a removal had reserved is a spare again, unless something was put on it.
     left = {
         name: entry.node
@@ -121,11 +135,13 @@ def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
     # With the snapshot's record, a member or API server may be younger than the record.
     left |= {
         name: observed.pillar.nodes[name]
-        for name in observed.hosts.keys() - state.nodes.keys()
+        for name in observed.hosts.keys() - state.nodes.keys() - state.removed.keys()
         if observed.is_ours(name) and set(STOPPED) & set(observed.hosts[name].components)
     }
-    # An update's progress is about reboots and settings, which etcd's data does not undo.
-    kept = {key: flow for key, flow in state.unfinished.items() if flow.flow == "update"}
+    # Their progress is about reboots, settings and keys, which etcd's data does not undo.
+    kept = {
+        key: flow for key, flow in state.unfinished.items() if flow.flow in ("update", "rotate")
+    }
     return replace(state, nodes=nodes, removed={**state.removed, **left}, unfinished=kept)
 
 
@@ -143,9 +159,10 @@ def _is_in_place(observed: ObservedState, arguments: Mapping[str, Any], members:
 
 def _changes(desired: DesiredState, node: str) -> Iterator[Change]:
     """There is no service to protect, so nothing waits for its turn."""
+    assigned = desired.observed.record.assigned(node)
     for name, spec in desired.specs(node, desired.component_names(node)).items():
         change = desired.compare(node, name, spec)
-        if change.reasons or name in (*STOPPED, *UNSTAMPED):
+        if change.reasons or (name in (*STOPPED, *UNSTAMPED) and name in assigned):
             yield replace(change, live=False)
 
 
@@ -175,8 +192,15 @@ def _warnings(desired: DesiredState, members: list[str], down: Collection[str]) 
             "This etcd is too old to bump the revision. Afterwards, restart every Pod that "
             "watches the API, such as CoreDNS and your own controllers."
         )
-    if down:
-        found.append(f"No answer from {listed(down)}. Restart kubelet and kube-proxy there.")
+    if pod_hosts := [name for name in down if desired.node(name).runs_kubelet]:
+        found.append(f"No answer from {listed(pod_hosts)}. Restart kubelet and kube-proxy there.")
+    if admins := set(down) & set(desired.state.holders(ADMIN)):
+        found += (
+            f"No answer from the admin node {name}. Bring it back, or remove it."
+            for name in sorted(admins)
+        )
+    if desired.state.main_admin != desired.observed.state.main_admin:
+        found.append(f"{desired.state.main_admin} is the admin node from now on.")
     if left := desired.state.removed.keys() - desired.observed.state.removed.keys():
         found.append(
             f"This removes {listed(left)} from the cluster. Reinstall each before it is used "

@@ -20,9 +20,12 @@ _REVISIONS_A_SECOND = 10_000
 
 
 def replace_data(
-    desired: DesiredState, source: Source, members: list[str], halting: State
+    desired: DesiredState, source: Source, members: list[str], halting: State, stops_kubelets: bool
 ) -> list[Step]:
-    """`halting` is the record from the moment at which the old cluster may have stopped."""
+    """`halting` is the record from the moment at which the old cluster may have stopped.
+
+    `stops_kubelets` keeps Pods from starting with the CA that the snapshot would give them.
+    """
     timeout, names = desired.observed.timeout("step"), listed(members)
 
     def each(action: actions.Action) -> Work:
@@ -34,7 +37,7 @@ def replace_data(
             f"send the snapshot to {names}", each(actions.Receive()), timeout, chunks=source.chunks
         ),
         Step(f"verify and unpack it on {names}", each(unpack), timeout, records=lambda: halting),
-        _halt(desired),
+        _halt(desired, stops_kubelets),
         *_end_later_pods(desired, source),
         Step(
             f"set the old data aside on {names}",
@@ -62,7 +65,7 @@ def _unpack(desired: DesiredState, source: Source, members: list[str]) -> action
     )
 
 
-def _halt(desired: DesiredState) -> Step:
+def _halt(desired: DesiredState, stops_kubelets: bool) -> Step:
     """Also on the nodes that leave, such as a replacement that had half joined."""
     observed = desired.observed
     staying = desired.state.nodes.keys() & observed.hosts.keys()
@@ -76,7 +79,7 @@ def _halt(desired: DesiredState) -> Step:
             )
         )
     }
-    halt = actions.Halt(list(reversed(STOPPED.values())), UNSTAMPED)
+    halt = actions.Halt([*["kubelet"] * stops_kubelets, *reversed(STOPPED.values())], UNSTAMPED)
     return Step(
         "stop the control plane and etcd",
         {name: [halt] for name in nodes},

@@ -5,18 +5,20 @@ from typing import Any
 
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory
+from saltern.checks import record as record_checks
 from saltern.commands import orchestrate, runner
 from saltern.errors import Refused
 from saltern.flows.restore.source import Source
-from saltern.model import ETCD
+from saltern.model import ADMIN, ETCD
 from saltern.observe.state import ObservedState
-from saltern.plan import final_check
+from saltern.plan import convergence, final_check
 from saltern.plan.desired import DesiredState
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Step
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
+from saltern.wording import listed
 
 KEY = "restore of the record"
 
@@ -26,15 +28,24 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
     if not any(map(observed.is_ours, observed.hosts)):
         reason = "no host that answers runs this cluster, so the record alone is of no use."
         raise Refused(reason, "Accept their Salt keys. Or, if they were reinstalled:", whole)
+    if source.replaces_record and (rotated := record_checks.later_keys(observed)):
+        raise Refused(
+            f"{source.path.name} is older than the keys on {listed(rotated)}.",
+            "Name a later snapshot. With none, only a whole restore can go back to its keys:",
+            whole,
+        )
+    if not source.replaces_record and record_checks.later_keys(observed):
+        record_checks.require_record(observed)
     desired = _desired(observed, arguments)
     state = desired.state
 
     steps = [Step("take the record from the snapshot")] if source.replaces_record else []
     check, warnings = Step("leave the cluster as it is"), list[str]()
     if not (deferred := _obstacle(observed, whole)):
-        faults, etcd_node = final_check.Faults.of(desired), observed.etcd_node()
-        steps += _rebuild_admin(desired, faults, etcd_node)
-        check = final_check.step(desired, etcd_node, faults)
+        rebuilt, etcd_node = _to_rebuild(observed), observed.etcd_node()
+        faults = final_check.Faults.of(desired, rebuilt)
+        steps += _rebuild_admins(desired, faults, etcd_node)
+        check = final_check.step(desired, etcd_node, faults, newcomers=rebuilt)
         warnings += faults.warnings
 
     if not source.replaces_record:
@@ -55,33 +66,41 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
 
 
 def _desired(observed: ObservedState, arguments: Mapping[str, Any]) -> DesiredState:
-    admin = observed.state.nodes[observed.admin].node
-    rebuilt = [admin] if admin.name in observed.hosts and not observed.is_ours(admin.name) else []
+    admins = (observed.state.nodes[name].node for name in _to_rebuild(observed))
+    rebuilt = [node for node in admins if not observed.is_ours(node.name)]
     host_checks.require_fit(observed, rebuilt, observed.state.settings)
     state = host_checks.with_machines(observed, observed.state, rebuilt)
     state = state.with_unfinished(KEY, Unfinished("restore", arguments, only_check_left=True))
     return DesiredState(observed, state, topology_of(state))
 
 
-def _rebuild_admin(desired: DesiredState, faults: final_check.Faults, etcd_node: str) -> list[Step]:
-    """The admin node is often the master's own host, and lost along with it."""
-    observed = desired.observed
-    if (
-        observed.record.assigned(observed.admin).keys()
-        <= observed.hosts[observed.admin].stamps.keys()
-    ):
-        return []
-    rollout = Rollout(desired, desired.changes(observed.admin))
-    ignored = [desired.node(name).node_name for name in faults.down]
+def _to_rebuild(observed: ObservedState) -> list[str]:
+    """An admin node is often the master's own host, and lost along with it.
+
+    One with other roles has to replace itself, since etcd or Kubernetes knows it.
+    """
+    return [
+        name
+        for name in observed.admins
+        if name in observed.hosts
+        and observed.state.nodes[name].node.roles == {ADMIN}
+        and observed.record.assigned(name).keys() - observed.hosts[name].stamps.keys()
+    ]
+
+
+def _rebuild_admins(
+    desired: DesiredState, faults: final_check.Faults, etcd_node: str
+) -> list[Step]:
+    nodes = _to_rebuild(desired.observed)
+    rollout = Rollout(desired, [change for name in nodes for change in desired.changes(name)])
+    ignored = convergence.not_awaited(desired, faults.down)
     return [*rollout.installs(), *rollout.control_plane(), *rollout.addons(etcd_node, ignored)]
 
 
 def _obstacle(observed: ObservedState, whole: str) -> str:
     """Why the cluster cannot be checked. The record is needed to fix any of these."""
-    if observed.admin not in observed.hosts:
-        return (
-            f"the admin node {observed.admin} does not answer. Bring it back, and run this again."
-        )
+    if not any(map(observed.is_ours, observed.kubectl_nodes)) and not _to_rebuild(observed):
+        return "no admin or control-plane node answers. Bring one back, and run this again."
     if not any(
         observed.is_healthy_voter(name) and observed.is_ours(name) for name in observed.members
     ):

@@ -9,14 +9,15 @@ from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory, pending, space, unfinished
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate
+from saltern.commands import orchestrate, runner
 from saltern.config import nodes as node_config
 from saltern.config import values
 from saltern.errors import InvalidInput, Refused
-from saltern.flows.update import cancellation, etcd_port, quota, renewal, restarts
+from saltern.flows import renew
+from saltern.flows.update import cancellation, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
 from saltern.flows.update.patching import Patching, require_same_patching
-from saltern.model import Node
+from saltern.model import Node, dex_enabled
 from saltern.observe.state import ObservedState
 from saltern.plan import binaries, convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -26,6 +27,8 @@ from saltern.plan.rollout import Rollout
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
 from saltern.wording import counted, listed
+
+_VIRTUAL_IP = ("virtual_ip", "virtual_router_id")
 
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
@@ -37,7 +40,9 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         nodes, skipped = _checked(observed, arguments)
     except Refused as obstacle:
         # Whatever stands in the way may itself need working certificates, or room in etcd.
-        if part := renewal.plan(observed, arguments, obstacle) or quota.plan(observed, obstacle):
+        if part := renew.instead_of_update(observed, arguments, obstacle) or quota.plan(
+            observed, obstacle
+        ):
             return part
         raise
     scope = sorted(_selected(nodes, arguments.get("only")))
@@ -47,7 +52,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     patching = Patching(observed, arguments, earlier)
     progress = {**patching.progress, **restarts.progress(observed, arguments, scope, earlier)}
     flow = Unfinished(KEY, arguments, progress)
-    desired = _desired(observed, [nodes[name] for name in scope], flow)
+    desired = _desired(observed, [nodes[name] for name in scope], flow, is_whole)
 
     changes = [change for name in scope for change in desired.changes(name)]
     etcd_specs = {change.node: change.spec for change in changes if change.component == "etcd"}
@@ -87,7 +92,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         key=KEY,
         begin=desired.state,
         steps=cancellation.marked(desired, steps),
-        done=_without_unused_settings(observed, done),
+        done=_without_unused_settings(desired, done),
         check=check,
         summary=f"Cluster {done.name} works, with {counted(len(scope), 'node')} up to date.",
         warnings=[
@@ -117,8 +122,13 @@ def _checked(
     return nodes, skipped
 
 
-def _desired(observed: ObservedState, nodes: list[Node], flow: Unfinished) -> DesiredState:
+def _desired(
+    observed: ObservedState, nodes: list[Node], flow: Unfinished, is_whole: bool
+) -> DesiredState:
     settings = observed.pillar.settings
+    if not (is_whole or observed.state.settings["etcd"]["proxy"]):
+        # It needs a new certificate on every member.
+        settings = {**settings, "etcd": {**settings["etcd"], "proxy": False}}
     host_checks.require_fit(observed, nodes, settings)
     entries = {node.name: _entry(observed, node) for node in nodes}
     state = replace(
@@ -167,6 +177,7 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
     problems = [
         *config.obstacles(observed.pillar),
         *config.fixed_changes(old, new),
+        *config.unsafe_changes(old, new, observed.record.keyring.encryption_key),
         *versions.upgrade_problems(
             "kubernetes", recorded["apiserver"], new["kubernetes"]["version"]
         ),
@@ -176,6 +187,8 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
         problems.append(
             "etcd.client_port changes, and all its clients must follow. Leave out only."
         )
+    if not is_whole and any(old["api"][key] != new["api"][key] for key in _VIRTUAL_IP):
+        problems.append("api.virtual_ip changes, and every node must follow. Leave out only.")
     if problems:
         raise Refused("\n".join(problems))
 
@@ -187,20 +200,20 @@ def _entry(observed: ObservedState, node: Node) -> Entry:
     return Entry(replace(written, roles=node.roles), host_checks.machine(observed, node), assigned)
 
 
-def _without_unused_settings(observed: ObservedState, state: State) -> State:
-    held = observed.record.assignments.values()
+def _without_unused_settings(desired: DesiredState, state: State) -> State:
+    held = desired.observed.record.assignments.values()
     used = {
         assignment.settings_id
         for each in held
         for assignment in (*each.current.values(), *each.previous.values())
     }
-    used |= {state.settings_id, settings_id(observed.pillar.settings)}
+    used |= {state.settings_id, *desired.moved.values()}
     return replace(state, all_settings={k: v for k, v in state.all_settings.items() if k in used})
 
 
 def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> list[str]:
     observed, found = desired.observed, []
-    restarted = {change.component for change in changes if change.live}
+    restarted = {change.component for change in changes if change.live and change.needs_restart}
     for component, name in (("etcd", "etcd member"), ("apiserver", "API server")):
         if any(change.component == component and change.changes_minor for change in changes):
             found.append(
@@ -211,6 +224,13 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
         found.append("etcd has fewer than three voters, so it pauses while one restarts.")
     if "apiserver" in restarted and len(desired.topology.api_servers) < 2:
         found.append("There is one API server, so the API pauses while it restarts.")
+    before = observed.state.as_cluster(observed.state.settings_id, {})
+    after = replace(before, settings=observed.pillar.settings)
+    if before.external_name != after.external_name and dex_enabled(before.settings):
+        found.append(
+            f"Dex's issuer moves from {before.external_name} to {after.external_name}, so "
+            f"everybody needs a new `{runner('kubeconfig')}`, and logs in again."
+        )
     if not is_whole:
         found.append(
             "The other nodes keep their settings, and so do new nodes, until a whole update."

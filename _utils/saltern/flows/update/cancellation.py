@@ -24,20 +24,13 @@ def plan(observed: ObservedState) -> Plan:
     flow = Unfinished(KEY, {"cancel": True}, only_check_left=not is_open)
     state = observed.state.with_unfinished(KEY, flow)
     desired = DesiredState(observed, state, topology_of(state))
-    nodes = [
-        name
-        for name in sorted(state.nodes)
-        if is_open and observed.is_ours(name) and not observed.is_rebuilt(name)
-    ]
+    nodes = [name for name in sorted(state.nodes) if is_open and observed.is_intact(name)]
     etcd_node, faults = observed.etcd_node(), final_check.Faults.of(desired)
 
     rollout = Rollout(desired, [change for name in nodes for change in _unproven(desired, name)])
     steps = [
         *rollout.installs(),
-        *rollout.etcd_starts(),
-        *rollout.etcd_restarts(),
-        *rollout.control_plane(),
-        *rollout.pod_hosts(),
+        *rollout.daemons(),
         *rollout.addons(etcd_node, convergence.not_awaited(desired, faults.down)),
         *convergence.lift_cordons(desired, _not_leaving(desired) if is_open else (), wait=False),
     ]
@@ -76,13 +69,8 @@ def marked(desired: DesiredState, steps: Sequence[Step]) -> list[Step]:
 
 def _checked(observed: ObservedState) -> bool:
     """Whether there is an update to cancel; or a refusal."""
-    flows = observed.state.unfinished
-    unfinished.require_none(
-        observed, [key for key, flow in flows.items() if flow.flow not in ("restore", "reset")]
-    )
-    if not observed.is_ours(observed.admin):
-        raise Refused(f"the admin node {observed.admin} is down.", "Bring it back first.")
-    if (flow := flows.get(KEY)) is None or flow.only_check_left:
+    unfinished.require_no_restore_or_reset(observed)
+    if (flow := observed.state.unfinished.get(KEY)) is None or flow.only_check_left:
         return False
     if done := unfinished.point_of_no_return(observed, flow):
         command = orchestrate(KEY) if flow.arguments.get("cancel") else flow.command

@@ -15,7 +15,7 @@ def old_in_use(observed: ObservedState) -> frozenset[int]:
     ports = set()
     for node, held in observed.record.assignments.items():
         host = observed.hosts.get(node)
-        for name in ("apiserver", "addon_flannel"):
+        for name in ("apiserver", "etcd_proxy", "addon_flannel"):
             current, previous = held.current.get(name), held.previous.get(name)
             proven = current and host and host.has_proven(name, current)
             for assignment in filter(None, [current] if proven else [current, previous]):

@@ -9,7 +9,7 @@ from typing import Any
 from saltern import components
 from saltern.checks import unfinished
 from saltern.observe.state import ObservedState
-from saltern.plan import actions, kubernetes
+from saltern.plan import actions, kubernetes, virtual_ip
 from saltern.plan.desired import DesiredState
 from saltern.plan.rollout import batches, step_down
 from saltern.plan.steps import Reboot, Step
@@ -75,8 +75,8 @@ class Patching:
             return desired.state.with_unfinished(key, flow)
 
         due = [node for node in scope if self._is_due(node, patched)]
-        # The admin node may be the Salt master, whose reboot ends the flow.
-        for batch in batches(desired, sorted(due, key=lambda node: node == self._observed.admin)):
+        # An admin node may be the Salt master, whose reboot ends the flow.
+        for batch in batches(desired, sorted(due, key=lambda node: node in self._observed.admins)):
             fresh = [node for node in batch if node not in patched]
             patched |= {node: self._observed.hosts[node].boot_id for node in fresh}
             planned += self._batch(desired, batch, fresh, partial(state, len(patched)))
@@ -98,6 +98,7 @@ class Patching:
         drained = [node for node in map(desired.node, batch) if node.runs_kubelet]
         gate = step_down(desired, batch[0])  # a member is a batch of its own
         planned = [kubernetes.drain(observed, drained, self._evict_bare_pods)] if drained else []
+        planned += virtual_ip.release(desired, batch[0])
         if fresh and self._states:
             # A step of its own, because `order` could put a user's state before it in one run.
             if gate:

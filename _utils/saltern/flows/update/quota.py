@@ -24,7 +24,7 @@ def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
         sorted(observed.members),
         observed.pillar.settings["etcd"]["extra_args"].get(_FLAG),
     )
-    if not (value and space.is_full(observed) and observed.admin in observed.hosts):
+    if not (value and space.is_full(observed)):
         return None
     if observed.strangers or not all(
         observed.is_healthy_voter(name) and "etcd" in observed.record.assigned(name)
@@ -46,7 +46,7 @@ def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
     limit = space.quota(observed, {change.node: change.spec for change in changes})
     if not has_room(space.largest(observed), limit):
         return None
-    rest = " ".join(filter(None, (obstacle.reason, obstacle.advice, obstacle.command)))
+    faults = final_check.Faults.of(desired)
     return Plan(
         headline="Raise etcd's quota, and change nothing else.",
         key=KEY,
@@ -56,8 +56,9 @@ def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
             *Membership(desired).disarm(members[0], limit),
         ],
         done=state,
-        check=final_check.step(desired, members[0], final_check.Faults.of(desired)),
+        check=final_check.step(desired, members[0], faults),
         summary=f"etcd takes writes again, and cluster {state.name} works.",
-        deferred=f"Only etcd's quota is raised, because {rest}",
+        deferred=f"Only etcd's quota is raised, because {obstacle.one_line}",
+        warnings=faults.warnings,
         rolls_back=True,
     )

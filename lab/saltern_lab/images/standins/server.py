@@ -46,6 +46,8 @@ class Server(socketserver.ThreadingTCPServer):
     ) -> None:
         self.answer = answer
         self._tls = tls
+        if not host and socket.has_dualstack_ipv6():
+            host = "::"  # As in Go, no host means every address of both families.
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)

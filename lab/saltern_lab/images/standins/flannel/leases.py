@@ -9,13 +9,13 @@ import ssl
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, ip_network
 from pathlib import Path
 from typing import Any
 
 from ..client import READ_TIMEOUT, Client, Silent, in_cluster
 from ..process import Fatal, Unavailable, patiently
-from .settings import Config, parse_config
+from .settings import Config, Network, parse_config
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,13 @@ class Host:
     data: dict[str, Any] | None
 
 
-Leases = dict[IPv4Network, Host]
+Leases = dict[Network, Host]
+
+# By IP version: the annotations that hold the fields of a `Host`.
+HOST_ANNOTATIONS = {
+    4: ("public-ip", "backend-type", "backend-data"),
+    6: ("public-ipv6", "backend-type", "backend-v6-data"),
+}
 
 
 class KubernetesLeases:
@@ -51,19 +57,16 @@ class KubernetesLeases:
     def previous(self, address: str) -> Host | None:
         return self._host(self._api.request("GET", self._node))
 
-    def acquire(self, host: Host) -> IPv4Network:
+    def acquire(self, host: Host) -> Network:
         node = self._api.request("GET", self._node)
         if "podCIDR" not in node["spec"]:
             raise Unavailable(f"node {node['metadata']['name']} pod cidr not assigned")
-        subnet = IPv4Network(node["spec"]["podCIDR"])
-        if not subnet.subnet_of(self.config.network):
+        subnet = ip_network(node["spec"]["podCIDR"])
+        if subnet[0] not in self.config.network or subnet[-1] not in self.config.network:
             raise Fatal(f"the network {self.config.network} does not contain the PodCIDR {subnet}")
-        annotations = {
-            self._annotation("backend-data"): json.dumps(host.data, separators=(",", ":")),
-            self._annotation("backend-type"): host.backend,
-            self._annotation("kube-subnet-manager"): "true",
-            self._annotation("public-ip"): host.address,
-        }
+        fields = (host.address, host.backend, json.dumps(host.data, separators=(",", ":")))
+        annotations = dict(zip(self._host_annotations(), fields, strict=True))
+        annotations[self._annotation("kube-subnet-manager")] = "true"
         patch: dict[str, object] = {"metadata": {"annotations": annotations}}
         if self._flags.set_node_network_unavailable:
             condition = {"type": "NetworkUnavailable", "status": "False", "reason": "FlannelIsUp"}
@@ -93,16 +96,18 @@ class KubernetesLeases:
 
     def _leases(self, nodes: dict[str, Any]) -> Leases:
         return {
-            IPv4Network(node["spec"]["podCIDR"]): host
+            ip_network(node["spec"]["podCIDR"]): host
             for node in nodes.values()
             if "podCIDR" in node["spec"] and (host := self._host(node))
         }
 
     def _host(self, node: Any) -> Host | None:
         annotations = node["metadata"].get("annotations", {})
-        names = ("public-ip", "backend-type", "backend-data")
-        address, backend, data = (annotations.get(self._annotation(name)) for name in names)
+        address, backend, data = map(annotations.get, self._host_annotations())
         return Host(address, backend, json.loads(data)) if address and backend and data else None
+
+    def _host_annotations(self) -> list[str]:
+        return [self._annotation(name) for name in HOST_ANNOTATIONS[self.config.network.version]]
 
     def _annotation(self, name: str) -> str:
         return f"{self._flags.kube_annotation_prefix}/{name}"
@@ -122,11 +127,13 @@ class EtcdLeases:
         self._subnets = f"{prefix}/subnets/"
         self._range = {"key": _encode(self._subnets), "range_end": _encode(f"{prefix}/subnets0")}
         self.config = patiently(lambda: self._config(f"{prefix}/config"))
+        if self.config.network.version == 6:
+            raise Fatal("the stand-in runs IPv6 only with --kube-subnet-mgr")
 
     def previous(self, address: str) -> Host | None:
         return next((host for host in self._read()[0].values() if host.address == address), None)
 
-    def acquire(self, host: Host) -> IPv4Network:
+    def acquire(self, host: Host) -> Network:
         leases, revision = self._read()
         subnet = choose_subnet(self.config, leases, host.address)
         key = _encode(self._subnets + str(subnet).replace("/", "-"))
@@ -161,7 +168,7 @@ class EtcdLeases:
 
     def _read(self) -> tuple[Leases, int]:
         reply = self._call("range", self._range)
-        leases = {}
+        leases: Leases = {}
         for pair in reply.get("kvs", []):
             subnet = _decode(pair["key"]).removeprefix(self._subnets).replace("-", "/")
             value = json.loads(_decode(pair["value"]))
@@ -177,12 +184,13 @@ class EtcdLeases:
             raise
 
 
-def choose_subnet(config: Config, leases: Leases, address: str) -> IPv4Network:
+def choose_subnet(config: Config, leases: Leases, address: str) -> Network:
     """The subnet that `address` holds, or else the lowest free one but the network's first."""
     if not config.network.prefixlen + 2 <= config.subnet_length <= 30:
         raise Fatal(f"SubnetLen {config.subnet_length} does not suit {config.network}")
     held = (subnet for subnet, host in leases.items() if host.address == address)
-    usable = itertools.islice(config.network.subnets(new_prefix=config.subnet_length), 1, None)
+    subnets: Iterator[Network] = config.network.subnets(new_prefix=config.subnet_length)
+    usable = itertools.islice(subnets, 1, None)
     free = (subnet for subnet in usable if subnet not in leases)
     chosen = next(itertools.chain(held, free), None)
     if chosen is None:

@@ -3,14 +3,13 @@
 import os
 import threading
 import time
-from ipaddress import IPv4Network
 from pathlib import Path
 
 from ..process import Fatal, Unavailable, log, patiently
 from ..server import NOT_FOUND, Request, Response, Server
 from . import kernel
 from .leases import EtcdLeases, Host, KubernetesLeases
-from .settings import parse_flags
+from .settings import Network, parse_flags
 
 BRIDGE_NETFILTER = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
 
@@ -24,9 +23,9 @@ def main(argv: list[str]) -> None:
     if not BRIDGE_NETFILTER.exists():
         raise Fatal(f"failed to check br_netfilter: {BRIDGE_NETFILTER} is missing")
 
-    interface = kernel.find_interface(flags)
     leases = KubernetesLeases(flags) if flags.kube_subnet_mgr else EtcdLeases(flags)
     config = leases.config
+    interface = kernel.find_interface(flags, config.network)
     backend = (kernel.Vxlan if config.backend == "vxlan" else kernel.HostGateway)(config, interface)
     address = flags.public_ip or interface.address
     host = Host(address, config.backend, backend.start(patiently(lambda: leases.previous(address))))
@@ -68,8 +67,9 @@ def health(request: Request, ready: threading.Event) -> Response:
 
 
 def write_subnet_file(
-    path: Path, network: IPv4Network, subnet: IPv4Network, mtu: int, masquerade: bool
+    path: Path, network: Network, subnet: Network, mtu: int, masquerade: bool
 ) -> None:
+    """flanneld has other keys for IPv6, but the lab's old CNI plugin reads only these."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}")
     draft.write_text(

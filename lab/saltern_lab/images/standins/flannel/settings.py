@@ -4,9 +4,12 @@ import argparse
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network
+from typing import Any
 
 from ..process import Fatal
+
+Network = IPv4Network | IPv6Network
 
 DEFAULTS: dict[str, str | int | bool] = {
     "etcd-cafile": "",
@@ -59,7 +62,7 @@ def boolean(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Config:
-    network: IPv4Network
+    network: Network
     subnet_length: int
     backend: str
     vni: int
@@ -70,7 +73,7 @@ class Config:
 def parse_config(text: str) -> Config:
     try:
         given = json.loads(text)
-        network = IPv4Network(given["Network"], strict=False)
+        network = _network(given)
         backend = given.get("Backend", {"Type": "udp"})
         numbers = (backend.get("VNI", 1), backend.get("Port") or 8472, backend.get("MTU", 0))
         length = given.get("SubnetLen") or max(24, network.prefixlen + 2)
@@ -83,6 +86,12 @@ def parse_config(text: str) -> Config:
         raise Fatal("the lab has no WireGuard, so the stand-in runs only vxlan and host-gw")
     if config.backend not in ("vxlan", "host-gw"):
         raise Fatal(f"the stand-in runs only vxlan and host-gw, not {config.backend}")
-    if given.get("EnableIPv6"):
-        raise Fatal("the stand-in has no IPv6")
     return config
+
+
+def _network(given: Mapping[str, Any]) -> Network:
+    if not given.get("EnableIPv6"):
+        return IPv4Network(given["Network"], strict=False)
+    if given.get("EnableIPv4", True):
+        raise Fatal("the stand-in runs IPv4 or IPv6, not both")
+    return IPv6Network(given["IPv6Network"], strict=False)

@@ -1,0 +1,65 @@
+"""What ``saltern.discover`` and an adoption ask of a host that kubeadm has set up."""
+
+import base64
+import json
+from typing import Any
+
+from salt.exceptions import CommandExecutionError
+
+import saltern_library
+
+saltern_library.use_beside(__file__)
+
+from saltern.backup import encryption
+from saltern.deadline import Deadline
+from saltern.errors import SalternError
+from saltern.host import kubeadm
+from saltern.kube import kubeadm as in_cluster
+
+_API_TIMEOUT = 30
+
+
+def host() -> kubeadm.Description:
+    """Describe this host's static Pods, kubelet and certificates. No secret is among them.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_kubeadm.host
+    """
+    try:
+        return kubeadm.describe()
+    except SalternError as error:
+        raise CommandExecutionError(str(error)) from None
+
+
+def cluster() -> dict[str, Any]:
+    """On a control-plane node, describe the cluster's Nodes, endpoint, kube-proxy and CoreDNS.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_kubeadm.cluster
+    """
+    try:
+        return dict(in_cluster.describe(Deadline(_API_TIMEOUT)))
+    except SalternError as error:
+        raise CommandExecutionError(str(error)) from None
+
+
+def keys(reader: str) -> str:
+    """Return the cluster's private keys, encrypted to the public key ``reader``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_kubeadm.keys reader=HEX
+    """
+    try:
+        secret = json.dumps(kubeadm.keys()).encode()
+    except SalternError as error:
+        raise CommandExecutionError(str(error)) from None
+    return base64.b64encode(encryption.encrypt(reader, secret)).decode()

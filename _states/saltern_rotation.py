@@ -1,0 +1,111 @@
+"""What a rotation asks of the running cluster. Test mode changes and checks nothing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import saltern_library
+
+saltern_library.use_beside(__file__)
+
+from saltern import paths, states
+from saltern.deadline import Deadline, until
+from saltern.errors import NotYet
+from saltern.etcd import secrets
+from saltern.host import cluster, volumes
+from saltern.kube import rotation
+from saltern.kube.kubectl import Kubectl
+from saltern.wording import counted, listed
+
+__opts__: dict[str, Any]
+
+
+@states.explained
+def published(name: str, key_id: str, timeout: float = 300) -> states.Result:
+    """Wait until the cluster hands out this node's CAs, and long-lived tokens from ``key_id``.
+
+    .. code-block:: yaml
+
+        The keys are published:
+          saltern_rotation.published:
+            - key_id: 4n0Zq1
+    """
+    if __opts__["test"]:
+        return states.pending(name, "Would be published.")
+    deadline = Deadline(timeout)
+    rotation.publish_cas(Kubectl(), deadline, Path(paths.certificate("admin", "ca")).read_text())
+    if not (reissued := rotation.reissue_tokens(Kubectl(), deadline, key_id)):
+        return states.succeeded(name, "They are published.")
+    warning = f"New tokens, which their users must fetch again: {listed(reissued, most=20)}."
+    return states.warning(states.succeeded(name, "Published.", {"tokens": reissued}), [warning])
+
+
+@states.explained
+def pods_replaced(name: str, nodes: Sequence[str], timeout: float = 300) -> states.Result:
+    """Delete the Pods that a drain has left on these Nodes, and wait for their successors.
+
+    .. code-block:: yaml
+
+        The DaemonSets' Pods are new:
+          saltern_rotation.pods_replaced:
+            - nodes: [w1]
+    """
+    if __opts__["test"]:
+        return states.pending(name, "Would be replaced.")
+    deadline = Deadline(timeout)
+    deleted = [pod for node in nodes for pod in rotation.replace_pods(Kubectl(), deadline, node)]
+    return states.succeeded(name, "Replaced.", {"deleted": deleted} if deleted else {})
+
+
+@states.explained
+def secrets_rewritten(name: str, timeout: float = 300) -> states.Result:
+    """Have the API servers encrypt every Secret with the key that they now write with.
+
+    .. code-block:: yaml
+
+        Every Secret is written again:
+          saltern_rotation.secrets_rewritten
+    """
+    if __opts__["test"]:
+        return states.pending(name, "Would be rewritten.")
+    count = rotation.rewrite_secrets(Kubectl(), Deadline(timeout))
+    return states.succeeded(name, f"Wrote {counted(count, 'Secret')} again.")
+
+
+@states.explained
+def secrets_encrypted(name: str, key_name: str, timeout: float = 300) -> states.Result:
+    """Fail unless the key ``key_name`` has encrypted every Secret in the member at ``name``.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:2379:
+          saltern_rotation.secrets_encrypted:
+            - key_name: key-5f2c
+    """
+    if __opts__["test"]:
+        return states.succeeded(name, "Would be checked.")
+    if old := secrets.encrypted_otherwise(cluster.connection([name]), key_name, Deadline(timeout)):
+        return states.failed(name, f"These Secrets still need an old key: {listed(old, most=20)}.")
+    return states.succeeded(name, "No Secret needs another key.")
+
+
+@states.explained
+def volumes_current(name: str, key_id: str, ca: str, timeout: float = 300) -> states.Result:
+    """Wait until this host's Pods have tokens from ``key_id``, and the CA whose SHA-256 is ``ca``.
+
+    .. code-block:: yaml
+
+        No Pod here needs the old keys:
+          saltern_rotation.volumes_current:
+            - key_id: 4n0Zq1
+            - ca: 5f2c
+    """
+
+    def attempt() -> None:
+        if old := volumes.outdated(Path(paths.KUBELET_DATA), key_id, ca):
+            raise NotYet(f"the Pods with the UIDs {listed(old)} have the old ones. Delete them.")
+
+    if __opts__["test"]:
+        return states.succeeded(name, "Would be checked.")
+    until(Deadline(timeout), "every Pod to have the new CA and token", attempt, interval=2)
+    return states.succeeded(name, "No Pod has the old ones.")

@@ -1,0 +1,38 @@
+"""The proxy for packages, downloads and image pulls. Its URL may hold a password."""
+
+import re
+
+from saltern.components.spec import RenderContext
+from saltern.model import Settings
+
+_SCHEMES = ("http", "https")
+
+
+def variables(context: RenderContext) -> dict[str, str]:
+    """In lower and upper case, since programs differ in which they read. Empty without a proxy."""
+    proxy, kubernetes = context.settings["proxy"], context.settings["kubernetes"]
+    found = {f"{scheme}_proxy": proxy[scheme] for scheme in _SCHEMES if proxy[scheme]}
+    if not found:
+        return {}
+    own = (
+        *("localhost", context.loopback, context.node.address, context.cluster.external_name),
+        *(
+            kubernetes["pod_cidr"],
+            kubernetes["service_cidr"],
+            ".svc",
+            f".{kubernetes['dns_domain']}",
+        ),
+    )
+    found["no_proxy"] = ",".join(dict.fromkeys([*own, *proxy["no_proxy"]]))
+    return {**found, **{name.upper(): value for name, value in found.items()}}
+
+
+def serves(settings: Settings, url: str) -> bool:
+    scheme = url.partition("://")[0]
+    return scheme in _SCHEMES and bool(settings["proxy"][scheme])
+
+
+def shown(settings: Settings) -> dict[str, str]:
+    proxy = settings["proxy"]
+    urls = {f"{key} proxy": re.sub(r"//.*@", "//", proxy[key]) for key in _SCHEMES if proxy[key]}
+    return urls | ({"no_proxy": ",".join(proxy["no_proxy"])} if urls and proxy["no_proxy"] else {})

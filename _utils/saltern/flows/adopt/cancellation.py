@@ -1,0 +1,62 @@
+"""Plan the way back from an adoption that has not passed its point of no return."""
+
+from saltern.checks import unfinished
+from saltern.commands import orchestrate
+from saltern.components import HOST
+from saltern.errors import Refused
+from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, way_back
+from saltern.model import CONTROL_PLANE, https_url
+from saltern.observe.state import ObservedState
+from saltern.plan import actions, teardown
+from saltern.plan.desired import DesiredState
+from saltern.plan.plan import Plan
+from saltern.plan.steps import Step
+from saltern.record.rendering import topology_of
+from saltern.record.state import Unfinished
+from saltern.wording import listed
+
+
+def plan(observed: ObservedState) -> Plan:
+    state, flow = observed.state, observed.state.unfinished.get(KEY)
+    if flow is None:
+        raise Refused("no adoption is under way, so there is nothing to cancel.")
+    if done := unfinished.point_of_no_return(observed, flow):
+        reason = f"the adoption cannot be cancelled: {done}."
+        raise Refused(reason, "Finish it:", orchestrate("adopt"))
+    servers = [name for name in state.holders(CONTROL_PLANE) if name in observed.hosts]
+    if not servers:
+        raise Refused("no control-plane node answers.", "Bring one back first.")
+    state = state.with_unfinished(KEY, Unfinished("adopt", {"cancel": True}, flow.progress))
+    desired = DesiredState(observed, state, topology_of(state))
+    ours = sorted(filter(observed.is_ours, state.nodes), key=lambda name: name in servers)
+    steps = [
+        step
+        for name in ours
+        for step in way_back(
+            desired, [name], TAKEN_OVER, stops_etcd="etcd" in observed.hosts[name].running
+        )
+    ]
+    if ours:
+        steps.append(teardown.clean_in_use(observed, ours, [HOST], f"clean {listed(ours)}"))
+    port = state.settings["api"]["backend_port"]
+    up = [desired.node(name) for name in sorted(state.nodes) if name in observed.hosts]
+    verify = actions.VerifyKubeadm(
+        {name: https_url(desired.node(name).address, port) for name in servers},
+        [node.node_name for node in up if node.runs_kubelet],
+    )
+    title = "check the cluster as kubeadm's admin.conf reaches it"
+    silent = state.nodes.keys() - observed.hosts.keys()
+    return Plan(
+        headline="Cancel the adoption.",
+        key=KEY,
+        begin=state,
+        steps=steps,
+        done=state,
+        check=Step(
+            title, dict.fromkeys(servers, (verify,)), observed.timeout("check"), kind="verify"
+        ),
+        summary=f"Cluster {state.name} works, and is kubeadm's again.",
+        warnings=[f"No answer from {listed(silent)}. Reinstall before any further use."]
+        * bool(silent),
+        ends_cluster=True,
+    )

@@ -1,0 +1,13 @@
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']() %}
+{% set site = node.components.addon_site %}
+
+{{ component.files(site) }}
+
+The site's add-ons are applied and ready, in order:
+  saltern_addons.applied:
+    - manifests: {{ site.get('manifests', []) | tojson }}
+    - ignore_nodes: {{ node.step.get('ignore_nodes', []) | tojson }}
+{{ component.deadline(node) }}
+
+{{ component.stamp(node, site) }}

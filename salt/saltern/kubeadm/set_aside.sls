@@ -1,0 +1,11 @@
+{% import 'saltern/component.jinja' as component %}
+{% set node = salt['saltern_host.assignment']('kubeadm-set-aside') %}
+{% for name, ports in node.step.displacing if name in node.step.actions %}
+
+There is room for {{ name }}:
+  saltern_kubeadm.set_aside:
+    - name: {{ name }}
+    - files: {{ node.components[name].files | list | tojson }}
+    - ports: {{ ports | tojson }}
+{{ component.deadline(node) }}
+{% endfor %}

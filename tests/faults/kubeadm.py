@@ -1,0 +1,203 @@
+"""A cluster that the real kubeadm has built is adopted, and then lives like any other."""
+
+import base64
+import secrets
+
+import yaml
+
+from saltern import config
+from saltern_lab.kubeadm import ADMIN_CONF, Kubeadm
+from saltern_lab.layout import MASTER
+from tests.faults import checks, disasters, upgrade, web
+from tests.faults.replacement import Replacement
+from tests.faults.rig import SHORT_TIMEOUTS, expect
+from tests.faults.trial import Scenario
+
+MANIFESTS = "/etc/kubernetes/manifests"
+OLD_ADMIN = "/root/old-admin.conf"
+ENCRYPTION = "/etc/kubernetes/pki/encryption.yaml"  # in a directory that kubeadm mounts
+HAPROXY = "/etc/haproxy/haproxy.cfg"
+
+
+def play(trial):
+    rig = trial.rig
+    rig.replace_lab(kubeadm=True)
+    _build(rig)
+    url = web.deploy(rig)
+    token = rig.operator.kubectl("create", "token", "default", "--duration=24h").strip()
+    before = _containers(rig)
+
+    with trial.case("discovered") as row:
+        row.happened = _discover(rig)
+    with trial.case("rolled-back") as row, web.calling(rig, url, row):
+        row.happened = _fail_the_first_node(rig)
+    with trial.case("cancelled") as row, web.calling(rig, url, row):
+        rig.finish("adopt", {"cancel": True})
+        expect(not rig.has_cluster(), "The admin node still has Saltern's files.")
+        expect(_containers(rig) == before, "A workload's container has restarted.")
+        row.happened = "exit 0; the load balancer is the site's again, and there is no record"
+    with trial.case("killed") as row, web.calling(rig, url, row), rig.start("adopt") as run:
+        run.reach(run.find("^take over .*kube-apiserver")[1])
+        row.happened = run.kill_by(trial.random("kill").uniform(2, 6))
+        expect(row.happened.startswith("killed"), "The adoption ended before it could be killed.")
+    with trial.case("adopted") as row, web.calling(rig, url, row):
+        rig.finish("adopt")
+        _require_adopted(rig, token)
+        expect(_containers(rig) == before, "A workload's container has restarted.")
+        row.happened = (
+            "exit 0; no workload or flannel container restarted; the flag is kept, and the old "
+            "admin.conf and token work"
+        )
+    afterwards(trial)
+
+
+def afterwards(trial):
+    rig = trial.rig
+    with trial.case("replaced") as row:
+        replacement = Replacement.of(rig, "m1")
+        rig.finish("removal", replacement.arguments)
+        replacement.edit_pillar(rig)
+        checks.require_clean(rig, "m1", spared=["containerd"])
+        expect(not rig.succeeds("m1", "test", "-e", "/etc/kubernetes/pki"), "m1 has the CAs' keys.")
+        row.happened = "exit 0; s1 has m1's roles, and m1 none of kubeadm's keys"
+    with trial.case("upgraded") as row:
+        rig.configure(kubernetes={"version": upgrade.KUBERNETES})
+        web.delete(rig)
+        rig.finish("update")
+        upgrade.require_versions(rig)
+        row.happened = f"Kubernetes {upgrade.KUBERNETES}; exit 0"
+    with trial.case("restored", loses_writes=True) as row:
+        snapshot = disasters.snapshot(rig)
+        rig.operator.kubectl("delete", "secret", "before")
+        output = rig.finish("restore", {"snapshot": snapshot, "confirm": "lab"})
+        expect("Pods and DNS are not checked" not in output, output)
+        _require_secret(rig)
+        row.happened = "exit 0; the old admin.conf reads the Secret from before the adoption"
+
+
+def encrypted(trial):
+    """And behind a load balancer that stays the site's, so that m1 is the admin node."""
+    rig, key = trial.rig, base64.b64encode(secrets.token_bytes(32)).decode()
+    rig.replace_lab(kubeadm=True)
+    provider = {"aescbc": {"keys": [{"name": "site", "secret": key}]}}
+    document = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": [provider]}],
+    }
+    for host in rig.holders("control-plane"):
+        rig.write(host, ENCRYPTION, yaml.safe_dump(document))
+    _build(rig, {"encryption-provider-config": ENCRYPTION})
+    balancer = f"{rig.output(MASTER, 'cat', HAPROXY)}\n\nfrontend other\n    bind 127.0.0.1:8080\n"
+    rig.write(MASTER, HAPROXY, balancer)
+
+    with trial.case("encrypted") as row:
+        printed = disasters.runner(rig, "discover", "m1").stdout
+        expect(key not in printed, "The encryption key was printed.")
+        found = yaml.safe_load(printed)["saltern"]
+        rig.write_pillar({**found, "downloads": rig.pillar()["downloads"]})
+        expect(rig.holders("admin") == ["m1"], printed)
+        rig.finish("adopt")
+        _require_secret(rig)
+        disasters.write_secret(rig, "after")
+        for name, prefix in {"before": "aescbc:v1:site", "after": "secretbox"}.items():
+            stored = f"etcdctl get /registry/secrets/default/{name} | grep -aq k8s:enc:{prefix}"
+            expect(rig.succeeds("m1", "sh", "-c", stored), f"{name} is not stored with {prefix}.")
+        expect(rig.lab.path(MASTER, HAPROXY).read_text() == balancer, "haproxy.cfg has changed.")
+        disasters.require_healthy_status(rig)
+        row.happened = (
+            "exit 0; a Secret under the site's aescbc key reads; m1 is the admin node, and the "
+            "site's load balancer is untouched"
+        )
+
+
+def _build(rig, api_flags=None):
+    rig.spend()
+    Kubeadm(rig.lab, api_flags).build()
+    rig.write(MASTER, OLD_ADMIN, rig.output("m1", "cat", ADMIN_CONF))
+    disasters.write_secret(rig, "before")
+
+
+def _discover(rig):
+    """The lab's own pillar for this cluster was written without it."""
+    done, written = disasters.runner(rig, "discover", "m2"), rig.pillar()
+    (rig.logs / "discovered.sls").write_text(done.stdout + done.stderr)
+    expect(
+        not done.returncode and "cannot be adopted" not in done.stdout, done.stdout + done.stderr
+    )
+    found = yaml.safe_load(done.stdout)["saltern"]
+    found["nodes"]["s1"], found["downloads"] = written["nodes"]["s1"], written["downloads"]
+    expect(config.load(found) == config.load(written), f"It printed:\n{done.stdout}")
+    rig.write_pillar(found)
+    rig.configure(timeouts=SHORT_TIMEOUTS)
+    preview = rig.attempt("adopt", test=True)
+    expect(
+        "--profiling (unset) -> false" in preview.output and not rig.has_cluster(), preview.output
+    )
+    return "its pillar is the cluster's, and the preview shows the flags that will differ"
+
+
+def _fail_the_first_node(rig):
+    """At its last gate, so that all of it has to go back."""
+    pillar = rig.pillar()
+    rig.configure(kubelet={"extra_args": {"no-such-flag": "1"}})
+    output = rig.attempt("adopt").output
+    rig.write_pillar(pillar)
+    back = [host for host in rig.holders("etcd") if f"Rolled back: {host}." in output]
+    expect(back, output[-2500:])
+    for host in rig.holders("etcd"):
+        expect(len(rig.output(host, "ls", MANIFESTS).split()) == 4, f"{host} lacks a static Pod.")
+        expect(not rig.succeeds(host, "systemctl", "is-active", "etcd"), f"{host} runs a unit.")
+        checks.eventually(
+            "kubeadm's API", lambda it=host: checks.ask_api_server(rig, it, "/readyz")
+        )
+    return f"a kubelet flag that does not exist: exit 1; {back[0]} is back on its static Pods"
+
+
+def _require_adopted(rig, token):
+    checks.require_health(rig)
+    _require_secret(rig)
+    as_pod = (
+        "--kubeconfig=/dev/null",
+        f"--token={token}",
+        f"--server=https://{rig.lab.hosts[MASTER]}:6443",
+    )
+    whoami = rig.operator.kubectl(*as_pod, "--insecure-skip-tls-verify", "auth", "whoami")
+    expect("serviceaccount:default" in whoami, whoami)
+    for host in rig.holders("control-plane"):
+        expect(not rig.output(host, "ls", MANIFESTS), f"{host} still has a static Pod.")
+        unit = rig.output(host, "systemctl", "show", "--property=ExecStart", "kube-apiserver")
+        expect("--event-ttl=2h" in unit, f"The site's flag is gone on {host}.")
+    system = checks.objects(rig, "secrets,daemonsets", "--namespace=kube-system")
+    expect(not system, f"Left in kube-system: {[it['metadata']['name'] for it in system]}")
+    key = rig.output("m1", "cat", "/etc/kubernetes/pki/ca.key").splitlines()[3]
+    found = rig.lab.run(MASTER, ["grep", "-rlF", "--", key, "/var/cache/salt", "/var/log"])
+    expect(found.returncode == 1, f"The CA's key is in {found.stdout}")
+    disasters.require_healthy_status(rig)
+    expect(not rig.attempt("update", test=True).output.count("restart"), "An update has work.")
+
+
+def _require_secret(rig):
+    read = ("get", "secret", "before", "--output=jsonpath={.data.*}")
+    value = base64.b64decode(rig.operator.kubectl(f"--kubeconfig={OLD_ADMIN}", *read))
+    expect(value == b"before", f"The Secret is {value}.")
+
+
+def _containers(rig):
+    pods = checks.objects(rig, "pods", "--all-namespaces")
+    return {
+        status["containerID"]
+        for pod in pods
+        if pod["metadata"]["namespace"] != "kube-system"
+        for status in pod["status"]["containerStatuses"]
+    }
+
+
+CASES = [
+    *("discovered", "rolled-back", "cancelled", "killed", "adopted"),
+    *("replaced", "upgraded", "restored"),
+]
+SCENARIOS = [
+    Scenario("kubeadm", CASES, play, fresh=True, spends_lab=True),
+    Scenario("kubeadm", ["encrypted"], encrypted, fresh=True, spends_lab=True),
+]
