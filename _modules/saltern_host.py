@@ -1,7 +1,6 @@
 """What Saltern's flows ask of a node."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,9 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components, paths, tree
+from saltern import components, errors, paths, tree
 from saltern.components.host import SYSCTLS, accept_ra
 from saltern.deadline import Deadline
-from saltern.errors import SalternError
 from saltern.host import cluster as host_cluster
 from saltern.host import facts, keys, virtual_ip
 from saltern.kube import gates, nodes
@@ -136,7 +134,7 @@ def neighbour(address: str) -> str | None:
 
         salt m1 saltern_host.neighbour 192.0.2.100
     """
-    with _explained():
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
         return virtual_ip.neighbour(address)
 
 
@@ -155,7 +153,7 @@ def obstacles(
 
         salt admin saltern_host.obstacles batches='[[w1], [w2]]'
     """
-    with _explained():
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
         seen = Workloads.read(Kubectl(), Deadline(_API_TIMEOUT))
     return seen.obstacles(
         batches, leaving, [nodes.joining(*new) for new in (joining or {}).items()]
@@ -171,7 +169,7 @@ def baseline(names: Sequence[str]) -> dict[str, gates.Baseline]:
 
         salt admin saltern_host.baseline names='[w1]'
     """
-    with _explained():
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
         return gates.baseline(Kubectl(), Deadline(_API_TIMEOUT), names)
 
 
@@ -207,7 +205,7 @@ def journal(units: Sequence[str]) -> str:
 
         salt m1 saltern_host.journal units='[kube-scheduler]'
     """
-    with _explained():
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
         return "\n".join(Unit.parse(unit).report() for unit in units)
 
 
@@ -251,11 +249,3 @@ def _containerd_package() -> str:
     """The version that is installed, or else the one that would be."""
     installed = __salt__["pkg.version"]("containerd")
     return str(installed or __salt__["pkg.latest_version"]("containerd", refresh=False))
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except SalternError as error:
-        raise salt.exceptions.CommandExecutionError(str(error)) from None

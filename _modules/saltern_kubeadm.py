@@ -10,9 +10,9 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
+from saltern import errors
 from saltern.backup import encryption
 from saltern.deadline import Deadline
-from saltern.errors import SalternError
 from saltern.host import kubeadm
 from saltern.kube import kubeadm as in_cluster
 
@@ -28,10 +28,8 @@ def host() -> kubeadm.Description:
 
         salt m1 saltern_kubeadm.host
     """
-    try:
+    with errors.raised_as(CommandExecutionError):
         return kubeadm.describe()
-    except SalternError as error:
-        raise CommandExecutionError(str(error)) from None
 
 
 def cluster() -> dict[str, Any]:
@@ -43,10 +41,8 @@ def cluster() -> dict[str, Any]:
 
         salt m1 saltern_kubeadm.cluster
     """
-    try:
+    with errors.raised_as(CommandExecutionError):
         return dict(in_cluster.describe(Deadline(_API_TIMEOUT)))
-    except SalternError as error:
-        raise CommandExecutionError(str(error)) from None
 
 
 def keys(reader: str) -> str:
@@ -58,8 +54,6 @@ def keys(reader: str) -> str:
 
         salt m1 saltern_kubeadm.keys reader=HEX
     """
-    try:
+    with errors.raised_as(CommandExecutionError):
         secret = json.dumps(kubeadm.keys()).encode()
-    except SalternError as error:
-        raise CommandExecutionError(str(error)) from None
     return base64.b64encode(encryption.encrypt(reader, secret)).decode()

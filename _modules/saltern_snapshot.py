@@ -9,9 +9,8 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import paths
+from saltern import errors, paths
 from saltern.backup.outbox import Outbox
-from saltern.errors import SalternError
 from saltern.etcd import snapshot
 from saltern.host import cluster as host_cluster
 
@@ -27,10 +26,8 @@ def prepare(url: str, timeout: float = snapshot.TIMEOUT) -> dict[str, Any]:
 
         salt m1 saltern_snapshot.prepare https://192.0.2.11:2379
     """
-    try:
+    with errors.raised_as(CommandExecutionError):
         return _OUTBOX.prepare(host_cluster.connection([url]), timeout)
-    except SalternError as error:
-        raise CommandExecutionError(str(error)) from error
 
 
 def piece(offset: int, reader: str) -> str:
@@ -42,10 +39,8 @@ def piece(offset: int, reader: str) -> str:
 
         salt m1 saltern_snapshot.piece offset=0 reader=HEX
     """
-    try:
+    with errors.raised_as(CommandExecutionError):
         return _OUTBOX.piece(offset, reader)
-    except SalternError as error:
-        raise CommandExecutionError(str(error)) from error
 
 
 def discard() -> bool:

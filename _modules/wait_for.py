@@ -12,8 +12,7 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import waits
-from saltern.errors import SalternError
+from saltern import errors, waits
 
 
 def http(
@@ -105,7 +104,5 @@ def service(
 
 
 def _run(wait: Callable[..., str], name: str, **arguments: object) -> str:
-    try:
+    with errors.raised_as(CommandExecutionError):
         return wait(name, **arguments)
-    except SalternError as error:
-        raise CommandExecutionError(str(error)) from None

@@ -1,7 +1,8 @@
 """The one exception family. Each message is written for an operator and needs no traceback."""
 
+import contextlib
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 UNCHANGED = "Nothing was changed."
 
@@ -82,3 +83,12 @@ class NewerFormat(Refused):
 def after_changes(error: SalternError) -> str:
     """The error's text for a flow that has begun: without the claim that nothing changed."""
     return str(error).replace(f"{UNCHANGED} ", "").replace(f"\n{UNCHANGED}", "")
+
+
+@contextlib.contextmanager
+def raised_as(kind: type[Exception]) -> Iterator[None]:
+    """Turn a SalternError into one of Salt's. It prints a traceback for any other."""
+    try:
+        yield
+    except SalternError as error:
+        raise kind(str(error)) from None

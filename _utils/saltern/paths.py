@@ -11,8 +11,8 @@ STATIC_PODS = f"{KUBEADM}/manifests"
 ASIDE = "/var/lib/saltern-node/kubeadm"  # what an adoption has displaced, under its old path
 BINARIES = "/opt/saltern"
 ETCD_DATA = "/var/lib/etcd"
-# Inside etcd's directory, which may be a disk of its own, so that moving data is one rename.
 ETCD_DATABASE = f"{ETCD_DATA}/member/snap/db"
+# Inside etcd's directory, which may be a disk of its own, so that moving data is one rename.
 RESTORE = f"{ETCD_DATA}/saltern-restore"
 KUBELET_DATA = "/var/lib/kubelet"
 CNI_BINARIES = "/opt/cni/bin"

@@ -141,10 +141,13 @@ class Keyring:
             base64.b64encode(secrets.token_bytes(_ENCRYPTION_KEY_BYTES)).decode(),
         )
 
+    def trusted(self, name: str) -> list[CA]:
+        """Every CA of that name. The first signs."""
+        return [self.authorities[name], *self.other_authorities.get(name, ())]
+
     def bundle(self, name: str) -> str:
-        """Every CA of that name that is trusted. It stays the same when another of them signs."""
-        trusted = (self.authorities[name], *self.other_authorities.get(name, ()))
-        return "".join(sorted(ca.certificate for ca in trusted))
+        """The trusted CAs' certificates. It stays the same when another of them signs."""
+        return "".join(sorted(ca.certificate for ca in self.trusted(name)))
 
     @property
     def service_account_keys(self) -> list[str]:
@@ -165,7 +168,7 @@ class Keyring:
         for key in self.service_account_keys:
             serialization.load_pem_private_key(key.encode(), password=None)
         for name in CAS:
-            for ca in (self.authorities[name], *self.other_authorities.get(name, ())):
+            for ca in self.trusted(name):
                 if not ca.has_its_key():
                     raise ValueError(f"the {name} CA's key does not fit its certificate")
 

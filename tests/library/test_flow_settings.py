@@ -13,7 +13,6 @@ from saltern.host import facts, placed
 from saltern.pki import Keyring
 from tests.library.test_components import HOSTILE, IPV6
 from tests.support.clusters import cluster, lab_pillar, merged
-from tests.support.speed import skip_repeated_work
 from tests.support.world import World, bootstrapped
 
 CRI = "io.containerd.grpc.v1.cri"
@@ -23,11 +22,6 @@ SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data
 SERVERS, POD_HOSTS = ["m1", "m2", "m3"], ["m1", "m2", "m3", "w1", "w2"]
 DEFAULT_ISSUER = "https://kubernetes.default.svc.cluster.local"
 GPU = {"pools": {"gpu": {"kubelet": {"config": {"maxPods": 9}}}}, "nodes": {"w2": {"pool": "gpu"}}}
-
-
-@pytest.fixture(autouse=True)
-def _fast(monkeypatch):
-    skip_repeated_work(monkeypatch)
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from saltern import overlay, paths, ports, versions
+from saltern import overlay, paths, ports
 from saltern.components import cis, daemon, render, rewiring
 from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec
+from saltern.components.spec import File, RenderContext, Spec, changes_minor
 from saltern.flags import last
 from saltern.model import (
     CONTROL_PLANE,
@@ -100,10 +100,6 @@ def _kubelet(context: RenderContext) -> Spec:
     return replace(spec, shown={**spec.shown, **render.shown_config(section["config"])})
 
 
-def _changes_minor(old: Spec, new: Spec) -> bool:
-    return versions.minor(str(old.version)) != versions.minor(str(new.version))
-
-
 def _kube_proxy(context: RenderContext) -> Spec:
     # Flags and no configuration file, because with a file kube-proxy would ignore `extra_args`.
     flags = {
@@ -142,7 +138,7 @@ KUBELET = Component(
     health_url=_kubelet_health,
     gate=Gate.PODS,
     version_lag=3,
-    drains=_changes_minor,
+    drains=changes_minor,
     # These follow the node's roles, and its host if that is reinstalled.
     rewire=rewiring.copying(r'--register-with-taints=|"resolvConf": ".*"'),
 )

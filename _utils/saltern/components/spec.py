@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from ipaddress import ip_address, ip_network
 from typing import Any
 
-from saltern import overlay, paths
+from saltern import overlay, paths, versions
 from saltern.flags import Section
 from saltern.model import Cluster, Node, Settings
 from saltern.pki import Identity, Keyring
@@ -51,6 +51,11 @@ class Spec:
     shown: Mapping[str, str] = field(default_factory=dict)  # what plans quote when it changes
 
 
+def changes_minor(old: Spec, new: Spec) -> bool:
+    before, after = old.version, new.version
+    return bool(before and after and versions.minor(before) != versions.minor(after))
+
+
 @dataclass(frozen=True)
 class Assignment:
     """A spec as a node was given it. The node stamps `revision` once it passes its health gate."""
@@ -72,6 +77,14 @@ class Assignment:
             "downloads": tuple(Download(**with_tuples(download)) for download in spec["downloads"]),
         }
         return cls(**{**data, "spec": Spec(**{**spec, **typed})})
+
+    def from_other_ca(self, keyring: Keyring) -> list[str]:
+        """The names of its certificates that the CA which now signs has not issued."""
+        return [
+            name
+            for name, certificate in self.certificates.items()
+            if not keyring.authorities[self.spec.identities[name].authority].has_issued(certificate)
+        ]
 
     def as_pillar(self, component: str) -> dict[str, Any]:
         spec = self.spec

@@ -3,7 +3,7 @@
 from saltern import versions
 from saltern.config import limits, nodes, numbers, pools, rules, schema, sources, values
 from saltern.config.advice import fixed_changes, obstacles, warnings
-from saltern.config.protections import has_own_encryption, unsafe_changes
+from saltern.config.protections import has_own_encryption, token_issuers, unsafe_changes
 from saltern.config.schema import defaults, over_defaults
 from saltern.model import Cluster
 
@@ -14,6 +14,7 @@ __all__ = [
     "load",
     "obstacles",
     "over_defaults",
+    "token_issuers",
     "unsafe_changes",
     "warnings",
 ]

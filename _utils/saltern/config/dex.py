@@ -14,7 +14,6 @@ Entry = dict[str, Any]
 
 
 _line = values.discreet(values.text, "one line of text")
-_mapping = values.discreet(values.mapping, "a mapping with text keys")
 _USER: Mapping[str, values.Reader[Any]] = {
     "email": values.discreet(values.matching(r"[^@\s]+@[^@\s]+", ""), "an email address"),
     "groups": values.discreet(values.set_of(values.text), "a list of names"),
@@ -40,7 +39,7 @@ def _passed_through(*required: str) -> values.Reader[Entry]:
 
 
 def _user(key: str, value: object) -> Entry:
-    given = _mapping(key, value)
+    given = formats.discreet_mapping(key, value)
     problems = values.Problems()
     for name in given:
         if name not in _USER:

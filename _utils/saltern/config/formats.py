@@ -27,7 +27,7 @@ interface = values.matching(
     r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}", "the name of a network interface, such as eth0"
 )
 _sha256 = values.matching(r"(?:sha256[:=])?[0-9A-Fa-f]{64}", "a SHA-256 of 64 hexadecimal digits")
-_mapping = values.discreet(values.mapping, "a mapping with text keys")
+discreet_mapping = values.discreet(values.mapping, "a mapping with text keys")
 _download = values.matching(
     rf"(?:https://)?{REGISTRY_HOST}/(?!/){URL_CHARACTERS}+",
     "a download's HOST/PATH, such as dl.k8s.io/release/v1.33.4/bin/linux/amd64/kubelet",
@@ -184,7 +184,7 @@ def plain(key: str, value: object) -> Any:
 
 
 def plain_mapping(key: str, value: object) -> dict[str, Any]:
-    return dict(plain(key, _mapping(key, value)))
+    return dict(plain(key, discreet_mapping(key, value)))
 
 
 def audit_policy(key: str, value: object) -> dict[str, Any]:

@@ -128,7 +128,7 @@ def warnings(settings: Settings) -> Iterator[str]:
 
 def _api(settings: Settings) -> Iterator[str]:
     given = settings["api"]["extra_args"]
-    if (default := service_issuer(settings)) not in _issuers(settings):
+    if (default := service_issuer(settings)) not in token_issuers(settings):
         yield (
             f"api.extra_args.{_ISSUER}: tokens from {default} are no longer accepted. On a "
             "running cluster, list that after the new issuer until its tokens have expired."
@@ -147,7 +147,7 @@ def _api(settings: Settings) -> Iterator[str]:
 
 def unsafe_changes(old: Settings, new: Settings, encryption_key: str) -> Iterator[str]:
     """What would break the tokens or the Secrets of a cluster that runs with `old`."""
-    if (signing := _issuers(old)[0]) not in (issuers := _issuers(new)):
+    if (signing := token_issuers(old)[0]) not in (issuers := token_issuers(new)):
         yield (
             f"api.extra_args.{_ISSUER}: every Pod's token is from {signing}, and would be refused. "
             f"List both: [{issuers[0]}, {signing}]. Drop the old one in a later update."
@@ -168,7 +168,7 @@ def has_own_encryption(settings: Settings) -> bool:
     return _encryption(settings) != _OWN_ENCRYPTION
 
 
-def _issuers(settings: Settings) -> list[str]:
+def token_issuers(settings: Settings) -> list[str]:
     """The first signs, and all are accepted."""
     return flags.each(settings["api"]["extra_args"], _ISSUER) or [service_issuer(settings)]
 

@@ -234,6 +234,5 @@ def _new_keys(changes: Sequence[Change], keyring: Keyring) -> list[str]:
         paths.key(change.component, name)
         for change in changes
         if change.new_keys and change.recorded
-        for name, held in change.recorded.certificates.items()
-        if not keyring.authorities[change.recorded.spec.identities[name].authority].has_issued(held)
+        for name in change.recorded.from_other_ca(keyring)
     ]

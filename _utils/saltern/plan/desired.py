@@ -7,9 +7,9 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import PurePath
 
-from saltern import addon_manifest, components, pki, versions
+from saltern import addon_manifest, components, pki
 from saltern.components import HOST, KUBECTL
-from saltern.components.spec import Assignment, RenderContext, Spec, Topology
+from saltern.components.spec import Assignment, RenderContext, Spec, Topology, changes_minor
 from saltern.model import ADMIN, Node, Settings
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
@@ -60,8 +60,7 @@ class Change:
 
     @property
     def changes_minor(self) -> bool:
-        old, new = self.recorded.spec.version if self.recorded else None, self.spec.version
-        return bool(old and new and versions.minor(old) != versions.minor(new))
+        return self.recorded is not None and changes_minor(self.recorded.spec, self.spec)
 
 
 @dataclass
@@ -178,7 +177,7 @@ class DesiredState:
         renew = end is not None and (self.renew or self._is_due(recorded, margin))
         if renew:
             reasons.append(f"its certificates, valid until {end:%Y-%m-%d}, are renewed")
-        if self._has_other_issuer(recorded):
+        if recorded.from_other_ca(observed.record.keyring):
             reasons.append("its certificates are from another CA")
         if restart := recorded.revision in self.restart:
             reasons.append("a restart was asked for")
@@ -212,13 +211,6 @@ class DesiredState:
         """Those that are set up, and stay."""
         staying = filter(self.state.nodes.__contains__, self.observed.admins)
         return list(filter(self.observed.record.assigned, staying))
-
-    def _has_other_issuer(self, recorded: Assignment) -> bool:
-        authorities, identities = self.observed.record.keyring.authorities, recorded.spec.identities
-        return not all(
-            authorities[identities[name].authority].has_issued(certificate)
-            for name, certificate in recorded.certificates.items()
-        )
 
     def _is_due(self, recorded: Assignment, margin: timedelta) -> bool:
         """Near its end, unless that is also its CA's, which no renewal can move."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from saltern import config, flags, versions
+from saltern import config, versions
 from saltern.checks import inventory
 from saltern.commands import orchestrate, runner
 from saltern.config import advice, values
@@ -13,12 +13,10 @@ from saltern.kubeadm import live as asking
 from saltern.kubeadm import obstacles
 from saltern.kubeadm.live import Live
 from saltern.kubeadm.pillar import Described
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings, service_issuer
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
 from saltern.observe.fleet import Fleet
 from saltern.observe.state import ObservedState
 from saltern.wording import listed
-
-_ISSUER = "service-account-issuer"
 
 
 def nodes(observed: ObservedState) -> dict[str, Node]:
@@ -119,12 +117,9 @@ def _settings(found: Settings, written: Settings) -> Iterator[str]:
             yield f"{section}.version: the cluster runs {running}. Upgrade it afterwards."
     if written["kube_proxy"]["mode"] not in (mode := found["kube_proxy"]["mode"], "none"):
         yield f"kube_proxy.mode: must be {values.show(mode)}."
-    issuers = (
-        flags.each(settings["api"]["extra_args"], _ISSUER) or [service_issuer(settings)]
-        for settings in (found, written)
-    )
-    if (accepted := next(issuers)) != next(issuers):
-        yield f"api.extra_args.{_ISSUER}: must be {listed(accepted)}, as in every Pod's token."
+    if (accepted := config.token_issuers(found)) != config.token_issuers(written):
+        key = "api.extra_args.service-account-issuer"
+        yield f"{key}: must be {listed(accepted)}, as in every Pod's token."
     if config.has_own_encryption(found) and not config.has_own_encryption(written):
         yield "api.extra_args.encryption-provider-config: is needed to read what is stored."
 

@@ -130,10 +130,7 @@ def _warnings(
             f"Every kubeconfig that is not on a node stops working{logins}. Afterwards, "
             f"`{runner('kubeconfig')}` writes new ones."
         )
-        trusted = (
-            keyring.authorities["kubernetes"],
-            *keyring.other_authorities.get("kubernetes", ()),
-        )
+        trusted = keyring.trusted("kubernetes")
         ending = {ca.key_id for ca in trusted} - {last.authorities["kubernetes"].key_id}
         yield from (
             f"This kubeconfig stops working: {whom}." for ca, whom in kubeconfigs if ca in ending
