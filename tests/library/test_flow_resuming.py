@@ -6,15 +6,9 @@ from saltern import atomic
 from tests.support.clusters import cluster
 from tests.support.fleet import StandInFleet
 from tests.support.kubeadm import KubeadmWorld
-from tests.support.speed import skip_repeated_work
 from tests.support.world import World, bootstrapped
 
 SMALL = {"w2": None}
-
-
-@pytest.fixture(autouse=True)
-def _spare_the_disk(monkeypatch):
-    skip_repeated_work(monkeypatch)
 
 
 def moments(world, flow, given):

@@ -12,7 +12,6 @@ from saltern.errors import Refused
 from saltern.host import stamps
 from tests.support import format1
 from tests.support.clusters import merged
-from tests.support.speed import skip_repeated_work
 
 MEMBERS = ["m1", "m2", "m3"]
 IN_SNAPSHOT = {"before": "the snapshot"}
@@ -27,11 +26,6 @@ COMMANDS = [
     ("restore", {"snapshot": "latest", "record_only": True}),
     ("reset", {"confirm": "lab"}),
 ]
-
-
-@pytest.fixture(autouse=True)
-def _fast(monkeypatch):
-    skip_repeated_work(monkeypatch)
 
 
 @pytest.fixture

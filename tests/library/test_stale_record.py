@@ -7,7 +7,6 @@ import pytest
 from saltern import atomic
 from saltern.observe import stale_assignments, stale_nodes
 from tests.support import advice
-from tests.support.speed import skip_repeated_work
 from tests.support.world import bootstrapped
 
 S2 = {"s2": {"address": "192.0.2.32", "roles": []}}
@@ -15,8 +14,7 @@ UPGRADE = {"kubernetes": {"version": "1.34.3"}, "etcd": {"version": "3.5.21"}}
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
-    skip_repeated_work(monkeypatch)
+def lab(tmp_path):
     world = bootstrapped(tmp_path)
     world.snapshot()
     world.copy = world.on_disk()
