@@ -4,6 +4,8 @@ etcd:
   # How many members bootstrap picks when no node has the etcd role: an odd count.
   # null leaves the count to bootstrap.
   members: null
+  # Lets Saltern choose a worker for etcd. A worker that you name needs no such leave.
+  on_workers: false
   client_port: 2379
   peer_port: 2380
   # API servers reach etcd through a proxy on their own host, so no change of members restarts them.

@@ -7,3 +7,5 @@ downloads:
   # HOST/PATH -> SHA-256. A download that is not pinned here is checked against its project's
   # own checksum file.
   checksums: {}
+  # Accepts a download over plain http whose checksum is not pinned above.
+  allow_unverified: false

@@ -747,6 +747,9 @@ class StandInFleet:
             elif name == "host":
                 host.files, host.keys, host.stamps, host.binaries = {}, {}, {}, set()
 
+    def _do_patch_packages(self, host, step):
+        """The stand-in has no packages."""
+
     def _do_prune(self, host, step):
         host.binaries -= {*step["directories"]}
 
