@@ -15,7 +15,7 @@ from saltern import components, errors, paths, tree
 from saltern.components.host import SYSCTLS, accept_ra
 from saltern.deadline import Deadline
 from saltern.host import cluster as host_cluster
-from saltern.host import facts, keys, virtual_ip
+from saltern.host import facts, keys, record_copy, virtual_ip
 from saltern.kube import gates, nodes
 from saltern.kube.kubectl import Kubectl
 from saltern.kube.workloads import Obstacle, Workloads
@@ -71,6 +71,7 @@ def observe(
         "addresses": {entry["address"]: facts.mtu(name) for name, entry in addresses},
         "networks": facts.networks(addresses),
         "etcd": host_cluster.etcd(etcd),
+        "record": record_copy.read()[0],
         "api": host_cluster.api(_ADDONS, components.SITE_ADDONS, asked[minion])
         if minion in asked
         else None,

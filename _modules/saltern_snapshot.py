@@ -17,17 +17,30 @@ from saltern.host import cluster as host_cluster
 _OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATABASE))
 
 
-def prepare(url: str, timeout: float = snapshot.TIMEOUT) -> dict[str, Any]:
+def prepare(url: str, programs: str, timeout: float = snapshot.TIMEOUT) -> dict[str, Any]:
     """Save what this member holds, for the master to fetch. Return its size, hash and revision.
 
     CLI Example:
 
     .. code-block:: bash
 
-        salt m1 saltern_snapshot.prepare https://192.0.2.11:2379
+        salt m1 saltern_snapshot.prepare https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16
     """
     with errors.raised_as(CommandExecutionError):
-        return _OUTBOX.prepare(host_cluster.connection([url]), timeout)
+        return _OUTBOX.prepare(host_cluster.connection([url]), Path(programs), timeout)
+
+
+def measure(url: str, programs: str, timeout: float = snapshot.TIMEOUT) -> dict[str, int]:
+    """Return the revision and size of what this member holds, whether or not etcd runs.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_snapshot.measure https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16
+    """
+    with errors.raised_as(CommandExecutionError):
+        return _OUTBOX.measure(host_cluster.connection([url]), Path(programs), timeout)
 
 
 def piece(offset: int, reader: str) -> str:

@@ -22,6 +22,7 @@ saltern_library.use_beside(__file__, master=True)
 from saltern import commands, config
 from saltern import discover as discovery
 from saltern import kubeconfig as kubeconfigs
+from saltern import recovery_key as recovery
 from saltern import user_data as new_host
 from saltern.backup import snapshot as snapshots
 from saltern.config import values
@@ -111,8 +112,8 @@ def update(*words: object, **arguments: object) -> dict[str, Any]:
 def remove(*targets: object, **arguments: object) -> dict[str, Any]:
     """Remove a node and hand its roles to a replacement, or remove several workers.
 
-    Takes ``target``, ``replacement``, ``shrink``, ``decommission``, ``evict_bare_pods`` and
-    ``cancel``.
+    Takes ``target``, ``replacement``, ``shrink``, ``decommission``, ``evict_bare_pods``,
+    ``powered_off``, ``abandon_volumes`` and ``cancel``.
 
     CLI Example:
 
@@ -151,28 +152,29 @@ def renew(*words: object, **arguments: object) -> dict[str, Any]:
 def rotate(*words: object, **arguments: object) -> dict[str, Any]:
     """Replace the CAs, the service-account key and the encryption key of the running cluster.
 
-    Takes ``what`` and ``evict_bare_pods``.
+    Takes ``what``, ``evict_bare_pods``, and ``confirm``, which new CAs need.
 
     CLI Example:
 
     .. code-block:: bash
 
-        salt-run saltern.rotate test=True
+        salt-run saltern.rotate confirm=prod test=True
         salt-run saltern.rotate what=encryption-key
     """
     return _flow("rotate", words, arguments)
 
 
 def restore(*words: object, **arguments: object) -> dict[str, Any]:
-    """Start etcd again from a snapshot.
+    """Start etcd again from a snapshot or from a member's own data, or bring back the record.
 
-    Takes ``snapshot``, ``confirm``, ``powered_off`` and ``record_only``.
+    Takes ``snapshot``, ``confirm``, ``powered_off``, ``record_only`` and ``key``.
 
     CLI Example:
 
     .. code-block:: bash
 
-        salt-run saltern.restore snapshot=latest powered_off=m1,m2
+        salt-run saltern.restore snapshot=survivor powered_off=m1,m2
+        salt-run saltern.restore record_only=true key=/root/prod-recovery.key
     """
     return _flow("restore", words, arguments)
 
@@ -239,7 +241,7 @@ def snapshot(
     saltenv: str | None = None,
     **others: object,
 ) -> dict[str, Any]:
-    """Bring a verified snapshot of etcd to the master, in one file with the record.
+    """Bring a verified snapshot of etcd to the master, sealed in one file with the record.
 
     With ``member``, take whatever that member holds, even if etcd has no quorum.
 
@@ -262,6 +264,30 @@ def snapshot(
     about = taken.manifest
     text = f"Saved and verified {taken.path}: {size(about.size)} from {about.member}."
     return _result({"path": str(taken.path), **asdict(about)}, text, ok=True)
+
+
+def recovery_key(
+    output: object = None,
+    pillarenv: str | None = None,
+    saltenv: str | None = None,
+    **others: object,
+) -> dict[str, Any]:
+    """Write the key that opens the snapshots and the nodes' copies of the record.
+
+    It goes to the new file ``output``, and is never printed. Keep that file off the master.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.recovery_key output=/root/prod-recovery.key
+    """
+    try:
+        cluster = _cluster(pillarenv, saltenv, others, is_runner=True)
+        data, text = recovery.export(_master(cluster), cluster, output, _served())
+    except SalternError as error:
+        return _failure(error)
+    return _result(data, text, ok=True)
 
 
 def kubeconfig(
@@ -293,8 +319,7 @@ def kubeconfig(
         given = {"user": user, "groups": groups, "days": days, "output": output}
         if all(value is None for value in given.values()):
             return kubeconfigs.for_login(record)
-        served = [root for roots in __opts__["file_roots"].values() for root in roots]
-        data, text = kubeconfigs.write(_master(cluster), cluster, record, given, served)
+        data, text = kubeconfigs.write(_master(cluster), cluster, record, given, _served())
     except SalternError as error:
         return _failure(error)
     return _result(data, text, ok=True)
@@ -340,6 +365,10 @@ def _flow(name: str, words: Sequence[object], arguments: dict[str, Any]) -> dict
     if not result.ok and name == "renew" and not arguments.get("test"):
         _announce(result)
     return _result(result.to_dict(), result.text, ok=result.ok)
+
+
+def _served() -> list[str]:
+    return [root for roots in __opts__["file_roots"].values() for root in roots]
 
 
 def _announce(failure: Result) -> None:

@@ -12,12 +12,13 @@ from saltern import paths, states
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet
 from saltern.etcd import secrets
-from saltern.host import cluster, volumes
+from saltern.host import cluster, encryption_keys, volumes
 from saltern.kube import rotation
 from saltern.kube.kubectl import Kubectl
 from saltern.wording import counted, listed
 
 __opts__: dict[str, Any]
+__pillar__: dict[str, Any]
 
 
 @states.explained
@@ -87,6 +88,25 @@ def secrets_encrypted(name: str, key_name: str, timeout: float = 300) -> states.
     if old := secrets.encrypted_otherwise(cluster.connection([name]), key_name, Deadline(timeout)):
         return states.failed(name, f"These Secrets still need an old key: {listed(old, most=20)}.")
     return states.succeeded(name, "No Secret needs another key.")
+
+
+@states.explained
+def no_key_lost(name: str, timeout: float = 300) -> states.Result:
+    """Fail if the files in this step's pillar lack a key that a Secret in etcd is stored with.
+
+    ``name`` is the API server's component. Its files are no argument, since they hold the keys.
+
+    .. code-block:: yaml
+
+        apiserver:
+          saltern_rotation.no_key_lost
+    """
+    files = __pillar__["saltern_node"]["components"][name]["files"]
+    texts = {path: file.get("text") for path, file in files.items()}
+    if __opts__["test"] or None in texts.values():
+        return states.succeeded(name, "No key is written.")
+    encryption_keys.require_unneeded(texts, Deadline(timeout))
+    return states.succeeded(name, "No Secret needs a key that goes.")
 
 
 @states.explained

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from saltern.errors import Refused
+from saltern.model import SURVIVOR
 from saltern.wording import listed
 
 _PLAIN = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
@@ -48,10 +49,13 @@ def revocation(uncleaned: Collection[str]) -> str:
     )
 
 
-def no_quorum(reason: str, silent: Collection[str], holders: Iterable[Collection[str]]) -> Refused:
+def no_quorum(
+    reason: str, silent: Collection[str], holders: Iterable[Collection[str]], *, has_data: bool
+) -> Refused:
     """The refusal that leads to a restore. `silent` are the members and API servers to fence.
 
-    `holders` are the nodes of each role that a restore cannot do without.
+    `holders` are the nodes of each role that a restore cannot do without. `has_data` says whether
+    a member that answers still has its own.
     """
     for names in holders:
         if names and set(names) <= set(silent):
@@ -61,14 +65,13 @@ def no_quorum(reason: str, silent: Collection[str], holders: Iterable[Collection
                 f"Bring enough members back. Or reinstall {which} under the same name and address, "
                 "and then restore etcd from a snapshot.",
             )
-    if not silent:
-        advice = "Bring enough members back, or restore etcd from a snapshot:"
-        return Refused(reason, advice, orchestrate("restore", snapshot="latest"))
+    source = "the newest data that a member still has" if has_data else "a snapshot"
+    fence = f" make sure that the power is off on {listed(silent)}, and" if silent else ""
+    arguments = {"powered_off": sorted(silent)} if silent else {}
     return Refused(
         reason,
-        f"Bring enough members back. Or make sure that the power is off on {listed(silent)}, "
-        "and restore etcd from a snapshot:",
-        orchestrate("restore", snapshot="latest", powered_off=sorted(silent)),
+        f"Bring enough members back. Or{fence} restore etcd from {source}:",
+        orchestrate("restore", snapshot=SURVIVOR if has_data else "latest", **arguments),
     )
 
 

@@ -27,6 +27,10 @@ class TimedOut(SalternError):
     """A deadline passed."""
 
 
+class MemberFailed(SalternError):
+    """An etcd member gave no snapshot. Another may do better."""
+
+
 class Interrupted(SalternError):
     """The operator, or a service manager, has asked this process to stop."""
 

@@ -1,14 +1,12 @@
 """Kubeconfigs for people: one that logs in through Dex, or one with a certificate of its own."""
 
 import base64
-import os
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from saltern import pki
+from saltern import pki, secret_files
 from saltern.commands import orchestrate, runner
 from saltern.components import addon_values
 from saltern.config import values
@@ -60,18 +58,16 @@ def write(
     `served` are the directories whose files minions can fetch.
     """
     asked = _read(given)
-    path = Path(asked["output"]).expanduser().resolve()
+    # One that logs in through Dex holds no secret.
+    path = secret_files.destination(asked["output"], served if asked["user"] else ())
     if asked["user"] is None:
-        _create(path, for_login(record))
+        secret_files.create(path, for_login(record))
         return {"path": str(path)}, f"Wrote {path}, which logs in through Dex."
-    for root in served:
-        if path.is_relative_to(Path(root).resolve()):
-            raise InvalidInput(f"output: minions can fetch what is in {root}. Name another place.")
     ca, key, issued = record.keyring.authorities["kubernetes"], pki.new_private_key(), now()
     identity = pki.Identity("kubernetes", asked["user"])
     certificate = ca.issue(identity, pki.public_key_of(key), issued, asked["days"], asked["groups"])
     user = {"client-certificate-data": _encoded(certificate), "client-key-data": _encoded(key)}
-    _create(path, _document(record, asked["user"], user))
+    secret_files.create(path, _document(record, asked["user"], user))
     try:
         whom = history.save_kubeconfig(
             master.store_of(pillar), master.jid, master.user, asked, issued, ca.key_id
@@ -97,8 +93,6 @@ def _read(given: Mapping[str, object]) -> dict[str, Any]:
     }
     if asked["user"] is None and (asked["groups"] or asked["days"]):
         raise InvalidInput("user: is required with groups or days. Say whom the kubeconfig is for.")
-    if asked["output"] is None:
-        raise InvalidInput("output: is required. Salt would keep a printed key in its job cache.")
     return {**asked, "days": asked["days"] or _DEFAULT_DAYS}
 
 
@@ -109,15 +103,6 @@ def _name(key: str, value: object) -> str:
             f"{key}: {values.show(name)} is one of Kubernetes' own names. Use another."
         )
     return name
-
-
-def _create(path: Path, text: str) -> None:
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
-            stream.write(text)
-    except OSError as error:
-        raise SalternError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _running(record: Record) -> Cluster:

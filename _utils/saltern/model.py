@@ -16,6 +16,9 @@ KUBELET_ROLES = frozenset({CONTROL_PLANE, WORKER})
 KUBECTL_ROLES = frozenset({ADMIN, CONTROL_PLANE})
 ROLE_LABEL = "node-role.kubernetes.io/"
 ZONE_LABEL = "topology.kubernetes.io/zone"
+# Why a snapshot was taken, where its name says so.
+BEFORE_UPGRADE, BEFORE_RESTORE, SURVIVOR = "before-upgrade", "before-restore", "survivor"
+SNAPSHOT_LABELS = (BEFORE_UPGRADE, BEFORE_RESTORE, SURVIVOR)
 DNS_INDEX = 10  # in the Service range
 
 # Sections of the `saltern:` pillar, as plain JSON data.

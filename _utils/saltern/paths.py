@@ -3,6 +3,7 @@
 CONFIG = "/etc/saltern"
 OWNER = f"{CONFIG}/owner.json"
 OWNER_FORMAT = 1
+RECORD = f"{CONFIG}/record"  # a sealed copy, on etcd and control-plane nodes
 STAMPS = "/var/lib/saltern-node/stamps"
 SNAPSHOTS = "/var/lib/saltern-node/snapshots"
 DOWNLOADS = "/var/lib/saltern-node/downloads"  # what came through a proxy, until it is installed

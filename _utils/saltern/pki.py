@@ -131,6 +131,9 @@ class Keyring:
     # The last rotation's ID and phase. They are here so that one write moves them and the keys.
     rotation: str = ""
     phase: str = ""
+    # Newest first. They stay on the master, and with whoever has exported them.
+    recovery_keys: Sequence[str] = field(default=(), repr=False)
+    unexported_keys: int = 0  # how many of the newest are on this master alone
 
     @classmethod
     def create(cls, cluster: str, now: datetime, days: int) -> "Keyring":

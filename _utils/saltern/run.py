@@ -2,19 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from saltern.backup import catalog, chunks, encryption
-from saltern.backup.archive import Snapshot
+from saltern import restoring
+from saltern.backup import catalog, encryption
 from saltern.backup.download import SnapshotDownloader
-from saltern.checks import unfinished
+from saltern.checks import disks, unfinished
+from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.deadline import Deadline
 from saltern.engine import events, history, progress, stop
+from saltern.engine.copying import Copying
 from saltern.engine.executor import Executor
 from saltern.engine.progress import Progress
 from saltern.engine.rehearsal import Rehearsal
@@ -23,15 +26,17 @@ from saltern.errors import UNCHANGED, Interrupted, Refused, SalternError
 from saltern.flows import adopt, bootstrap, defrag, removal, renew, reset, restore, rotate, update
 from saltern.flows.arguments import targets_of
 from saltern.flows.restore.source import Source
-from saltern.model import Cluster
+from saltern.model import BEFORE_UPGRADE, Cluster
+from saltern.observe import newest
 from saltern.observe.master import Master, now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
 from saltern.plan.hooks import with_hooks
 from saltern.plan.kubectl import with_kubectl
 from saltern.plan.plan import Plan
+from saltern.plan.steps import DownloadSnapshot
 from saltern.record import lock
-from saltern.record.contents import Record
+from saltern.record.state import State
 from saltern.wording import listed
 
 _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
@@ -55,8 +60,7 @@ class Flow:
 
     def preview(self) -> Plan:
         lock.refuse_if_held(self._lock)
-        snapshot, record = self._load()
-        return self._plan(self._observe(record), record, snapshot)
+        return self._plan(*self._observe())
 
     def run(self, sls_table: Mapping[str, str]) -> Result:
         """Raises if the flow is refused."""
@@ -79,10 +83,9 @@ class Flow:
             f"(job {master.jid}, process {os.getpid()})"
         )
         with lock.held(self._lock, holder):
-            snapshot, record = self._load()
-            observed = self._observe_when_idle(record)
-            plan = self._plan(observed, record, snapshot)
-            executor = self._executor(sls_table)
+            observed, source = self._observe_when_idle()
+            plan = self._plan(observed, source)
+            executor = self._executor(sls_table, observed)
             progress.require_states(plan, executor)
             planned = Result.planned(self._name, plan)
             master.say(f"{planned.plan}\n\n")
@@ -94,55 +97,41 @@ class Flow:
             run = Progress(plan, planned, executor, self._command(), master.say, step_ended)
             events.start(master, planned)
             try:
-                self._save(record, observed, snapshot)
-                return self._carry_out(run, planned, clock, ends_cluster=plan.ends_cluster)
+                self._save(observed, source)
+                return self._carry_out(run, plan, planned, clock)
             except (SalternError, OSError) as error:
                 text = self._stopped("Stopped: the record could not be kept.", error)
                 return run.ended("stopped", error=text, duration=round(clock.elapsed, 3))
 
-    def _load(self) -> tuple[Snapshot | None, Record]:
-        name, arguments = self._pillar.name, self._arguments
-        if (confirmed := arguments.get("confirm", name)) != name:
-            raise Refused(f"confirm is {values.show(confirmed)}, but this is cluster {name}.")
-        if "snapshot" not in arguments:
-            return None, self._master.record_of(self._pillar)
-        replaces_record = "record_only" in arguments and "confirm" in arguments
-        return catalog.for_restore(
-            self._store, arguments["snapshot"], replaces_record=replaces_record
-        )
-
-    def _observe(self, record: Record) -> ObservedState:
-        state = record.state
+    def _nodes(self, state: State) -> set[str]:
         nodes = {*self._pillar.nodes, *state.nodes} - {
             *state.removed,
             *self._arguments.get("skip", ()),
         }
         # A node that was removed while it was down may have come back with all that it had.
         targets = targets_of(self._arguments)
-        nodes |= {name for name in state.removed if name in targets or self._name == "reset"}
-        return self._master.look(self._pillar, record, nodes)
+        return nodes | {name for name in state.removed if name in targets or self._name == "reset"}
 
-    def _observe_when_idle(self, record: Record) -> ObservedState:
-        master, observed = self._master, self._observe(record)
+    def _observe(self) -> tuple[ObservedState, Source | None]:
+        name, arguments = self._pillar.name, self._arguments
+        if (confirmed := arguments.get("confirm", name)) != name:
+            raise Refused(f"confirm is {values.show(confirmed)}, but this is cluster {name}.")
+        if self._name == "restore":
+            return restoring.Search(self._master, self._pillar, arguments).run(self._nodes)
+        return self._master.look(self._pillar, self._nodes), None
+
+    def _observe_when_idle(self) -> tuple[ObservedState, Source | None]:
+        master, (observed, source) = self._master, self._observe()
         if jobs := {node: host.jobs for node, host in observed.hosts.items() if host.jobs}:
             master.say(f"Waiting for an earlier flow's jobs on {listed(jobs)}.\n")
             Observer(master.fleet, master.saltenv).wait_for_jobs(jobs, observed.timeout("install"))
-            return self._observe(record)
-        return observed
+            return self._observe()
+        return observed, source
 
-    def _plan(self, observed: ObservedState, loaded: Record, snapshot: Snapshot | None) -> Plan:
-        if self._name != "adopt":
+    def _plan(self, observed: ObservedState, source: Source | None) -> Plan:
+        if self._name not in ("adopt", "restore"):
             unfinished.require_no_takeover(observed)
-        if snapshot:
-            about, read = snapshot.manifest, partial(snapshot.read_chunks, chunks.FOR_PILLAR)
-            source = Source(
-                snapshot.path,
-                about.time,
-                about.sha256,
-                snapshot.record,
-                read,
-                loaded is snapshot.record,
-            )
+        if self._name == "restore":
             plan = restore.plan(observed, self._arguments, source)
         elif self._name == "adopt":
             plan = adopt.plan(observed, self._arguments, self._master.fleet, encryption.Reader())
@@ -161,38 +150,54 @@ class Flow:
             self._arguments,
             self._store.drained(),
         )
+        if any(isinstance(it, DownloadSnapshot) for step in plan.all_steps for it in step.parts):
+            disks.require_room_for_snapshot(observed, self._store.snapshots)
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
-    def _executor(self, sls_table: Mapping[str, str]) -> Executor:
-        master, days = self._master, self._pillar.options["certificates"]["days"]
+    def _executor(self, sls_table: Mapping[str, str], observed: ObservedState) -> Executor:
+        master, store = self._master, self._store
+        days = self._pillar.options["certificates"]["days"]
+        downloader = SnapshotDownloader.on(master, self._pillar)
+        downloader = replace(downloader, patience=observed.timeout("install"))
 
-        def download(member: str, prunes: bool) -> None:
-            record = master.record_of(self._pillar)  # as the steps so far have left it
-            SnapshotDownloader.on(master, self._pillar).take(record, member, prunes=prunes)
+        def download(member: str, label: str, prunes: bool) -> None:
+            record = store.load()  # as the steps so far have left it
+            assert record
+            downloader.take(record, member, label, prunes=prunes)
 
-        return Executor(master.fleet, self._store, sls_table, master.saltenv, days, download)
+        copying = Copying(master.fleet, store, observed)
+        return Executor(master.fleet, store, sls_table, master.saltenv, days, copying, download)
 
-    def _save(self, loaded: Record, observed: ObservedState, snapshot: Snapshot | None) -> None:
+    def _save(self, observed: ObservedState, source: Source | None) -> None:
         """Put on disk the record that the plan was made from."""
-        if snapshot and loaded is snapshot.record:
-            self._store.reinstate(observed.record, snapshot.history, self._master.jid)
-        elif self._store.is_empty():
-            self._store.create(loaded)
-        else:
-            self._store.migrate()
-            if observed.corrections:
-                self._store.correct(loaded, observed.record)
+        self._master.save(observed, source.history if source else None)
+        is_whole = self._name == "restore" and "record_only" not in self._arguments
+        if is_whole or self._arguments.get("key") == newest.LOST:
+            # It leaves nodes behind whose copies may have any number so far, and must never win.
+            self._store.save_serial(max(self._store.serial()[0], time.time_ns() // 1000))
 
-    def _carry_out(
-        self, run: Progress, planned: Result, clock: Deadline, *, ends_cluster: bool
-    ) -> Result:
+    def _carry_out(self, run: Progress, plan: Plan, planned: Result, clock: Deadline) -> Result:
         master, started = self._master, now()
         save = partial(history.save, self._store, master.jid, master.user, self._arguments, started)
         save(planned)
         result = replace(run.run(), duration=round(clock.elapsed, 3))
+        result = replace(result, notes=[*result.notes, *self._last_notes(plan, result)])
         with contextlib.suppress(OSError):  # on a full disk, the outcome matters more
             save(result)
-        if result.ok and ends_cluster:
+        if result.ok and plan.ends_cluster:
             kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
             return replace(result, notes=[*result.notes, kept])
         return result
+
+    def _last_notes(self, plan: Plan, result: Result) -> Iterator[str]:
+        name, directory = self._pillar.name, self._store.snapshots
+        before = catalog.newest(directory, lambda entry: entry.label == BEFORE_UPGRADE)
+        if plan.upgrades and before and result.ok:
+            command = orchestrate("restore", snapshot=before.path.name, confirm=name)
+            yield (
+                "To undo the upgrade, and lose what was written since it began, put the old "
+                f"versions back in the pillar, and then:\n  {command}"
+            )
+        keyring = self._store.keyring()
+        if keyring.unexported_keys and not (plan.ends_cluster and result.ok):
+            yield "{}\n  {}".format(*record_checks.unexported(name, keyring, self._master.records))

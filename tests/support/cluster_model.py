@@ -4,9 +4,12 @@ It judges from what the stand-in hosts really hold and run, and counts etcd's vo
 `roles` is always the record's claim, by node, which is set against that.
 """
 
+import functools
 import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+import yaml
 
 _POD_HOST = {"containerd", "kubelet", "kube-proxy", "haproxy"}
 _DAEMONS = {
@@ -76,7 +79,37 @@ def harm(before, after):
         yield "lost an acknowledged write"
 
 
+def secret_keys(files):
+    """The keys in an API server's files, each as its prefix in etcd and its secret."""
+    return _secret_keys(tuple(files.items()))
+
+
+@functools.lru_cache(maxsize=256)
+def _secret_keys(pairs):
+    files = dict(pairs)
+    named = re.search(r'--encryption-provider-config=([^"]+)', "".join(files.values()))
+    if not (named and named[1] in files):
+        return ("identity",)
+    try:
+        providers = yaml.load(files[named[1]], yaml.CSafeLoader)["resources"][0]["providers"]
+    except (KeyError, TypeError):
+        return ("identity",)
+    return tuple(
+        f"k8s:enc:{kind}:v1:{key['name']}:{key['secret']}" if key else kind
+        for provider in providers
+        for kind, options in provider.items()
+        for key in options.get("keys", [None])
+    )
+
+
+def unreadable_secrets(fleet):
+    for name, keys in fleet.secret_readers().items():
+        if lacking := fleet.secrets - set(keys):
+            yield f"{name} cannot read the Secrets under {min(lacking)[:34]}"
+
+
 def outage(fleet):
+    yield from unreadable_secrets(fleet)
     if not Etcd.of(fleet).has_quorum:
         yield "etcd has no quorum"
     elif not any("admin" in it.files and fleet.api_works(it) for it in fleet.hosts.values()):

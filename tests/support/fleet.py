@@ -23,10 +23,11 @@ from saltern.errors import SalternError
 from saltern.etcd import arguments, safety
 from saltern.etcd.maintenance import has_room
 from saltern.etcd.survey import Member, Survey
-from saltern.host import stamps
+from saltern.host import encryption_keys, record_copy, stamps
 from saltern.kube.nodes import is_at
 from saltern.observe.fleet import Reply
 from saltern.record import pillar as node_pillar
+from tests.support.cluster_model import secret_keys
 
 
 class StateFailed(SalternError):
@@ -58,6 +59,8 @@ class StandInHost:
     registered: bool = False  # a kubelet registers once for each start
     digests: dict = field(default_factory=dict)  # of each component's stamp
     snapshots: int = 0
+    record: bytes = b""  # its sealed copy
+    last_data: str | None = None  # etcd's as this member last had it, if it is in no quorum now
     outgoing: bytes = b""
     received: bytes = b""
     unpacked: dict | None = None
@@ -106,6 +109,8 @@ class StandInFleet:
         self.nodes = {}
         self.addons = set()
         self.data = {}  # what users have written
+        self.secrets = set()  # the keys that Secrets are stored with, as `secret_keys` names them
+        self.revision_bump = 0
         self.generation = None  # the token of the restore that made this etcd
         self.log = []
         self.calls = []
@@ -130,6 +135,7 @@ class StandInFleet:
             self.hosts.setdefault(name, StandInHost(name, node.address))
 
     def power_off(self, *names):
+        self._settle()
         for name in names:
             self.hosts[name].on = False
         self._settle()
@@ -217,6 +223,7 @@ class StandInFleet:
             "jobs": list(host.jobs),
             "etcd": self.survey().to_dict() if asks else None,
             "api": api,
+            "record": record_copy.split(host.record)[0],
             **host.facts,
         }
 
@@ -279,13 +286,39 @@ class StandInFleet:
                     held[name] = pki.public_key_of(pki.new_private_key())
         return {it: {name: host.keys[it][name] for name in wanted} for it, wanted in names.items()}
 
-    def _prepare(self, host, url, timeout):
+    def _keep(self, host):
+        _require((host.name, "keep") not in self.failing, "made to fail")
+        assert "host" in host.files, f"{host.name} is not this cluster's"
+        host.record = base64.b64decode(node_pillar.for_minion(self.records, host.name)["record"])
+        assert record_copy.split(host.record)[0]
+
+    def _read(self, host, offset):
+        _require((host.name, "read") not in self.failing, "made to fail")
+        piece = record_copy.split(host.record)[1][offset : offset + chunks.FOR_EVENTS]
+        return base64.b64encode(piece).decode()
+
+    def _data(self):
+        """All that etcd's database holds."""
+        more = [sorted(self.secrets), self.alarms, self.db_size, self.revision_bump]
+        return json.dumps([self.data, self.nodes, sorted(self.addons), *more])
+
+    def _measure(self, host, url, programs, timeout):
         _require((host.name, "prepare") not in self.failing, "made to fail")
-        content = json.dumps([self.data, self.nodes, sorted(self.addons)]).encode()
+        data, *_, size, bump = json.loads(host.last_data or self._data())
+        return {"revision": 1 + bump + len(data), "size": size}
+
+    def _prepare(self, host, url, programs, timeout):
+        revision = self._measure(host, url, programs, timeout)["revision"]
+        self.log.append((host.name, "snapshot"))
+        _require((host.name, "snapshot") not in self.failing, "made to fail")
+        content = (host.last_data or self._data()).encode()
         content += b" " * (-len(content) % 4096)
+        if self.db_size > 10**6:  # so that a test of a full etcd need not move gigabytes
+            content = content.ljust(min(self.db_size, 2**23) // 4096 * 4096)
         host.outgoing = content + hashlib.sha256(content).digest()
+        host.snapshots += 1
         sha256 = hashlib.sha256(host.outgoing).hexdigest()
-        return {"size": len(host.outgoing), "sha256": sha256, "revision": len(self.data)}
+        return {"size": len(host.outgoing), "sha256": sha256, "revision": revision}
 
     def _piece(self, host, offset, reader):
         piece = chunks.cut(io.BytesIO(host.outgoing[offset:]), chunks.FOR_EVENTS)
@@ -293,6 +326,8 @@ class StandInFleet:
 
     def _discard(self, host):
         host.outgoing = b""
+        if happening := self.after.pop((host.name, "snapshot"), None):
+            happening()
 
     def _apply(self, host, mods, saltenv, queue, pillar):
         if hook := pillar.get("saltern_hook"):
@@ -329,7 +364,7 @@ class StandInFleet:
             self._component(host, node["components"][action], node["step"])
         else:
             _require((host.name, action) not in self.failing, "made to fail")
-            if "etcd" in action or action == "snapshot":
+            if "etcd" in action:
                 assert "etcd" in node["components"], f"{host.name} cannot render {action}"
                 if action == "etcd-step-down":
                     _require(self._answers(node["step"]["endpoints"]), "no endpoint answers")
@@ -351,7 +386,10 @@ class StandInFleet:
         for key, public in host.keys.get(name, {}).items():
             if certificate := it["files"].get(paths.certificate(name, key)):
                 assert pki.certifies(certificate["text"], public)
-        host.files[name] = {path: file["text"] for path, file in it["files"].items()}
+        files = {path: file["text"] for path, file in it["files"].items()}
+        if name == "apiserver":
+            self._require_no_key_lost(host, files)
+        host.files[name] = files
         due = host.stamps.pop(name, None) != it["revision"]
         due &= host.name not in step.get("no_restart", ())
         _require(name == "host" or "host" in host.stamps, "its program is not installed")
@@ -371,6 +409,14 @@ class StandInFleet:
         assert host.binaries >= {*needed}, f"{host.name} has no program for {name}"
         if not step.get("hold_stamp"):
             self._stamp(host, it)
+
+    def _require_no_key_lost(self, host, files):
+        old = host.files.get("apiserver", {})
+        if secret_keys(old) != secret_keys(files):
+            gone = tuple(encryption_keys.dropped(old.get, files.get))
+            _require(not gone or self._has_quorum(), "etcd does not answer")
+            needing = [key[:40] for key in self.secrets if key.startswith(gone)]
+            _require(not needing, encryption_keys.refusal(needing))
 
     def _start(self, host, it, step):
         name = it["name"]
@@ -453,7 +499,7 @@ class StandInFleet:
                 it.etcd_data in {s.id for s in self.seats} for it in self.hosts.values() if it.on
             )
             if told["ETCD_INITIAL_CLUSTER_STATE"] == "new" and not is_held:
-                self.data, self.nodes, self.addons = {}, {}, set()
+                self.data, self.nodes, self.addons, self.secrets = {}, {}, set(), set()
                 self.seats = [self._seat(url, learner=False) for url in peers]
             _require(peers == sorted(s.peer_url for s in self.seats), "member count is unequal")
             own = host.flag("etcd", "initial-advertise-peer-urls")
@@ -542,9 +588,6 @@ class StandInFleet:
         _require(not self.alarms or has_room(self.db_size, step["quota"]), "the alarm stays")
         self.alarms = []
 
-    def _do_snapshot(self, host, step):
-        host.snapshots += 1
-
     def _do_flannel_network(self, host, step):
         _require(host in self._reachable() and self._has_quorum(), "etcd takes no write")
 
@@ -564,8 +607,11 @@ class StandInFleet:
 
     def _is_lost(self, host):
         """It was removed while its minion was silent, so no flow can stop what it still runs."""
-        is_known = node_pillar.for_minion(self.records, host.name) or host in self._reachable()
-        return not (host.minion_up or is_known)
+        return not (
+            host.minion_up
+            or host in self._reachable()
+            or node_pillar.for_minion(self.records, host.name)
+        )
 
     def _do_restore_swap(self, host, step):
         running = [
@@ -578,8 +624,11 @@ class StandInFleet:
         if self.generation != new["cluster_token"]:
             self.generation = new["cluster_token"]
             self.seats = [self._seat(url, False, name) for name, url in new["peers"].items()]
-            self.data, self.nodes, addons = json.loads(new["content"])
-            self.addons = set(addons)
+            self.data, self.nodes, addons, *more = json.loads(new["content"])
+            secrets, self.alarms, self.db_size, bump = more or ([], [], self.db_size, 0)
+            self.addons, self.secrets = set(addons), set(secrets)
+            self.revision_bump = self.revision_bump + 10**4 if new["least_revision"] else bump
+        host.last_data = None
         host.set_aside += filter(None, [host.etcd_data])
         [host.etcd_data] = [seat.id for seat in self.seats if seat.name == host.name]
 
@@ -626,6 +675,7 @@ class StandInFleet:
         voters = self._live_voters() if self._has_quorum() else []
         if self.leader not in voters:
             self.leader = next(iter(voters), None)
+        self._settle_data()
         for host in self.hosts.values():
             if not (host.runs("kubelet") and self.api_works(host)):
                 continue
@@ -636,6 +686,25 @@ class StandInFleet:
                 self.nodes.setdefault(host.node_name, {**new, "labels": {}, "taints": []})
             if node := self.nodes.get(host.node_name):
                 node |= {"address": host.address, "version": host.version("kubelet")}
+
+    def _settle_data(self):
+        current = {host.name for host in self._reachable()} if self.leader else ()
+        seats = {seat.id for seat in self.seats}
+        for host in self.hosts.values():
+            if host.name in current or not host.etcd_data:
+                host.last_data = None
+            elif host.last_data is None and host.etcd_data in seats:
+                host.last_data = self._data()
+        if not self.alarms:  # users write Secrets all the time, through every API server
+            self.secrets.update(keys[0] for keys in self.secret_readers().values())
+
+    def secret_readers(self):
+        """By API server that serves, its keys. The first encrypts."""
+        return {
+            host.name: secret_keys(host.files["apiserver"])
+            for host in self.hosts.values()
+            if self._serves_api(host) and not self._is_lost(host)
+        }
 
     def _mark(self, host, marks):
         self._require_api(host)
@@ -693,12 +762,18 @@ class StandInFleet:
         self._require_api(host)
         self._require_writes()
 
-    _do_rewrite_secrets = _do_publish_keys
+    def _do_rewrite_secrets(self, host, step):
+        self._do_publish_keys(host, step)
+        readers = self.secret_readers().values()
+        _require(all(self.secrets <= {*keys} for keys in readers), "a Secret cannot be read")
+        self.secrets = {keys[0] for keys in readers}
 
     def _do_replace_pods(self, host, step):
         _require(all(self.nodes[name]["unschedulable"] for name in step["nodes"]), "not drained")
 
     def _do_verify_secrets(self, host, step):
+        prefix = f"k8s:enc:secretbox:v1:{step['key_name']}:"
+        _require(all(key.startswith(prefix) for key in self.secrets), "Secrets need an old key")
         _require(host in self._reachable(), "its own etcd does not answer")
 
     def _do_verify_volumes(self, host, step):
@@ -746,6 +821,7 @@ class StandInFleet:
                 host.etcd_data, host.snapshots = None, 0
             elif name == "host":
                 host.files, host.keys, host.stamps, host.binaries = {}, {}, {}, set()
+                host.record = b""
 
     def _do_patch_packages(self, host, step):
         """The stand-in has no packages."""

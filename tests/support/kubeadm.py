@@ -93,6 +93,7 @@ class KubeadmFleet(StandInFleet):
             "admin": {"ports": ["6443"], "servers": [f"192.0.2.1{n}:6443" for n in "123"]}
         }
         self.without_proxy_pod, self.has_tokens = set(), True
+        self.secrets = {"identity"}
         self.objects = {
             "name": "lab",
             "endpoint": "api.lab.test:6443",
@@ -119,7 +120,7 @@ class KubeadmFleet(StandInFleet):
                 self.kubelets[name] = {"flags": flags, "config": own}
             for own in ("host", *components.in_stages(components.Stage.ADDONS)):
                 host.files.pop(own, None)
-            host.keys, host.stamps, host.binaries = {}, {}, set()
+            host.keys, host.stamps, host.binaries, host.record = {}, {}, set(), b""
             host.running.add("containerd")
             self.static[name] = set(host.files)
         for node in self.nodes.values():
@@ -145,6 +146,17 @@ class KubeadmFleet(StandInFleet):
         seen["foreign_haproxy"] = "haproxy" in static and host.name in self.proxies
         seen["etcd"] = seen["etcd"] if "etcd" in host.keys else None
         return seen | {"api": None if "admin" in static else seen["api"]}
+
+    def secret_readers(self):
+        found = super().secret_readers()
+        return {
+            name: ("identity",) if "apiserver" in self.static[name] else found[name]
+            for name in found
+        }
+
+    def _require_no_key_lost(self, host, files):
+        if host.files["apiserver"] is not self.aside.get((host.name, "apiserver")):
+            super()._require_no_key_lost(host, files)
 
     def _ip_addrs(self, host):
         return [host.address]
@@ -199,9 +211,16 @@ class KubeadmFleet(StandInFleet):
         assert "client" in host.keys["etcd"]
 
     def _do_kubeadm_set_aside(self, host, step):
-        for name in self.static[host.name] & {*step["actions"]} & dict(step["displacing"]).keys():
+        due = {name for name, _ in step["displacing"] if step["ahead"] or name in step["actions"]}
+        for name in self.static[host.name] & due:
             self.static[host.name].remove(name)
+            if step["ahead"] and name in kubeadm.MANIFESTS:
+                host.running.discard(components.ALL[name].unit)
             self.aside[host.name, name] = host.files[name]
+
+    def _do_restore_halt(self, host, step):
+        assert not self.static[host.name] & kubeadm.MANIFESTS.keys(), "its static Pods run on"
+        super()._do_restore_halt(host, step)
 
     def _do_kubeadm_put_back(self, host, step):
         for name, _ in step["displacing"]:

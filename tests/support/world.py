@@ -4,9 +4,11 @@ import copy
 import functools
 import itertools
 import json
+import tempfile
 from collections import Counter
+from pathlib import Path
 
-from saltern import tree
+from saltern import recovery_key, tree
 from saltern.backup import snapshot
 from saltern.engine import phases
 from saltern.errors import SalternError
@@ -93,7 +95,17 @@ class World:
         )
 
     def snapshot(self, member=None):
-        return snapshot.take(self.master(), self.pillar, member)
+        logged = len(self.fleet.log)
+        try:
+            return snapshot.take(self.master(), self.pillar, member)
+        finally:
+            del self.fleet.log[logged:]  # the log is that of the last flow
+
+    def export_key(self):
+        """The path of a new file with the recovery key, outside the master's records."""
+        path = Path(tempfile.mkdtemp(dir=self.directory), "recovery.key")
+        recovery_key.export(self.master(), self.pillar, str(path), served=())
+        return str(path)
 
     def status(self):
         return report.gather(self.master(), self.pillar)
@@ -160,5 +172,6 @@ def bootstrapped(directory, **overrides):
     if key not in _built:
         first = World(directory / "first", cluster(**overrides))
         first.run("bootstrap")
+        first.export_key()
         _built[key] = first.capture()
     return World.restored(directory, _built[key])

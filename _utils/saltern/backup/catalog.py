@@ -1,83 +1,68 @@
-"""The directory of one cluster's snapshots. Their names sort by time."""
+"""The directory of one cluster's snapshots. A name says when it was taken, and perhaps why."""
 
 import re
-from dataclasses import replace
-from datetime import datetime
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 
-from saltern.backup import archive
-from saltern.commands import orchestrate, runner
-from saltern.errors import Refused
-from saltern.etcd.snapshot import Damaged
-from saltern.record.contents import Record
-from saltern.record.store import Lost, Store
+from saltern.model import BEFORE_RESTORE, SNAPSHOT_LABELS
 
-LATEST = "latest"
-_NAME = re.compile(r".+-(\d{8}T\d{6}\.\d{6})Z\.zip")
-
-
-def path_for(directory: Path, cluster: str, taken: datetime) -> Path:
-    return directory / f"{cluster}-{taken:%Y%m%dT%H%M%S.%f}Z.zip"
+_TIME = "%Y%m%dT%H%M%S.%f"
+_NAME = re.compile(
+    rf".+-(\d{{8}}T\d{{6}}\.\d{{6}})Z(?:-({'|'.join(SNAPSHOT_LABELS)}))?\.zip(?:\.age)?"
+)
+# The last of so many days, weeks and months that have one. No clock is asked, so none can be wrong.
+_KEPT = {"%F": 8, "%G-%V": 5, "%Y-%m": 6}
+_KEPT_OF_A_LABEL = 3
 
 
-def newest_first(directory: Path) -> list[Path]:
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    taken: datetime
+    label: str
+
+
+def path_for(directory: Path, cluster: str, taken: datetime, label: str = "") -> Path:
+    return directory / f"{cluster}-{taken:{_TIME}}Z{label and f'-{label}'}.zip.age"
+
+
+def newest_first(directory: Path) -> list[Entry]:
     """Files that were given other names are the operator's."""
-    times = {
-        path: match[1] for path in directory.glob("[!.]*") if (match := _NAME.fullmatch(path.name))
-    }
-    return sorted(times, key=times.__getitem__, reverse=True)
+    return sorted(_entries(directory), key=lambda entry: entry.taken, reverse=True)
+
+
+def newest(directory: Path, accepts: Callable[[Entry], bool]) -> Entry | None:
+    """One that a wrong clock has put in the future counts only if there is no other."""
+    now, found = datetime.now(timezone.utc), filter(accepts, newest_first(directory))
+    return min(found, key=lambda entry: entry.taken > now, default=None)
+
+
+def latest(directory: Path, but: Path | None = None) -> Entry | None:
+    """What a restore has replaced is not the cluster's history any more."""
+    return newest(directory, lambda entry: entry.label != BEFORE_RESTORE and entry.path != but)
 
 
 def prune(verified: Path, keep: int) -> None:
     """The one just verified stays, even if a wrong clock has named it as the oldest."""
-    others = [path for path in newest_first(verified.parent) if path != verified]
-    for path in others[keep - 1 :]:
+    entries = newest_first(verified.parent)
+    others = [entry.path for entry in entries if entry.path != verified]
+    kept = {verified, *others[: keep - 1]}
+    for period, count in _KEPT.items():
+        last = {entry.taken.strftime(period): entry.path for entry in reversed(entries)}
+        kept.update(list(last.values())[-count:])
+    for label in SNAPSHOT_LABELS:
+        kept.update([entry.path for entry in entries if entry.label == label][:_KEPT_OF_A_LABEL])
+    for path in set(others) - kept:
         path.unlink()
 
 
-def for_restore(
-    store: Store, wanted: str, *, replaces_record: bool
-) -> tuple[archive.Snapshot, Record]:
-    """A snapshot of this cluster, and the record to restore it under.
-
-    The master's own record knows the nodes as they are now, so it wins unless it is lost.
-    """
-    snapshot = fetch(store.snapshots, wanted)
-    theirs, name = snapshot.manifest, store.directory.name
-    try:
-        own = store.load()
-    except Lost:
-        own = None
-    if theirs.cluster != name or (own and own.state.id != theirs.cluster_id):
-        whose = f"cluster {theirs.cluster}" if theirs.cluster != name else f"another {name}"
-        raise Refused(f"{snapshot.path} is a snapshot of {whose}.", "Name one of this cluster's.")
-    if own and not replaces_record:
-        # Most nodes run what they ran then, and one copy of that is enough.
-        then, now = snapshot.record.assignments, own.assignments
-        held = {node: now[node] if now.get(node) == old else old for node, old in then.items()}
-        return replace(snapshot, record=replace(snapshot.record, assignments=held)), own
-    # A restore that was under way when the snapshot was taken is long over.
-    state = snapshot.record.state
-    others = {key: flow for key, flow in state.unfinished.items() if flow.flow != "restore"}
-    copy = replace(snapshot.record, state=replace(state, unfinished=others))
-    return replace(snapshot, record=copy), copy
-
-
-def fetch(directory: Path, wanted: str) -> archive.Snapshot:
-    """`wanted` is `latest`, a name in the directory, or an absolute path."""
-    kept = newest_first(directory)
-    if wanted == LATEST and not kept:
-        raise Refused(
-            f"there is no snapshot in {directory}.",
-            "Name a copy by its path. Or, if a member still has its data, take one from it:",
-            runner("snapshot", member="NODE"),
-        )
-    path = kept[0] if wanted == LATEST else directory / wanted
-    try:
-        return archive.read(path)
-    except Damaged as error:
-        # Falling back unasked would lose more than the operator has agreed to.
-        if other := next((older for older in kept if older != path), None):
-            command = orchestrate("restore", snapshot=other.name)
-            raise Refused(str(error), "The newest of the others is restored by:", command) from None
-        raise Refused(str(error), "Name another copy by its path.") from None
+def _entries(directory: Path) -> Iterator[Entry]:
+    for path in directory.glob("[!.]*"):
+        if match := _NAME.fullmatch(path.name):
+            try:
+                taken = datetime.strptime(match[1], _TIME).replace(tzinfo=timezone.utc)
+            except ValueError:
+                continue
+            yield Entry(path, taken, match[2] or "")

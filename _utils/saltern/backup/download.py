@@ -1,27 +1,24 @@
 """Bring a snapshot from a member to the master."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern import atomic
+from saltern import atomic, paths
 from saltern.backup import archive, catalog, chunks, encryption
-from saltern.errors import SalternError
+from saltern.errors import MemberFailed, SalternError
 from saltern.model import Cluster
 from saltern.observe.fleet import Call, Fleet
 from saltern.observe.master import Master
+from saltern.pki import Keyring
 from saltern.record import lock
 from saltern.record.contents import Record
 from saltern.record.store import Store
 
 _GRACE = 60.0  # for a node to give up by itself and say why
-
-
-class MemberFailed(SalternError):
-    """Another member may do better."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class SnapshotDownloader:
     lock_file: Path  # not the flows' lock: no flow holds up a snapshot
     timeout: float
     keep: int
+    patience: float = 0.5  # for another snapshot to end
 
     @classmethod
     def on(cls, master: Master, pillar: Cluster) -> "SnapshotDownloader":
@@ -38,29 +36,55 @@ class SnapshotDownloader:
         timeout, keep = pillar.options["timeouts"]["step"], pillar.options["snapshots"]["keep"]
         return cls(master.fleet, master.store_of(pillar), lock_file, timeout, keep)
 
-    def take(self, record: Record, member: str, *, prunes: bool = True) -> archive.Snapshot:
-        taken = datetime.now(timezone.utc)
-        with lock.held(self.lock_file, f"snapshot, since {taken:%H:%M:%S} UTC"):
-            url = record.assigned(member)["etcd"].spec.inputs["url"]
-            saved = self._ask(member, "prepare", {"url": url, "timeout": self.timeout})
-            state = record.state
+    def take(
+        self, record: Record, member: str, label: str = "", *, prunes: bool = True
+    ) -> archive.Snapshot:
+        holder = f"snapshot, since {datetime.now(timezone.utc):%H:%M:%S} UTC"
+        with lock.held(self.lock_file, holder, self.patience):
+            taken, state = datetime.now(timezone.utc), record.state
+            saved = self._ask(member, "prepare", self._about(record, member))
             snapshot = archive.Snapshot(
-                catalog.path_for(self.store.snapshots, state.name, taken),
+                catalog.path_for(self.store.snapshots, state.name, taken, label),
                 archive.Manifest(state.name, state.id, taken.isoformat(), member, **saved),
                 record,
                 self.store.history(),
             )
             try:
+                self.store.save_key_file(record.keyring)
                 atomic.sweep(self.store.snapshots)
                 archive.write(snapshot, self._download(member, saved["size"]))
                 self.store.hand_over(snapshot.path)
                 if prunes:
                     catalog.prune(snapshot.path, self.keep)
+                    self._seal_earlier(record.keyring)
             except OSError as error:
                 raise SalternError(f"Cannot write {snapshot.path}: {error.strerror}.") from None
             finally:
                 self.fleet.call({member: Call("saltern_snapshot.discard")}, _GRACE)
             return snapshot
+
+    def measure(self, record: Record, members: Collection[str]) -> dict[str, dict[str, int] | None]:
+        """The `revision` and `size` of each member's data, or None where it could not tell."""
+        calls = {
+            name: Call("saltern_snapshot.measure", self._about(record, name)) for name in members
+        }
+        replies = self.fleet.call(calls, self.timeout + _GRACE)
+        return {name: reply.value if reply.ok else None for name, reply in replies.items()}
+
+    def _about(self, record: Record, member: str) -> dict[str, Any]:
+        spec = record.assigned(member)["etcd"].spec
+        programs = paths.etcd_programs(str(spec.version))
+        return {"url": spec.inputs["url"], "programs": programs, "timeout": self.timeout}
+
+    def _seal_earlier(self, keyring: Keyring) -> None:
+        """Those that releases up to 0.1.0 left in clear, once the key is safe off this master."""
+        for entry in () if keyring.unexported_keys else catalog.newest_first(self.store.snapshots):
+            if entry.path.suffix == ".zip":
+                sealed = entry.path.with_suffix(".zip.age")
+                with entry.path.open("rb") as clear:
+                    archive.seal(clear, sealed, keyring.recovery_keys[0])
+                self.store.hand_over(sealed)
+                entry.path.unlink()
 
     def _download(self, member: str, size: int) -> Iterator[bytes]:
         reader, offset = encryption.Reader(), 0

@@ -1,14 +1,17 @@
 """On a member: a snapshot that waits for the master to fetch it."""
 
 import base64
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from saltern.backup import chunks, encryption
+from saltern.deadline import Deadline
 from saltern.errors import SalternError
-from saltern.etcd import snapshot
-from saltern.etcd.client import Connection
+from saltern.etcd import snapshot, tools
+from saltern.etcd.client import CallFailed, Connection
+from saltern.etcd.survey import PROBE_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -16,9 +19,25 @@ class Outbox:
     path: Path
     database: Path  # etcd's own file, for when it does not answer
 
-    def prepare(self, connection: Connection, timeout: float) -> dict[str, Any]:
+    def prepare(self, connection: Connection, programs: Path, timeout: float) -> dict[str, Any]:
         saved = snapshot.salvage(connection, self.database, self.path, timeout)
-        return {"size": saved.size, "sha256": saved.sha256, "revision": saved.revision}
+        revision = saved.revision
+        with contextlib.suppress(SalternError):  # the data matters more
+            revision = revision or tools.revision(programs, Deadline(timeout), self.path)
+        return {"size": saved.size, "sha256": saved.sha256, "revision": revision}
+
+    def measure(self, connection: Connection, programs: Path, timeout: float) -> dict[str, int]:
+        with contextlib.suppress(CallFailed):
+            url = connection.endpoints[0]
+            status = connection.call(url, "maintenance/status", {}, PROBE_TIMEOUT)
+            return {"revision": int(status["header"]["revision"]), "size": int(status["dbSize"])}
+        # A member that waits for a quorum answers nothing, and has its own file locked.
+        copy = self.path.with_name("measured.db")
+        try:
+            size = snapshot.salvage(connection, self.database, copy, timeout).size
+            return {"revision": tools.revision(programs, Deadline(timeout), copy), "size": size}
+        finally:
+            copy.unlink(missing_ok=True)
 
     def piece(self, offset: int, reader: str) -> str:
         try:

@@ -1,11 +1,11 @@
 """`saltern.snapshot`: choose a member, and bring what it holds to the master."""
 
 from saltern.backup.archive import Snapshot
-from saltern.backup.download import MemberFailed, SnapshotDownloader
+from saltern.backup.download import SnapshotDownloader
 from saltern.checks.record import require_cluster
 from saltern.commands import runner
 from saltern.config import values
-from saltern.errors import Refused, SalternError
+from saltern.errors import MemberFailed, Refused, SalternError
 from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
@@ -14,9 +14,7 @@ from saltern.wording import listed
 
 def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot:
     """From a healthy voter; or from `member`, whatever its health."""
-    record = master.record_of(pillar)
-    nodes = [name for name in record.state.nodes if "etcd" in record.assigned(name)]
-    observed = master.look(pillar, record, nodes or list(pillar.nodes), api=False)
+    observed = master.look(pillar, lambda state: state.keepers or pillar.nodes, api=False)
     require_cluster(observed)
     failures = []
     for source in _sources(observed, member):

@@ -1,11 +1,15 @@
 """Whether hosts have the disk space for what a flow writes on them."""
 
 import shlex
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from saltern.checks import space
 from saltern.checks.findings import Finding
+from saltern.errors import Refused
 from saltern.observe.state import ObservedState
 from saltern.wording import listed, size
 
@@ -35,3 +39,14 @@ def findings(observed: ObservedState, needs: Iterable[Need]) -> Iterator[Finding
                 f"{listed({need.what for need in own})}. See `salt {shlex.quote(node)} disk.usage`."
             )
             yield Finding(node, text, "changed" if free < least else "")
+
+
+def require_room_for_snapshot(observed: ObservedState, directory: Path) -> None:
+    """On the master, where a snapshot is put together and then sealed."""
+    existing = next(filter(Path.exists, (directory, *directory.parents)))
+    free, needed = shutil.disk_usage(existing).free, 2 * space.largest(observed)
+    if free < needed:
+        raise Refused(
+            f"a snapshot needs {size(needed)} in {existing}, where {size(free)} are free.",
+            "Make room there, then run the same command again.",
+        )

@@ -1,5 +1,6 @@
 """Nodes that a restore or a reset has to stop, and that do not answer."""
 
+import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,12 +23,28 @@ def servers(observed: ObservedState) -> list[str]:
 
 
 def restore_needed(observed: ObservedState, reason: str) -> Refused:
+    if (restoring := observed.state.unfinished.get("restore")) and not restoring.only_check_left:
+        needed = set(servers(observed)) - set(restoring.arguments.get("powered_off", ()))
+        if needed <= observed.hosts.keys():
+            return Refused(reason, "Finish the restore:", restoring.command)
+    if stopped := _enough_to_start(observed):
+        command = f"salt -L {shlex.quote(','.join(stopped))} service.start etcd"
+        return Refused(reason, f"etcd is only stopped on {listed(stopped)}. Start it:", command)
     silent = [name for name in servers(observed) if name not in observed.hosts]
     holders = (
         [name for name, entry in observed.state.nodes.items() if role in entry.node.roles]
         for role in (ETCD, CONTROL_PLANE)
     )
-    return no_quorum(reason, silent, holders)
+    return no_quorum(reason, silent, holders, has_data=bool(observed.data_holders))
+
+
+def _enough_to_start(observed: ObservedState) -> list[str]:
+    """The stopped members, if starting them would bring the quorum back."""
+    voters = observed.state.holders(ETCD)
+    able = [name for name in voters if name in observed.data_holders]
+    if 2 * len(able) <= len(voters) or observed.state.is_unfinished("adopt", "restore", "reset"):
+        return []
+    return [name for name in able if "etcd" not in observed.hosts[name].running]
 
 
 def powered_off(

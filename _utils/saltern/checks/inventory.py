@@ -86,7 +86,8 @@ def require_answers(
         left_out = sorted({*silent, *values.names("skip", arguments.get("skip"))})
         command = orchestrate(flow, **{**arguments, "skip": left_out})
         raise Refused(reason, f"Bring {listed(silent)} back, or go on without:", command)
-    if flow == "adopt" and not observed.state.established:
+    has_lost_quorum = observed.data_holders and observed.etcd and not observed.has_quorum
+    if flow == "adopt" and not observed.state.established and not has_lost_quorum:
         cancel = orchestrate(flow, cancel=True) if observed.state.nodes else ""
         raise Refused(
             reason, f"Bring {listed(vital)} back, then run:", orchestrate(flow), cancel=cancel

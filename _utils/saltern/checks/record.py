@@ -1,8 +1,13 @@
 """Refuse when this master's record is not that of the cluster on the hosts."""
 
-from saltern.commands import orchestrate
+import itertools
+import os
+from pathlib import Path
+
+from saltern.commands import orchestrate, runner
 from saltern.errors import Refused
 from saltern.observe.state import ObservedState
+from saltern.pki import Keyring
 from saltern.record.store import Lost
 from saltern.wording import listed
 
@@ -70,3 +75,15 @@ def require_cluster(observed: ObservedState) -> None:
             "Check the name in the pillar. A new cluster starts with:",
             orchestrate("bootstrap"),
         )
+
+
+def unexported(cluster: str, keyring: Keyring, records: Path) -> tuple[str, str]:
+    """What to say while the recovery key is on this master alone, and the command."""
+    directory = Path.home() if os.access(Path.home(), os.W_OK) else records
+    paths = (directory / f"{cluster}-recovery-{number}.key" for number in itertools.count(1))
+    which = "new recovery key" if len(keyring.recovery_keys) > 1 else "recovery key"
+    return (
+        f"Only this master has the {which}, without which no snapshot can be opened. "
+        "Export it, and move the file to a safe place off the master:",
+        runner("recovery_key", output=str(next(itertools.filterfalse(os.path.lexists, paths)))),
+    )

@@ -36,6 +36,7 @@ def require_no_takeover(observed: ObservedState) -> None:
     """While kubeadm still runs some of the nodes, no other flow knows how to stop their daemons."""
     for flow in observed.state.unfinished.values():
         if flow.flow == "adopt" and not observed.state.established:
+            require_no_restore_or_reset(observed)
             raise finish_first(observed, flow, "kubeadm still runs a part of this cluster.")
 
 

@@ -8,13 +8,27 @@ from datetime import datetime, timezone
 from typing import Any
 
 from saltern import paths, pki
+from saltern.components import HOST
 from saltern.components.spec import Assignment
 from saltern.deadline import Deadline, until
 from saltern.engine import replies
+from saltern.engine.copying import Copying
 from saltern.errors import NotYet
 from saltern.observe.fleet import Call, Fleet
 from saltern.pki import Keyring
-from saltern.plan.actions import Action, RunHook
+from saltern.plan.actions import (
+    Action,
+    AddLearner,
+    Configure,
+    DeleteNode,
+    Halt,
+    Promote,
+    Register,
+    RemoveMember,
+    RunHook,
+    SetAside,
+    Swap,
+)
 from saltern.plan.desired import Change
 from saltern.plan.steps import Work
 from saltern.record.contents import Assignments
@@ -25,6 +39,7 @@ from saltern.wording import listed
 # A state gives up at the step's timeout and says why. This is for it to do so.
 _GRACE = 60.0
 _REBOOT_POLL = 3.0
+_MEMBERSHIP = (AddLearner, Promote, RemoveMember, Register, DeleteNode, Halt, Swap, SetAside)
 
 
 @dataclass(frozen=True)
@@ -34,7 +49,8 @@ class Executor:
     sls_table: Mapping[str, str]  # from the flow's SLS file: which SLS carries out each action
     saltenv: str
     certificate_days: int
-    download: Callable[[str, bool], object]  # a member, and whether older snapshots may go
+    copying: Copying
+    download: Callable[[str, str, bool], object]  # a member, a label, and whether to prune
     warnings: list[str] = field(default_factory=list)  # from the states that have run
 
     def sls_for(self, action: Action) -> str | None:
@@ -43,6 +59,9 @@ class Executor:
     def apply(self, work: Work, timeout: float) -> None:
         if not work:
             return
+        planned = [(node, action) for node, actions in work.items() for action in actions]
+        if any(_changes_membership(action) for _, action in planned):
+            self.copying.require_copy()
         # A job that reaches its minion late, as when a frozen host thaws, finds another token.
         token = uuid.uuid4().hex
         arguments = {
@@ -60,11 +79,12 @@ class Executor:
             {"work": names, "arguments": {**arguments, "timeout": timeout, "token": token}}
         )
         try:
-            answers = self.fleet.call(calls, timeout * max(map(len, work.values())) + _GRACE)
+            answers = self.copying.call(calls, timeout * max(map(len, work.values())) + _GRACE)
         finally:
             self.store.clear_step()
         replies.require_states(answers)
         self.warnings.extend(replies.warnings(answers))
+        self.copying.note_installed([node for node, action in planned if action.name == HOST])
 
     def run_hook(self, runs: Mapping[str, RunHook], timeout: float) -> None:
         calls = {
@@ -138,6 +158,7 @@ class Executor:
 
     def save_keyring(self, keyring: Keyring) -> None:
         self.store.save_keyring(keyring)
+        self.copying.require_copy()
 
     def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None:
         def rebooted() -> None:
@@ -148,8 +169,11 @@ class Executor:
 
         until(Deadline(timeout), f"{listed(boot_ids)} to reboot", rebooted, interval=1)
 
-    def download_snapshot(self, member: str, *, prunes: bool) -> None:
-        self.download(member, prunes)
+    def download_snapshot(self, member: str, label: str, *, prunes: bool) -> None:
+        self.download(member, label, prunes)
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)
 
     def delete_key(self, minion: str) -> None:
         self.fleet.delete_key(minion)
@@ -226,6 +250,11 @@ class Executor:
         )
         revision = was.revision if was and unchanged else uuid.uuid4().hex
         return Assignment(change.spec, change.settings_id, certificates, revision)
+
+
+def _changes_membership(action: Action) -> bool:
+    is_first_start = isinstance(action, Configure) and action.join is not None
+    return is_first_start or isinstance(action, _MEMBERSHIP)
 
 
 def _new_keys(changes: Sequence[Change], keyring: Keyring) -> list[str]:

@@ -1,5 +1,6 @@
 """Take a plan's steps in order, say how each went, and stop at the first that fails."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -54,18 +55,24 @@ class Progress:
             )
             self._step_ended(self._results[index])
             if failure:
+                with contextlib.suppress(SalternError, OSError):  # the first failure says more
+                    executor.copying.finish()
                 return self.ended("stopped", error=failure)
+        if not plan.ends_cluster:
+            executor.copying.finish()
         if plan.deferred:
             return self.ended("deferred", error=f"Not finished: {plan.deferred}")
         executor.record(plan.done.awaiting_check(plan.key).checked())
         return self.ended("complete", summary=plan.summary, notes=list(plan.notes))
 
     def ended(self, outcome: Outcome, **fields: Any) -> Result:
+        executor = self._executor
+        warnings = [*self._planned.warnings, *executor.warnings, *executor.copying.warnings]
         return replace(
             self._planned,
             outcome=outcome,
             steps=self._results,
-            warnings=list(dict.fromkeys([*self._planned.warnings, *self._executor.warnings])),
+            warnings=list(dict.fromkeys(warnings)),
             changed=sorted(self._changed),
             has_changes=self._has_changes,
             **fields,

@@ -16,7 +16,7 @@ from saltern.observe.state import ObservedState
 from saltern.plan import actions
 from saltern.plan.desired import Change
 from saltern.plan.plan import Plan
-from saltern.plan.steps import Converge
+from saltern.plan.steps import Converge, DownloadSnapshot
 from saltern.wording import listed
 
 A = TypeVar("A", bound=actions.Action)
@@ -151,7 +151,8 @@ class Rehearsal:
 
     def _needs(self) -> Iterator[Need]:
         observed, database = self.observed, space.largest(self.observed)
-        for node, _ in self._all(actions.SaveSnapshot):
+        parts = (part for step in self.plan.all_steps for part in step.parts)
+        for node in {part.member for part in parts if isinstance(part, DownloadSnapshot)}:
             yield Need(node, paths.SNAPSHOTS, "a snapshot", database, database)
         for node, start in self._all(actions.Configure):
             if start.join and not observed.hosts[node].etcd_data:

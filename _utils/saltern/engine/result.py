@@ -79,7 +79,7 @@ class Result:
     @property
     def text(self) -> str:
         if self.outcome != "complete":
-            return self.error or self.plan
+            return "\n".join([self.error or self.plan, *self.notes])
         took = [f"{counted(len(self.steps), 'step')} in {self.duration:.0f} s."]
         warnings = [f"Warning: {warning}" for warning in self.warnings]
         return "\n".join([self.summary, *(took if self.steps else []), *warnings, *self.notes])

@@ -98,7 +98,7 @@ def _require_room(seen: Survey, quota: int) -> None:
         if not has_room(member.db_size, quota):
             raise SalternError(
                 f"The NOSPACE alarm stays: {member.label} holds {size(member.db_size)}, and the "
-                f"quota is {size(quota)}. Raise quota-backend-bytes in etcd.extra_args, and update."
+                f"quota is {size(quota)}. Raise quota-backend-bytes in etcd.extra_args."
             )
 
 

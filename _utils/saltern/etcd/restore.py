@@ -3,7 +3,6 @@
 Everything waits in `directory`, inside etcd's own, until the old data and the new trade places.
 """
 
-import json
 import os
 import shutil
 from collections.abc import Mapping
@@ -49,10 +48,7 @@ def unpack(
         f"--initial-advertise-peer-urls={peers[member]}",
     ]
     if least_revision is not None:
-        status = json.loads(
-            tools.run(programs, deadline, "snapshot status", "--write-out=json", str(received))
-        )
-        bump = max(1, least_revision - status["revision"])
+        bump = max(1, least_revision - tools.revision(programs, deadline, received))
         flags += [f"--bump-revision={bump}", "--mark-compacted"]
     if target.exists():
         shutil.rmtree(target)

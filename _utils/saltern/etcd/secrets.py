@@ -1,11 +1,12 @@
 """Which key has encrypted each Secret, as etcd stores it. No value leaves this module."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from saltern.deadline import Deadline
 from saltern.etcd.client import Connection
 
+PLAIN = "identity"  # stands for the prefix of a Secret that is not encrypted
 _FIRST, _END = b"/registry/secrets/", b"/registry/secrets0"
 _PAGE = 50  # each may have a megabyte
 
@@ -17,6 +18,16 @@ def encrypted_otherwise(connection: Connection, key_name: str, deadline: Deadlin
         key.removeprefix(_FIRST).decode()
         for key, value in _stored(connection, deadline)
         if not value.startswith(prefix)
+    ]
+
+
+def stored_with(connection: Connection, prefixes: Collection[str], deadline: Deadline) -> list[str]:
+    """NAMESPACE/NAME of each Secret whose stored value has one of these prefixes."""
+    encrypted = tuple(prefix.encode() for prefix in prefixes if prefix != PLAIN)
+    return [
+        key.removeprefix(_FIRST).decode()
+        for key, value in _stored(connection, deadline)
+        if value.startswith(encrypted) or (PLAIN in prefixes and not value.startswith(b"k8s:enc:"))
     ]
 
 

@@ -1,5 +1,6 @@
 """Running the tool that works on etcd's files: etcdutl, or etcdctl where there is none."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -26,3 +27,8 @@ def run(programs: Path, deadline: Deadline, command: str, *arguments: str) -> st
         cause = done.stderr.strip().rpartition("\n")[2]
         raise SalternError(f"{tool.name} {command} failed: {cause}")
     return done.stdout
+
+
+def revision(programs: Path, deadline: Deadline, snapshot: Path) -> int:
+    status = run(programs, deadline, "snapshot status", "--write-out=json", str(snapshot))
+    return int(json.loads(status)["revision"])

@@ -6,8 +6,9 @@ from typing import Any
 
 from saltern import commands, components
 from saltern.config import hooks, values
-from saltern.errors import Refused
+from saltern.errors import InvalidInput, Refused
 from saltern.flows.rotate.keys import KEYS
+from saltern.model import SURVIVOR
 from saltern.wording import listed
 
 _NODE = values.optional(values.text)
@@ -24,6 +25,15 @@ def _daemon(key: str, value: object) -> str:
     daemons = {name: each.label for name, each in components.ALL.items() if each.unit}
     aliases = {**daemons, "api": daemons["apiserver"]}
     return values.choice(*daemons.values(), aliases=aliases)(key, value)
+
+
+def _key_file(key: str, value: object) -> str:
+    if "AGE-SECRET-KEY" in (path := values.text(key, value)).upper():
+        raise InvalidInput(
+            f"{key}: takes the path of a file. Salt keeps arguments in its job cache, so rotate "
+            "the CAs afterwards, which replaces the recovery key."
+        )
+    return path
 
 
 _READERS: dict[str, dict[str, values.Reader[Any]]] = {
@@ -49,12 +59,17 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
     "adopt": {"cancel": values.flag},
     "defrag": {},
     "renew": {},
-    "rotate": {"what": values.set_of(values.choice(*KEYS)), "evict_bare_pods": values.flag},
+    "rotate": {
+        "what": values.set_of(values.choice(*KEYS)),
+        "confirm": values.optional(values.text),
+        "evict_bare_pods": values.flag,
+    },
     "restore": {
         "snapshot": values.optional(values.text),
         "confirm": values.optional(values.text),
         "powered_off": values.names,
         "record_only": values.flag,
+        "key": values.optional(_key_file),
     },
     "reset": {"confirm": values.optional(values.text), "powered_off": values.names},
 }
@@ -81,9 +96,12 @@ def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if flow == "removal" and not parsed.get("target"):
         example = commands.orchestrate(flow, target="NODE")
         raise Refused("removal needs a target.", "Name it on the command line:", example)
-    if flow == "restore" and not parsed.get("snapshot"):
+    if flow == "restore" and not (parsed.get("snapshot") or parsed.get("record_only")):
         example = commands.orchestrate(flow, snapshot="latest")
-        raise Refused("restore needs a snapshot.", "Give `latest`, a name or a path:", example)
+        advice = "Give `survivor`, `latest`, a name or a path:"
+        raise Refused("restore needs a snapshot.", advice, example)
+    if parsed.get("record_only") and parsed.get("snapshot") == SURVIVOR:
+        raise Refused("record_only leaves etcd's data alone.", "Leave out snapshot.")
     if parsed.get("record_only") and parsed.get("powered_off"):
         raise Refused("record_only stops nothing.", "Leave out powered_off.")
     if "only" in written and not parsed["only"]:

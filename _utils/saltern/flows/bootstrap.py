@@ -53,6 +53,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         desired, etcd_node, final_check.Faults(skipped), members, progress["newcomers"]
     )
 
+    has_worked = steps or KEY in observed.state.unfinished
     done = replace(state, etcd_founded=True, established=True)
     return Plan(
         headline=_headline(state, progress["newcomers"], bool(steps)),
@@ -68,6 +69,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         warnings=[*_warnings(observed, state), *convergence.warnings(desired, skipped)],
         notes=inventory.edits(observed.pillar, done),
         settled=desired.moved,
+        after=[Membership(desired).snapshot(etcd_node)] if has_worked else [],
     )
 
 

@@ -99,7 +99,7 @@ def _left_due(observed: ObservedState) -> str:
     record, days = observed.record, observed.pillar.options["certificates"]["renew_days"]
     limit = observed.now + timedelta(days=days)
     if any(pki.expiry(ca.certificate) < limit for ca in record.keyring.authorities.values()):
-        command = orchestrate("rotate", what="cas")
+        command = orchestrate("rotate", what="cas", confirm=record.state.name)
         return f"the CAs end within {days} days, and no certificate outlasts them:\n  {command}"
     missed = {
         node

@@ -1,6 +1,6 @@
 """What the Salt master lends to a flow or a runner, and how it looks at a cluster."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 from saltern import versions
 from saltern.components import KUBECTL
 from saltern.model import ADMIN, CONTROL_PLANE, Cluster
-from saltern.observe import stale_assignments, stale_nodes
+from saltern.observe import newest, stale_assignments, stale_nodes
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observation, Observer
 from saltern.observe.state import ObservedState
@@ -37,21 +37,75 @@ class Master:
         """Beside the record and not in it, since a reset moves its directory."""
         return self.records / f".{pillar.name}.{job}"
 
-    def record_of(self, pillar: Cluster) -> Record:
-        """Where there is none, that of a new cluster. It is not saved."""
-        if record := self.store_of(pillar).load():
-            return record
+    def look(
+        self,
+        pillar: Cluster,
+        nodes: Callable[[State], Collection[str]],
+        *,
+        api: bool = True,
+        keys: Sequence[str] | None = (),
+        offered: Record | None = None,
+    ) -> ObservedState:
+        """Observe the `nodes` of the newest record: this master's, a node's, or the one `offered`.
+
+        Nothing is saved. With no record anywhere, it is that of a new cluster. `keys` are recovery
+        keys that the master may lack, and None passes over the nodes' copies.
+        """
+        own = self.store_of(pillar)
+        record, damage = (offered, None) if offered else _load(own)
+        known = newest.in_order(
+            record.keyring.recovery_keys if record else (), own.recovery_keys(), keys or ()
+        )
+        if record and keys is None:
+            record = replace(record, serial=0)
+        record, origin = record or self._new_record(pillar), "the snapshot's" if offered else ""
+        observed = self._observe(pillar, record, nodes(record.state), api)
+        if not record.serial and keys and keys[0] not in own.recovery_keys():
+            known = [*keys, *known]  # those beside no record may be an earlier cluster's
+        # A newer record may name a node that has a newer one still.
+        while keys is not None and (labels := newest.newer_copies(observed, known)):
+            # A flow that runs beside this one saves each record before it sends the copy.
+            record = None if offered or damage else _load(own)[0]
+            if record is None or record.serial < max(each.serial for each in labels.values()):
+                node, record = newest.fetch(self.fleet, labels, known)
+                origin = f"the copy on {node}"
+            known = newest.in_order(record.keyring.recovery_keys, known)
+            observed = self._observe(pillar, record, nodes(record.state), api)
+        if not record.serial and keys is not None:
+            newest.require_no_unopened(observed)
+        if damage and not origin:
+            raise damage
+        if not record.serial:
+            observed = self._corrected(observed, nodes(record.state), api)
+        record = newest.with_key(observed.record, known)
+        return replace(observed, record=record, origin=origin, recovery_keys=known)
+
+    def save(self, observed: ObservedState, history: Mapping[str, Any] | None = None) -> None:
+        """Make what `look` has found this master's own record. Hold the flows' lock."""
+        own, record = self.store_of(observed.pillar), observed.record
+        own.save_key_file(record.keyring)
+        if observed.origin:
+            own.reinstate(record, history or {}, self.jid)
+        elif own.is_empty():
+            own.create(record)
+        else:
+            own.migrate()
+            if observed.corrections:
+                own.correct(record)
+            if own.keyring() != record.keyring:
+                own.save_keyring(record.keyring)
+
+    def _new_record(self, pillar: Cluster) -> Record:
         days = pillar.options["certificates"]["authority_days"]
         keyring = Keyring.create(pillar.name, now(), days)
         return Record(State.new(pillar.name, pillar.settings), keyring)
 
-    def look(
-        self, pillar: Cluster, record: Record, nodes: Collection[str], *, api: bool = True
-    ) -> ObservedState:
-        """Observe these nodes, and correct the record in memory where the cluster has moved on."""
-        observed = stale_nodes.corrected(self._observe(pillar, record, nodes, api))
-        if unasked := observed.state.nodes.keys() - record.state.nodes.keys() - set(nodes):
-            observed = stale_nodes.corrected(self._observe(pillar, record, {*nodes, *unasked}, api))
+    def _corrected(self, first: ObservedState, nodes: Collection[str], api: bool) -> ObservedState:
+        """Releases up to 0.1.0 made no copies, so only the cluster shows what a record lacks."""
+        observed = stale_nodes.corrected(first)
+        if unasked := observed.state.nodes.keys() - first.state.nodes.keys() - set(nodes):
+            again = self._observe(first.pillar, first.record, {*nodes, *unasked}, api)
+            observed = stale_nodes.corrected(again)
         return stale_assignments.corrected(observed)
 
     def _observe(
@@ -89,6 +143,13 @@ class Master:
 
 def now() -> datetime:
     return datetime.now(timezone.utc)
+
+
+def _load(own: store.Store) -> tuple[Record | None, store.Lost | None]:
+    try:
+        return own.load(), None
+    except store.Lost as damage:
+        return None, damage
 
 
 def _question(record: Record, at_api: Collection[str]) -> dict[str, Any]:

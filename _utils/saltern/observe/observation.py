@@ -14,6 +14,7 @@ from saltern.kube.control_plane import Leader
 from saltern.kube.nodes import Observation as KubeNode
 from saltern.observe import sync
 from saltern.observe.fleet import Call, Fleet, Reply
+from saltern.record.copies import Label
 from saltern.wording import listed
 
 _ASKING = 120.0
@@ -72,6 +73,7 @@ class Host:
     too_new: str = ""  # names a file that a later release of Saltern left here
     etcd: Survey | None = None
     api: Api | None = None
+    record: Label | None = None  # of its copy, which may not be authentic
 
     def has_proven(self, component: str, assignment: Assignment) -> bool:
         """Whether that assignment has passed its health gate here."""
@@ -165,8 +167,10 @@ def combined(surveys: Collection[Survey]) -> Survey | None:
 def _host(reply: Reply) -> Host:
     facts = {key: value for key, value in reply.value.items() if key != "code"}
     clock, etcd, api = facts.pop("time"), facts.pop("etcd"), facts.pop("api")
+    label = Label.reported(facts.pop("record"))
     return Host(
         **facts,
+        record=label,
         clock_skew=max(reply.sent - clock, clock - reply.received, 0.0),
         etcd=Survey.from_dict(etcd) if etcd else None,
         api=_api(api) if api else None,

@@ -1,4 +1,4 @@
-"""Correct the assignments of a record that is older than its cluster.
+"""Correct the assignments of an outdated record from release 0.1.0 or earlier.
 
 A stamp whose revision the record lacks was left by a flow that the record knows nothing of. Taken
 for drift, it would have that flow undone, and an upgraded daemon given its old version back.

@@ -1,4 +1,4 @@
-"""Correct the nodes and roles of a record that is older than its cluster.
+"""Correct the nodes and roles of an outdated record from release 0.1.0 or earlier.
 
 A node cannot promote itself this way. The evidence is the member list, as known members give it,
 and the role labels that no kubelet can set.

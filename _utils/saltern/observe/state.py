@@ -1,7 +1,7 @@
 """Everything that a plan is made from: the pillar, the record, and what the nodes said."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -24,14 +24,20 @@ class ObservedState:
     now: datetime
     elsewhere: Mapping[str, str]  # minions that another cluster's record holds
     corrections: Sequence[str] = ()  # how `record` differs from the older one on disk
+    origin: str = ""  # where `record` is from, if it is newer than this master's own
+    recovery_keys: Sequence[str] = field(default=(), repr=False)  # all that are at hand
     kubectl_on: str | None = None  # a plan's own choice of `kubectl_node`
     kubeadm_api: Api | None = None  # what `admin.conf` shows, before any node has Saltern's kubectl
 
     @property
     def staleness(self) -> str:
-        """A sentence about the corrections, if there are any."""
+        """How `record` differs from this master's own, if it does."""
         said = "; ".join(self.corrections)
-        return said and f"The record is older than the cluster, where {said}."
+        sentences = (
+            self.origin and f"The newest record is {self.origin}, and not this master's.",
+            said and f"The record is older than the cluster, where {said}.",
+        )
+        return " ".join(filter(None, sentences))
 
     @property
     def state(self) -> State:

@@ -150,12 +150,6 @@ class RunHook(Action):
 
 
 @dataclass(frozen=True)
-class SaveSnapshot(Action):
-    key = "snapshot"
-    keep: int
-
-
-@dataclass(frozen=True)
 class AddLearner(Action):
     key = "etcd-add-learner"
     member: str
@@ -373,6 +367,7 @@ class ConfigureEtcdClient(Action):
 class SetAside(Action):
     key = "kubeadm-set-aside"
     displacing: Sequence[tuple[str, Sequence[int]]]  # components, each with its ports
+    ahead: bool = False  # also those that start in a later step
 
 
 @dataclass(frozen=True)

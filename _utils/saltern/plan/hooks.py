@@ -28,7 +28,9 @@ def with_hooks(
     admins = (name for name in plan.done.holders(ADMIN) if name in observed.hosts)
     last = next(admins, observed.kubectl_node)
     after = [] if plan.deferred else hooks.steps("after_flow", [last], plan.check)
-    return replace(plan, steps=steps, after=after, warnings=[*plan.warnings, *hooks.warnings])
+    return replace(
+        plan, steps=steps, after=[*plan.after, *after], warnings=[*plan.warnings, *hooks.warnings]
+    )
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from saltern.components import etcd
 from saltern.plan import actions, rollout, teardown
 from saltern.plan.desired import Change, DesiredState
-from saltern.plan.steps import Step
+from saltern.plan.steps import DownloadSnapshot, Step
 
 
 class Membership:
@@ -57,9 +57,9 @@ class Membership:
             name,
         )
 
-    def snapshot(self, node: str) -> Step:
-        save = actions.SaveSnapshot(self._observed.pillar.options["snapshots"]["keep"])
-        return Step(f"take a snapshot on {node}", {node: [save]}, self._observed.timeout("step"))
+    def snapshot(self, node: str, label: str = "") -> Step:
+        title = f"take a snapshot on {node}"
+        return DownloadSnapshot(title, member=node, about=[node], label=label)
 
     def disarm(self, etcd_node: str, quota: int) -> list[Step]:
         """Nothing unless etcd has a NOSPACE alarm."""

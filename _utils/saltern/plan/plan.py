@@ -21,10 +21,11 @@ class Plan:
     notes: Sequence[str] = ()  # for afterwards, such as the edit to make in the pillar
     deferred: str = ""  # why the steps do not finish the job; `done` is then never reached
     cancel: str = ""  # the command that calls it off, while its steps are `cancellable`
+    upgrades: bool = False  # to a new minor version, which only a restore undoes
     rolls_back: bool = False
     ends_cluster: bool = False  # its record is archived after the check
     settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings
-    after: Sequence[Step] = ()  # the site's own, once the check has passed
+    after: Sequence[Step] = ()  # a snapshot or the site's own states, once the check has passed
 
     @property
     def all_steps(self) -> list[Step]:

@@ -1,6 +1,5 @@
 """The kinds of step. Each is plain data until the engine hands it an `Executor`."""
 
-import base64
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,7 +36,9 @@ class Executor(Protocol):
 
     def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None: ...
 
-    def download_snapshot(self, member: str, *, prunes: bool) -> None: ...
+    def download_snapshot(self, member: str, label: str, *, prunes: bool) -> None: ...
+
+    def warn(self, warning: str) -> None: ...
 
     def delete_key(self, minion: str) -> None: ...
 
@@ -233,11 +234,12 @@ class Reboot(Step):
 @dataclass(frozen=True, kw_only=True)
 class DownloadSnapshot(Step):
     member: str
+    label: str = ""  # ends the file's name
     prunes: bool = True
     kind: str = "snapshot"
 
     def _act(self, executor: Executor) -> None:
-        executor.download_snapshot(self.member, prunes=self.prunes)
+        executor.download_snapshot(self.member, self.label, prunes=self.prunes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,16 +248,6 @@ class SaveKeyring(Step):
 
     def _act(self, executor: Executor) -> None:
         executor.save_keyring(self.keyring)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SendSnapshot(Step):
-    chunks: Callable[[], Iterator[tuple[int, bytes]]]  # each with its offset
-
-    def _act(self, executor: Executor) -> None:
-        for offset, chunk in self.chunks():
-            receive = actions.Receive(offset, base64.b64encode(chunk).decode())
-            executor.apply({node: [receive] for node in self.work}, self.timeout)
 
 
 @dataclass(frozen=True, kw_only=True)

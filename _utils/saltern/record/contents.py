@@ -1,7 +1,9 @@
 """A whole record in memory: the state, the keyring and what each node was assigned."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from saltern.components.spec import Assignment, with_tuples
@@ -9,7 +11,10 @@ from saltern.pki import CA, EncryptionKey, Keyring
 from saltern.record import invariants
 from saltern.record.migrations import Data, migrated
 from saltern.record.pool import Pool
+from saltern.record.shapes import require_shape
 from saltern.record.state import State
+
+RECOVERY_KEY = re.compile(r"AGE-SECRET-KEY-1[A-Z0-9]{58}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Record:
     state: State
     keyring: Keyring
     assignments: Mapping[str, Assignments] = field(default_factory=dict)
+    serial: int = 0  # of the last copy that was made of it, or 0 if none was
 
     def assigned(self, node: str) -> Mapping[str, Assignment]:
         return self.assignments.get(node, Assignments()).current
@@ -58,7 +64,8 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """Without the assignments, which are too many to hold as text all at once."""
-        return {"state": self.state.to_dict(), "keyring": asdict(self.keyring)}
+        keyring = asdict(self.keyring)
+        return {"state": self.state.to_dict(), "keyring": keyring, "serial": self.serial}
 
     @classmethod
     def from_dict(cls, data: Data, read_node: Callable[[str], Data], found: int) -> "Record":
@@ -68,7 +75,8 @@ class Record:
             name: Assignments.from_dict(migrated("node", read_node(name), found)).sharing(pool)
             for name in state.nodes
         }
-        record = cls(state, keyring_from_dict(migrated("keyring", data["keyring"], found)), held)
+        keyring = keyring_from_dict(migrated("keyring", data["keyring"], found))
+        record = cls(state, keyring, held, int(data.get("serial", 0)))
         record.check()
         return record
 
@@ -83,5 +91,17 @@ def keyring_from_dict(data: Mapping[str, Any]) -> Keyring:
         ),
     }
     keyring = Keyring(**{**with_tuples(data), **typed})
+    require_shape(keyring)
     keyring.check()
+    if not all(map(RECOVERY_KEY.fullmatch, keyring.recovery_keys)):
+        raise ValueError("a recovery key is not an age identity")
     return keyring
+
+
+def history_entry(data: Data) -> Data:
+    """Raises unless it has what every release has written."""
+    for key, kind in {"flow": str, "user": str, "result": str, "arguments": dict}.items():
+        if not isinstance(data[key], kind):
+            raise TypeError(f"its {key} is no {kind.__name__}")
+    datetime.fromisoformat(data["started"])
+    return data

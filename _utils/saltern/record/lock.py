@@ -17,12 +17,12 @@ _PATIENCE = 0.5
 
 
 @contextlib.contextmanager
-def held(path: Path, holder: str) -> Iterator[None]:
+def held(path: Path, holder: str, patience: float = _PATIENCE) -> Iterator[None]:
     """The file goes with the lock, so that a flow that is refused leaves nothing behind."""
     atomic.make_directory(path.parent)
     while True:
         with path.open("a+") as stream:
-            if not _try(stream, fcntl.LOCK_EX):
+            if not _try(stream, fcntl.LOCK_EX, patience):
                 stream.seek(0)
                 raise _busy(path, stream.read())
             if not os.fstat(stream.fileno()).st_nlink:
@@ -51,7 +51,7 @@ def holder(path: Path) -> str | None:
     return None
 
 
-def _try(stream: IO[str], kind: int) -> bool:
+def _try(stream: IO[str], kind: int, patience: float = _PATIENCE) -> bool:
     def attempt() -> None:
         try:
             fcntl.flock(stream, kind | fcntl.LOCK_NB)
@@ -59,7 +59,7 @@ def _try(stream: IO[str], kind: int) -> bool:
             raise NotYet("it is held") from None
 
     try:
-        until(Deadline(_PATIENCE), "the lock", attempt, interval=0.05)
+        until(Deadline(patience), "the lock", attempt, interval=0.05)
     except TimedOut:
         return False
     return True

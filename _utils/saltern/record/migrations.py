@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from saltern.errors import NewerFormat
 
-Kind = Literal["cluster", "keyring", "node", "step", "drained", "history"]
+Kind = Literal["cluster", "keyring", "node", "serial", "step", "drained", "history"]
 Data = dict[str, Any]
 
 
@@ -36,6 +36,7 @@ def _without_etcd_proxy(cluster: Data) -> Data:
 _MIGRATIONS: list[Mapping[Kind, Callable[[Data], Data]]] = [
     {"cluster": _without_flow_options},
     {"cluster": _without_etcd_proxy},
+    {},  # a serial number and recovery keys, which an earlier release would drop
 ]
 FORMAT = len(_MIGRATIONS) + 1
 

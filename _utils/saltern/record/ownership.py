@@ -12,9 +12,13 @@ def require_access(root: Path, cluster: str) -> None:
     """Name the first path that this process cannot use, which would pass for a lost record."""
     directory = root / cluster
     nearest = next(path for path in (root, *root.parents) if os.path.lexists(path))
-    for path in (nearest, directory, directory / "nodes", directory / "history"):
+    for path in (nearest, directory, directory / "nodes", directory / "history", root / ".keys"):
         _require(path, os.R_OK | os.W_OK | os.X_OK, root)
-    for path in (*directory.glob("*.json"), *directory.glob("nodes/*.json")):
+    for path in (
+        *directory.glob("*.json"),
+        *directory.glob("nodes/*.json"),
+        root / ".keys" / cluster,
+    ):
         _require(path, os.R_OK, root)
 
 

@@ -1,5 +1,6 @@
 """The `saltern_node:` pillar: the one part of the record that a minion may see."""
 
+import base64
 from pathlib import Path
 from typing import Any
 
@@ -22,5 +23,6 @@ def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
                 },
                 "paths": paths.FOR_STATES,
                 "step": step,
+                "record": base64.b64encode(cluster.outgoing(minion)).decode(),
             }
     return None

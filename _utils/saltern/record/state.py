@@ -5,12 +5,14 @@ import json
 import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from saltern import config
 from saltern.commands import orchestrate
 from saltern.components.spec import Machine, with_tuples
-from saltern.model import ADMIN, Cluster, Node, Settings
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
+from saltern.record.shapes import require_shape
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,15 @@ class State:
     def holders(self, *roles: str) -> list[str]:
         """The nodes that have any of these roles."""
         return sorted(name for name, entry in self.nodes.items() if entry.node.roles & {*roles})
+
+    @cached_property
+    def keepers(self) -> list[str]:
+        """The nodes that keep a copy of the record."""
+        roles = {ETCD, CONTROL_PLANE}
+        joining = (
+            name for name, flow in self.reserved.items() if roles & {*flow.progress["roles"]}
+        )
+        return sorted({*self.holders(*roles), *joining} & self.nodes.keys())
 
     @property
     def main_admin(self) -> str:
@@ -136,7 +147,8 @@ class State:
             "removed": {name: _node(node) for name, node in data["removed"].items()},
             "unfinished": {key: Unfinished(**flow) for key, flow in data["unfinished"].items()},
         }
-        return cls(**{**data, **typed})
+        require_shape(state := cls(**{**data, **typed}))
+        return state
 
 
 def settings_id(settings: Settings) -> str:

@@ -2,6 +2,8 @@
 
 cluster.json     the State
 keyring.json     the CAs and shared keys
+serial.json      the number and digest of the last copy that was made for the nodes
+outgoing/ID      the copy that is on its way to that node
 nodes/ID.json    what that node should run now, and what it ran before
 step.json        the arguments of the step that is running
 step-ID.json     the same, for a node of that step that has left the record
@@ -10,12 +12,14 @@ history/JID.json one flow: who ran it, its plan and its result
 snapshots/       what `saltern.snapshot` has brought here
 replaced/JID/    the files that a restore found damaged, or was told to replace
 migrated/        the record as it was before each migration
+
+Beside the directory, `.keys/NAME` repeats the recovery keys, which open the copies if it is lost.
 """
 
 import contextlib
 import json
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,12 +30,18 @@ from saltern.commands import orchestrate
 from saltern.errors import Refused
 from saltern.pki import Keyring
 from saltern.record import invariants, migrations, ownership
-from saltern.record.contents import Assignments, Record, keyring_from_dict
+from saltern.record.contents import (
+    RECOVERY_KEY,
+    Assignments,
+    Record,
+    history_entry,
+    keyring_from_dict,
+)
 from saltern.record.migrations import FORMAT, Kind
 from saltern.record.pool import Pool
 from saltern.record.state import State
 
-_ARCHIVE = ".archive"
+_ARCHIVE, _KEYS = ".archive", ".keys"
 
 T = TypeVar("T")
 
@@ -63,6 +73,8 @@ class Store:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.snapshots = directory / "snapshots"
+        self.key_file = directory.parent / _KEYS / directory.name
+        self.written: set[str] = set()  # since the last copy: nodes, and "" for the state or keys
         self._state: State | None = None  # as last read or written, to check writes against
 
     def is_empty(self) -> bool:
@@ -78,7 +90,55 @@ class Store:
         keyring = self.keyring()
         held = {name: self._read_node(name, state).sharing(pool) for name in state.nodes}
         self._state = state
-        return Record(state, keyring, held)
+        return Record(state, keyring, held, self.serial()[0])
+
+    def serial(self) -> tuple[int, str]:
+        """With the digest of what `contents` gave when it was drawn."""
+        if not (path := self.directory / "serial.json").exists():
+            return 0, ""
+        return self._read("serial", path, lambda data: (int(data["serial"]), str(data["digest"])))
+
+    def save_serial(self, serial: int, digest: str = "") -> None:
+        self._write(self.directory / "serial.json", {"serial": serial, "digest": digest})
+
+    def state(self) -> State:
+        self._state = self._state or self._read_state()
+        return self._state
+
+    def contents(self) -> bytes:
+        """What a copy holds, as JSON. The files go in unparsed, since there may be thousands.
+
+        A flow that lacks only its check counts as finished, so a check changes no copy.
+        """
+        state = self.state().checked()
+        nodes = b",".join(
+            json.dumps(name).encode() + b":" + self._node_file(name).read_bytes()
+            for name in sorted(state.nodes)
+        )
+        return b'{"format":%d,"state":%b,"keyring":%b,"nodes":{%b}}' % (
+            FORMAT,
+            json.dumps(state.to_dict(), sort_keys=True).encode(),
+            (self.directory / "keyring.json").read_bytes(),
+            nodes,
+        )
+
+    @contextlib.contextmanager
+    def sending(self, copy: bytes, nodes: Collection[str]) -> Iterator[None]:
+        """Meanwhile, the pillar of these nodes holds the copy."""
+        try:
+            for path in map(self._outgoing_file, nodes):
+                atomic.write(path, copy)
+                self.hand_over(path)
+            yield
+        finally:
+            for path in self.directory.glob("outgoing/*"):
+                path.unlink()
+
+    def outgoing(self, node: str) -> bytes:
+        try:
+            return self._outgoing_file(node).read_bytes()
+        except FileNotFoundError:
+            return b""
 
     def migrate(self) -> None:
         """Rewrite an older record in today's format, once a whole copy of it has been kept.
@@ -109,24 +169,25 @@ class Store:
         self.save_keyring(record.keyring)
         self.save_state(replace(record.state, nodes={}))
 
-    def correct(self, loaded: Record, corrected: Record) -> None:
+    def correct(self, corrected: Record) -> None:
         """Write what differs. The state goes first, as it has the settings that nodes refer to."""
         self.save_state(corrected.state)
         for name, held in corrected.assignments.items():
-            if held != loaded.assignments.get(name):
+            if held != self.assignments(name):
                 self.save_assignments(name, held)
 
     def reinstate(self, record: Record, history: Mapping[str, Any], jid: str) -> None:
         """`cluster.json` leaves first and comes last, so half a record never looks whole."""
         record.check()
         aside, self._state = self.directory / "replaced" / jid, record.state
-        for name in ("cluster.json", "keyring.json", "nodes"):
+        for name in ("cluster.json", "keyring.json", "serial.json", "nodes"):
             if (self.directory / name).exists():
                 atomic.make_directory(aside)
                 self.hand_over(aside)
                 (self.directory / name).rename(aside / name)
         self.save_keyring(record.keyring)
         self.directory.chmod(0o700)
+        self.save_serial(record.serial)
         for name, assignments in record.assignments.items():
             self.save_assignments(name, assignments)
         for missing in history.keys() - self.history().keys():
@@ -153,6 +214,7 @@ class Store:
             if not self.has_node(name):
                 self.save_assignments(name, Assignments())
         self._write(self.directory / "cluster.json", state.to_dict())
+        self.written.add("")
         listed = {self._node_file(name) for name in state.nodes}
         for path in set(self.directory.glob("nodes/*.json")) - listed:
             path.unlink()
@@ -164,6 +226,22 @@ class Store:
 
     def save_keyring(self, keyring: Keyring) -> None:
         self._write(self.directory / "keyring.json", asdict(keyring))
+        self.written.add("")
+        self.save_key_file(keyring)
+
+    def save_key_file(self, keyring: Keyring) -> None:
+        """It never loses a key: those of an earlier cluster of this name open its snapshots."""
+        held = self.recovery_keys()
+        if (keys := list(dict.fromkeys([*keyring.recovery_keys, *held]))) != held:
+            atomic.write(self.key_file, "".join(f"{key}\n" for key in keys).encode())
+            self.hand_over(self.key_file)
+
+    def recovery_keys(self) -> list[str]:
+        """Those beside the record, newest first."""
+        try:
+            return RECOVERY_KEY.findall(self.key_file.read_text(errors="replace"))
+        except FileNotFoundError:
+            return []
 
     def drained(self) -> set[str]:
         path = self.directory / "drained.json"
@@ -188,9 +266,9 @@ class Store:
         return self._read("node", self._node_file(name), Assignments.from_dict)
 
     def save_assignments(self, name: str, assignments: Assignments) -> None:
-        self._state = self._state or self._read_state()
-        assignments.check(name, self._state)
+        assignments.check(name, self.state())
         self._write(self._node_file(name), asdict(assignments))
+        self.written.add(name)
 
     def step_of(self, node: str) -> dict[str, Any] | None:
         """The running step's arguments and this node's actions, if it has any."""
@@ -214,7 +292,7 @@ class Store:
         found = {}
         for path in sorted(self.directory.glob("history/*.json"))[-last:]:
             with contextlib.suppress(Refused):
-                found[path.stem] = self._read("history", path, dict)
+                found[path.stem] = self._read("history", path, history_entry)
         return found
 
     def save_history(self, jid: str, entry: Mapping[str, Any]) -> None:
@@ -222,6 +300,9 @@ class Store:
 
     def _node_file(self, name: str) -> Path:
         return self.directory / "nodes" / f"{quote(name, safe='')}.json"
+
+    def _outgoing_file(self, node: str) -> Path:
+        return self.directory / "outgoing" / quote(node, safe="")
 
     def _step_file(self, node: str) -> Path:
         """So the pillar of a minion outside the cluster reads nothing, however large a step is."""
@@ -257,6 +338,13 @@ class Store:
             return parse(migrations.migrated(kind, content["data"], found))
         except OSError as error:
             raise Lost(f"the record cannot be read: {path}: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             cause = f"{type(error).__name__}: {error}"
             raise Lost(f"the record is damaged: {path} ({cause}).") from None

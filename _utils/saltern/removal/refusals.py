@@ -78,6 +78,9 @@ def _check_quorum(situation: Situation) -> None:
         f"etcd has no quorum: {cause}.",
         [name for name in situation.silent if name in servers],
         map(situation.holders, (ETCD, CONTROL_PLANE)),
+        has_data=any(
+            name not in situation.silent | situation.rebuilt for name in situation.holders(ETCD)
+        ),
     )
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from pathlib import Path
 
 from saltern import components, pki
 from saltern.checks import inventory, pending, unfinished
+from saltern.checks import record as record_checks
 from saltern.commands import orchestrate, runner
 from saltern.observe.state import ObservedState
 from saltern.status import etcd, hosts, kubernetes, virtual_ip
@@ -19,6 +21,7 @@ def find(
     observed: ObservedState,
     expiry: Expiry,
     templates: Sequence[str],
+    records: Path,
     *,
     snapshot_age: timedelta | None,
     flow_runs: bool,
@@ -30,10 +33,31 @@ def find(
         *hosts.problems(observed),
         *virtual_ip.problems(observed),
         *kubernetes.problems(observed),
+        *_recovery_key(observed, records),
+        *([] if flow_runs else _copies(observed)),
         *_pending(observed, templates),
         *_snapshot(observed, snapshot_age),
     ]
     return sorted(found, key=lambda problem: SEVERITIES.index(problem.severity))
+
+
+def _recovery_key(observed: ObservedState, records: Path) -> Iterator[Problem]:
+    if (keyring := observed.record.keyring).unexported_keys:
+        yield Problem(ERROR, *record_checks.unexported(observed.state.name, keyring, records))
+
+
+def _copies(observed: ObservedState) -> Iterator[Problem]:
+    """With no serial number, the export of the key makes the first."""
+    record = observed.record
+
+    def is_current(node: str) -> bool:
+        label, key = observed.hosts[node].record, record.keyring.recovery_keys[0]
+        return label is not None and label.is_current(record.serial, key)
+
+    intact = filter(observed.is_intact, record.state.keepers if record.serial else ())
+    if behind := [node for node in intact if not is_current(node)]:
+        what = f"No current copy of the record on {listed(behind)}. The next flow sends one."
+        yield Problem(WARNING, what, orchestrate("restore", record_only=True))
 
 
 def _snapshot(observed: ObservedState, age: timedelta | None) -> Iterator[Problem]:
@@ -55,7 +79,7 @@ def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
     if expiry.renewable:
         yield Problem(ERROR, what, orchestrate("update"))
     else:
-        yield Problem(ERROR, what, orchestrate("rotate", what="cas"))
+        yield Problem(ERROR, what, orchestrate("rotate", what="cas", confirm=observed.state.name))
 
 
 def _cas(observed: ObservedState) -> Iterator[Problem]:
@@ -65,14 +89,16 @@ def _cas(observed: ObservedState) -> Iterator[Problem]:
     left = pki.expiry(first) - observed.now
     if left < min(_CA_NOTICE, pki.lifetime(first) / 2):
         yield Problem(
-            WARNING, f"The CAs expire in {duration(left)}.", orchestrate("rotate", what="cas")
+            WARNING,
+            f"The CAs expire in {duration(left)}.",
+            orchestrate("rotate", what="cas", confirm=observed.state.name),
         )
 
 
 def _record(observed: ObservedState) -> Iterator[Problem]:
     if observed.staleness:
         what = f"{observed.staleness} The next flow brings it up to date."
-        yield Problem(WARNING, what, orchestrate("bootstrap"))
+        yield Problem(WARNING, what, orchestrate("restore", record_only=True))
     for key, flow in sorted(observed.state.unfinished.items()):
         lacks = "passed its final check" if flow.only_check_left else "finished"
         cancel = unfinished.cancel_command(observed, flow)

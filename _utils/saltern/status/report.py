@@ -1,13 +1,12 @@
 """The report as data. Its keys are public: within a format, none is removed or changes meaning."""
 
-import contextlib
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from saltern import components
-from saltern.backup import archive, catalog
+from saltern.backup import catalog
 from saltern.checks import pending, space
 from saltern.checks.record import require_cluster
 from saltern.errors import SalternError
@@ -25,9 +24,8 @@ _VERDICTS = {ERROR: "unhealthy", UNKNOWN: "unknown", WARNING: "healthy"}  # by t
 
 def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
     """It takes no lock, and waits for no flow."""
-    store, record = master.store_of(pillar), master.record_of(pillar)
-    asked = {*(record.state.nodes or pillar.nodes), *record.state.removed}
-    observed = master.look(pillar, record, asked)
+    store = master.store_of(pillar)
+    observed = master.look(pillar, lambda state: {*(state.nodes or pillar.nodes), *state.removed})
     require_cluster(observed)
     state, templates = observed.state, pending.templates(observed)
     running = lock.holder(master.lock_of(pillar))
@@ -35,7 +33,7 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
     expiry = certificates.nearest(observed.record)
     age = timedelta(seconds=snapshot["age"]) if snapshot else None
     found = problems.find(
-        observed, expiry, templates, snapshot_age=age, flow_runs=running is not None
+        observed, expiry, templates, master.records, snapshot_age=age, flow_runs=running is not None
     )
     verdict = _VERDICTS[found[0].severity if found else WARNING]
     return {
@@ -149,9 +147,7 @@ def _leaders(observed: ObservedState) -> dict[str, str | None] | None:
 
 
 def _last_snapshot(directory: Path, now: datetime) -> dict[str, Any] | None:
-    for path in catalog.newest_first(directory):
-        with contextlib.suppress(SalternError):
-            about = archive.describe(path)
-            age = max(0, int((now - about.time).total_seconds()))
-            return {"path": str(path), "taken": about.taken, "age": age}
-    return None
+    if (entry := catalog.latest(directory)) is None:
+        return None
+    age = max(0, int((now - entry.taken).total_seconds()))
+    return {"path": str(entry.path), "taken": entry.taken.isoformat(), "age": age}

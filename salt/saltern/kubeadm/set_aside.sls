@@ -1,6 +1,6 @@
 {% import 'saltern/component.jinja' as component %}
 {% set node = salt['saltern_host.assignment']('kubeadm-set-aside') %}
-{% for name, ports in node.step.displacing if name in node.step.actions %}
+{% for name, ports in node.step.displacing if node.step.ahead or name in node.step.actions %}
 
 There is room for {{ name }}:
   saltern_kubeadm.set_aside:

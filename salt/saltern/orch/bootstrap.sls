@@ -14,7 +14,6 @@ Bootstrap the cluster:
           etcd-step-down: saltern.etcd.dispensable
           etcd: saltern.etcd.running
       - For each new member in turn, join etcd as a learner and then vote:
-          snapshot: saltern.etcd.snapshot
           etcd-remove: saltern.etcd.removed
           clean: saltern.absent
           etcd-add-learner: saltern.etcd.learner

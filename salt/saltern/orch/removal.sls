@@ -14,7 +14,6 @@ Remove a node:
       - Disarm a NOSPACE alarm that has outlived its cause:
           etcd-disarm: saltern.etcd.disarmed
       - Release a replacement that was given up:
-          snapshot: saltern.etcd.snapshot
           etcd-remove: saltern.etcd.removed
           stop: saltern.stopped
           delete-node: saltern.admin.node_absent
@@ -23,10 +22,8 @@ Remove a node:
           before_join: hook
           host: saltern.host.installed
       - Take a dead member out of etcd first, since its seat only costs quorum:
-          snapshot: saltern.etcd.snapshot
           etcd-remove: saltern.etcd.removed
       - Join the replacement to etcd as a learner, and then let it vote:
-          snapshot: saltern.etcd.snapshot
           clean: saltern.absent
           etcd-add-learner: saltern.etcd.learner
           etcd: saltern.etcd.running
@@ -67,7 +64,6 @@ Remove a node:
           stop: saltern.stopped
           delete-node: saltern.admin.node_absent
       - Take a healthy member out of etcd, now that no client uses it:
-          snapshot: saltern.etcd.snapshot
           etcd-move-leader: saltern.etcd.leader
           etcd-step-down: saltern.etcd.dispensable
           etcd-release-clients: saltern.etcd.clients_released

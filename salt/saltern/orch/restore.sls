@@ -15,6 +15,7 @@ Restore the cluster:
           restore-receive: saltern.etcd.received
           restore-unpack: saltern.etcd.unpacked
       - Stop etcd and the control plane everywhere:
+          kubeadm-set-aside: saltern.kubeadm.set_aside
           restore-halt: saltern.halted
       - End the Pods on nodes that the snapshot lacks:
           clean: saltern.absent
@@ -22,6 +23,10 @@ Restore the cluster:
           restore-swap: saltern.etcd.swapped
       - Start etcd:
           etcd: saltern.etcd.running
+      - Make room, if the data is from a full etcd:
+          etcd-step-down: saltern.etcd.dispensable
+          etcd-defragment: saltern.etcd.defragmented
+          etcd-disarm: saltern.etcd.disarmed
       - Start the control plane, and every node's way to it:
           etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running

@@ -16,8 +16,6 @@ Update the cluster:
           host: saltern.host.installed
       - Start the etcd members that are down:
           etcd: saltern.etcd.running
-      - Save a snapshot, if etcd or an API server is at stake:
-          snapshot: saltern.etcd.snapshot
       - For each etcd member in turn, the leader last, restart and try it:
           etcd-step-down: saltern.etcd.dispensable
           etcd: saltern.etcd.running

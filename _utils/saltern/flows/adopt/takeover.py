@@ -25,7 +25,8 @@ _API = ("etcd_proxy", "apiserver", "haproxy", KUBECTL, ROLE_BINDINGS.name)
 _ETCD = ("etcd",)
 _CONTROLLERS = ("controller_manager", "scheduler")
 _PODS = ("kubelet", "kube_proxy")
-TAKEN_OVER = (*_API, *_ETCD, *_CONTROLLERS, *_PODS)
+SERVERS = (*_API, *_ETCD, *_CONTROLLERS)
+TAKEN_OVER = (*SERVERS, *_PODS)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Takeover:
         labels = listed({components.label(change.component) for change in changes}, most=6)
         [step] = converge(f"take over {labels} on {{nodes}}", changes, observed.timeout("service"))
         first = [_step_down(desired, nodes[0])] if names == _ETCD else []
-        aside = actions.SetAside(_with_ports(desired, nodes[0], names))
+        aside = actions.SetAside(with_ports(desired, nodes[0], names))
         work = {node: [*first, aside, *own] for node, own in step.work.items()}
         step = replace(step, work=work, way_back=back, kind="take-over")
         # Leadership could only be forced by stopping static Pods, so the final check tries these.
@@ -143,7 +144,7 @@ def way_back(
             {first: [_step_down(desired, first)]},
             timeout,
         )
-    put_back = actions.PutBack(_with_ports(desired, first, order))
+    put_back = actions.PutBack(with_ports(desired, first, order))
     title = f"give {listed(nodes)} back to kubeadm"
     yield Step(title, dict.fromkeys(nodes, (put_back,)), timeout)
     yield Step(f"record that kubeadm runs {listed(nodes)}", drops=own)
@@ -158,7 +159,7 @@ def _own(desired: DesiredState, node: str, names: Sequence[str]) -> list[str]:
     return [name for name in names if name in held]
 
 
-def _with_ports(
+def with_ports(
     desired: DesiredState, node: str, names: Sequence[str]
 ) -> list[tuple[str, Sequence[int]]]:
     """Only a static Pod's are waited for."""

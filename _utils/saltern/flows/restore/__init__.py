@@ -6,11 +6,11 @@ from typing import Any
 
 from saltern import paths
 from saltern.checks import etcd as etcd_checks
-from saltern.checks import fencing, inventory
+from saltern.checks import fencing, inventory, space
 from saltern.checks import hosts as host_checks
 from saltern.commands import orchestrate, revocation
 from saltern.errors import Refused
-from saltern.flows.restore import data, restore_record
+from saltern.flows.restore import adoption, data, going_back, losses, restore_record, room
 from saltern.flows.restore.data import STOPPED, UNSTAMPED
 from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.source import Source
@@ -27,42 +27,46 @@ from saltern.wording import counted, listed
 KEY = "restore"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) -> Plan:
-    source.require_own_hosts(observed)
-    if arguments.get("record_only"):
+def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source | None) -> Plan:
+    if source:
+        source.require_own_hosts(observed)
+    if source is None or arguments.get("record_only"):
         return restore_record.plan(observed, arguments, source)
     etcd_checks.require_one_cluster(observed)
     state = _survivors(observed, arguments)
     keys = OldKeys(observed.record.keyring, source.record.keyring)
     observed = replace(observed, record=replace(observed.record, keyring=keys.needed))
     members = [node.name for node in topology_of(state).etcd_members]
-    is_in_place = _is_in_place(observed, arguments, members)
-    if observed.has_quorum and not is_in_place and "confirm" not in arguments:
-        raise Refused(
-            f"etcd still has quorum, and a restore would undo the last {source.age(observed)}.",
-            "If that is what you want:",
-            orchestrate(KEY, **arguments, confirm=state.name),
-        )
-    earlier = observed.state.unfinished[KEY].progress if is_in_place else {}
-    progress = earlier or {"file": source.path.name, "members": members, "in_place": False}
-    halting = observed.state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
-    desired = _desired(observed, state, Unfinished(KEY, arguments, {**progress, "in_place": True}))
+    progress = _progress(observed, arguments, source, members)
+    is_in_place = progress["in_place"]
+    size = (space.largest(observed) if is_in_place else 0) or source.size
+    placed = Unfinished(KEY, arguments, {**progress, "in_place": True})
+    desired = _desired(observed, state, placed, source)
+    for_etcd = room.with_larger_quota(desired, members, size)
+    desired = replace(desired, state=for_etcd.state)
+    begin = replace(observed.state, all_settings=desired.state.all_settings)
+    halting = begin.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     observed = replace(observed, kubectl_on=desired.observed.kubectl_node)
-    scope, down = (
-        sorted(state.nodes.keys() & observed.hosts.keys()),
-        state.nodes.keys() - observed.hosts.keys(),
-    )
-    rollout = Rollout(desired, [change for name in scope for change in _changes(desired, name)])
+
+    scope = sorted(state.nodes.keys() & observed.hosts.keys())
+    down = state.nodes.keys() - observed.hosts.keys()
+    changes = [change for name in scope for change in _changes(desired, for_etcd, name)]
+    if is_adopting := adoption.is_under_way(observed):
+        changes = [change for change in changes if adoption.is_due(observed, change)]
+    rollout = Rollout(desired, changes)
     pod_hosts = [node for node in map(desired.node, scope) if node.runs_kubelet]
+    replacing = [
+        *data.send(desired, source, members, halting),
+        *(adoption.set_aside(desired, changes) if is_adopting else []),
+        *data.swap(desired, source, members, keys.were_published),
+    ]
     steps = [
         *rollout.installs(),
+        *([] if is_in_place or _has_halted(observed) else data.save(observed, source)),
         *keys.saving(),
-        *(
-            []
-            if is_in_place
-            else data.replace_data(desired, source, members, halting, keys.were_published)
-        ),
+        *([] if is_in_place else replacing),
         *rollout.etcd_starts(),
+        *room.steps(for_etcd, members, size),
         *rollout.control_plane(),
         *([kubernetes.publish_keys(observed, keys.needed)] if keys.were_published else []),
         *(kubernetes.delete_node(observed, node) for node in _departed(state, source)),
@@ -72,31 +76,73 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
         # The snapshot may have been taken during a drain.
         *([kubernetes.uncordon(observed, pod_hosts, wait=False)] if pod_hosts else []),
     ]
-    check = final_check.step(desired, members[0], final_check.Faults(down), members)
-
+    faults = final_check.Faults(down, dex_ok=not is_adopting, issuer_ok=not is_adopting)
     off = arguments.get("powered_off", ())
     fresh = f"Restore {source.described(observed)}."
     return Plan(
         headline=f"Finish restoring {progress['file']}." if is_in_place else fresh,
         key=KEY,
         # Until something is stopped, nothing commits the operator to going on.
-        begin=desired.state if is_in_place else observed.state,
+        begin=desired.state if is_in_place else begin,
         steps=steps,
         done=desired.state,
-        check=check,
+        check=final_check.step(desired, members[0], faults, members),
         summary=(
             f"Cluster {state.name} works again, from {progress['file']}, with "
             f"{counted(len(members), 'etcd voter')}. Their old data is in {paths.RESTORE}."
         ),
-        warnings=[*_warnings(desired, members, down), *keys.warnings(observed)],
+        warnings=[
+            *_warnings(desired, members, down),
+            *keys.warnings(observed),
+            *([] if progress["goes_back"] else going_back.warnings(observed, source)),
+        ],
         notes=[
             *inventory.edits(observed.pillar, desired.state),
             *([revocation(off)] if off else []),
+            *([f"Finish the adoption:\n  {orchestrate('adopt')}"] if is_adopting else []),
         ],
+        settled=desired.moved if progress["goes_back"] else {},
     )
 
 
-def _desired(observed: ObservedState, state: State, flow: Unfinished) -> DesiredState:
+def _progress(
+    observed: ObservedState, arguments: Mapping[str, Any], source: Source, members: list[str]
+) -> Mapping[str, Any]:
+    """What a rerun has to know; or a refusal, if data would be lost unasked."""
+    earlier = observed.state.unfinished.get(KEY)
+    if earlier and _is_in_place(observed, arguments, members):
+        return {"goes_back": False, **earlier.progress}
+    is_resumed = earlier and _has_halted(observed) and earlier.progress["file"] == source.name
+    if not is_resumed:
+        losses.require_none(observed, arguments, source)
+    began = earlier.progress.get("began") if earlier and _has_halted(observed) else None
+    return {
+        "file": source.name,
+        "members": members,
+        "in_place": False,
+        "began": began or observed.now.isoformat(),
+        "goes_back": going_back.is_asked(observed, source),
+    }
+
+
+def _has_halted(observed: ObservedState) -> bool:
+    """An earlier run has saved the old cluster's data and stopped it, but not replaced it all."""
+    earlier = observed.state.unfinished.get(KEY)
+    return bool(earlier and not earlier.progress["in_place"] and not observed.has_quorum)
+
+
+def _desired(
+    observed: ObservedState, state: State, flow: Unfinished, source: Source
+) -> DesiredState:
+    moved: dict[str, str] = {}
+    if adoption.is_under_way(observed):
+        state, moved = adoption.carried_on(observed, state)
+    elif flow.progress["goes_back"]:
+        settings = state.settings
+        if not _is_in_place(observed, flow.arguments, flow.progress["members"]):
+            settings = going_back.settings(observed, source)
+        state = state.with_default_settings(settings).without_unfinished("update")
+        moved = dict.fromkeys(state.nodes.keys() & observed.hosts.keys(), state.settings_id)
     rebuilt = [
         entry.node
         for name, entry in sorted(state.nodes.items())
@@ -107,7 +153,7 @@ def _desired(observed: ObservedState, state: State, flow: Unfinished) -> Desired
     topology = replace(topology_of(state), old_etcd_ports=_etcd_ports_in_use(observed))
     observed = observed.without_api()
     kubectl_on = next(name for name in observed.kubectl_nodes if name in state.nodes)
-    return DesiredState(replace(observed, kubectl_on=kubectl_on), state, topology)
+    return DesiredState(replace(observed, kubectl_on=kubectl_on), state, topology, moved)
 
 
 def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
@@ -157,11 +203,13 @@ def _is_in_place(observed: ObservedState, arguments: Mapping[str, Any], members:
     )
 
 
-def _changes(desired: DesiredState, node: str) -> Iterator[Change]:
+def _changes(desired: DesiredState, for_etcd: DesiredState, node: str) -> Iterator[Change]:
     """There is no service to protect, so nothing waits for its turn."""
     assigned = desired.observed.record.assigned(node)
     for name, spec in desired.specs(node, desired.component_names(node)).items():
-        change = desired.compare(node, name, spec)
+        change = (
+            for_etcd.compare(node, name) if name == "etcd" else desired.compare(node, name, spec)
+        )
         if change.reasons or (name in (*STOPPED, *UNSTAMPED) and name in assigned):
             yield replace(change, live=False)
 
@@ -172,7 +220,7 @@ def _departed(state: State, source: Source) -> list[Node]:
     return [
         entry.node
         for name, entry in sorted(source.record.state.nodes.items())
-        if "kubelet" in source.record.assigned(name) and entry.node.node_name not in in_use
+        if source.has_node(name) and entry.node.node_name not in in_use
     ]
 
 

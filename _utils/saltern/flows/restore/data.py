@@ -1,14 +1,20 @@
 """The steps of a restore that put a snapshot in the place of etcd's data."""
 
+import base64
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from saltern import components, paths, versions
 from saltern.components import Stage, etcd
+from saltern.errors import MemberFailed
+from saltern.etcd.snapshot import Damaged
 from saltern.flows.restore.source import Source
+from saltern.model import BEFORE_RESTORE, SURVIVOR
+from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.desired import DesiredState
-from saltern.plan.steps import SendSnapshot, Step, Work
+from saltern.plan.steps import DownloadSnapshot, Executor, Step, Work
 from saltern.record.state import State
 from saltern.wording import listed
 
@@ -19,33 +25,95 @@ UNSTAMPED = (*components.own_units(Stage.PODS), *components.in_stages(Stage.ADDO
 _REVISIONS_A_SECOND = 10_000
 
 
-def replace_data(
-    desired: DesiredState, source: Source, members: list[str], halting: State, stops_kubelets: bool
-) -> list[Step]:
-    """`halting` is the record from the moment at which the old cluster may have stopped.
+def save(observed: ObservedState, source: Source) -> list[Step]:
+    """Bring the members' data to the master, to restore it or before it is replaced."""
+    if member := source.survivor:
+        title = f"take a snapshot of the data on {member}"
+        return [
+            DownloadSnapshot(title, member=member, about=[member], label=SURVIVOR, prunes=False)
+        ]
+    members = sorted(observed.data_holders, key=lambda name: -(source.members.get(name) or 0))
+    if not members:
+        return []
+    title, first = "take a snapshot of the data that this replaces", members[0]
+    return [_SaveReplaced(title, member=first, about=[first], others=members[1:])]
 
-    `stops_kubelets` keeps Pods from starting with the CA that the snapshot would give them.
-    """
+
+def send(desired: DesiredState, source: Source, members: list[str], halting: State) -> list[Step]:
+    """`halting` is the record from the moment at which the old cluster may have stopped."""
     timeout, names = desired.observed.timeout("step"), listed(members)
-
-    def each(action: actions.Action) -> Work:
-        return {name: [action] for name in members}
-
-    unpack = _unpack(desired, source, members)
+    receive, unpack = actions.Receive(), _unpack(desired, members)
     return [
-        SendSnapshot(
-            f"send the snapshot to {names}", each(actions.Receive()), timeout, chunks=source.chunks
+        _Send(f"send the snapshot to {names}", _each(members, receive), timeout, source=source),
+        _Unpack(
+            f"verify and unpack it on {names}",
+            _each(members, unpack),
+            timeout,
+            records=lambda: halting,
+            source=source,
+            unpack=unpack,
         ),
-        Step(f"verify and unpack it on {names}", each(unpack), timeout, records=lambda: halting),
+    ]
+
+
+def swap(
+    desired: DesiredState, source: Source, members: list[str], stops_kubelets: bool
+) -> list[Step]:
+    """`stops_kubelets` keeps Pods from starting with the CA that the snapshot would give them."""
+    return [
         _halt(desired, stops_kubelets),
         *_end_later_pods(desired, source),
         Step(
-            f"set the old data aside on {names}",
-            each(actions.Swap()),
-            timeout,
+            f"set the old data aside on {listed(members)}",
+            _each(members, actions.Swap()),
+            desired.observed.timeout("step"),
             records=lambda: desired.state,
         ),
     ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SaveReplaced(DownloadSnapshot):
+    """Data that no member can give is a reason for a restore, and so must not stop one."""
+
+    others: Sequence[str]
+
+    def _act(self, executor: Executor) -> None:
+        causes = []
+        for member in (self.member, *self.others):
+            try:
+                executor.download_snapshot(member, BEFORE_RESTORE, prunes=False)
+            except (MemberFailed, Damaged) as error:
+                causes.append(str(error))
+            else:
+                return
+        executor.warn(f"The old data is only in {paths.RESTORE} on the members: {causes[0]}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Send(Step):
+    source: Source
+
+    def _act(self, executor: Executor) -> None:
+        for offset, chunk in self.source.database().chunks:
+            receive = actions.Receive(offset, base64.b64encode(chunk).decode())
+            executor.apply(_each(self.work, receive), self.timeout)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Unpack(Step):
+    """The hash of a survivor's snapshot is not known until that has been taken."""
+
+    source: Source
+    unpack: actions.Unpack
+
+    def _act(self, executor: Executor) -> None:
+        unpack = replace(self.unpack, sha256=self.source.database().sha256)
+        executor.apply(_each(self.work, unpack), self.timeout)
+
+
+def _each(members: Iterable[str], action: actions.Action) -> Work:
+    return {name: [action] for name in members}
 
 
 def can_bump_revision(desired: DesiredState, members: Collection[str]) -> bool:
@@ -53,11 +121,11 @@ def can_bump_revision(desired: DesiredState, members: Collection[str]) -> bool:
     return all(map(versions.etcd_can_bump_revision, running))
 
 
-def _unpack(desired: DesiredState, source: Source, members: list[str]) -> actions.Unpack:
+def _unpack(desired: DesiredState, members: list[str]) -> actions.Unpack:
     settings = {name: desired.context(name, "etcd").settings for name in members}
     least_revision = int(desired.observed.now.timestamp()) * _REVISIONS_A_SECOND
     return actions.Unpack(
-        sha256=source.sha256,
+        sha256="",
         peers={name: etcd.peer_url(desired.node(name), settings[name]) for name in members},
         programs={name: paths.etcd_programs(settings[name]["etcd"]["version"]) for name in members},
         cluster_token=uuid.uuid4().hex,
@@ -97,5 +165,5 @@ def _end_later_pods(desired: DesiredState, source: Source) -> list[Step]:
         )
         for name in sorted(desired.state.nodes)
         if observed.is_ours(name) and "kubelet" in observed.hosts[name].components
-        if "kubelet" not in source.record.assigned(name)
+        if not source.has_node(name)
     ]

@@ -46,7 +46,7 @@ class OldKeys:
         if record_checks.later_keys(observed):
             return [
                 "This brings back the keys from before a rotation, and whatever they opened. "
-                f"Afterwards, run `{orchestrate('rotate')}`."
+                f"Afterwards, run `{orchestrate('rotate', confirm=observed.state.name)}`."
             ]
         if self.needed is self.now:
             return []

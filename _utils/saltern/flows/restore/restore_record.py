@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from saltern.checks import fencing, inventory, unfinished
 from saltern.checks import hosts as host_checks
-from saltern.checks import inventory
 from saltern.checks import record as record_checks
 from saltern.commands import orchestrate, runner
 from saltern.errors import Refused
-from saltern.flows.restore.source import Source
+from saltern.flows.restore.old_keys import OldKeys
+from saltern.flows.restore.source import LATEST, Source
 from saltern.model import ADMIN, ETCD
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
@@ -23,36 +24,36 @@ from saltern.wording import listed
 KEY = "restore of the record"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) -> Plan:
-    whole = orchestrate("restore", snapshot=arguments["snapshot"])
+def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source | None) -> Plan:
+    whole = {key: arguments[key] for key in ("snapshot", "key") if key in arguments}
     if not any(map(observed.is_ours, observed.hosts)):
         reason = "no host that answers runs this cluster, so the record alone is of no use."
-        raise Refused(reason, "Accept their Salt keys. Or, if they were reinstalled:", whole)
-    if source.replaces_record and (rotated := record_checks.later_keys(observed)):
+        command = orchestrate("restore", **{"snapshot": LATEST, **whole})
+        raise Refused(reason, "Accept their Salt keys. Or, if they were reinstalled:", command)
+    if source and observed.origin and (rotated := record_checks.later_keys(observed)):
         raise Refused(
-            f"{source.path.name} is older than the keys on {listed(rotated)}.",
+            f"{source.name} is older than the keys on {listed(rotated)}.",
             "Name a later snapshot. With none, only a whole restore can go back to its keys:",
-            whole,
+            orchestrate("restore", **whole),
         )
-    if not source.replaces_record and record_checks.later_keys(observed):
-        record_checks.require_record(observed)
+    record_checks.require_record(observed)
     desired = _desired(observed, arguments)
     state = desired.state
-
-    steps = [Step("take the record from the snapshot")] if source.replaces_record else []
+    steps = [Step(f"save {observed.origin} as this master's record")] if observed.origin else []
+    if source and "confirm" in arguments:
+        steps += OldKeys(observed.record.keyring, source.record.keyring).saving()
     check, warnings = Step("leave the cluster as it is"), list[str]()
-    if not (deferred := _obstacle(observed, whole)):
+    if not (deferred := _obstacle(observed)):
         rebuilt, etcd_node = _to_rebuild(observed), observed.etcd_node()
         faults = final_check.Faults.of(desired, rebuilt)
         steps += _rebuild_admins(desired, faults, etcd_node)
         check = final_check.step(desired, etcd_node, faults, newcomers=rebuilt)
         warnings += faults.warnings
-
-    if not source.replaces_record:
-        replacing = orchestrate("restore", **arguments, confirm=state.name)
+    if source and not (observed.origin or observed.record.serial):
+        replacing = orchestrate("restore", **{**arguments, "confirm": state.name})
         warnings.append(f"This master's record is whole, so it stays. To replace it: {replacing}")
     return Plan(
-        headline=f"Bring back the record from {source.described(observed)}.",
+        headline="Bring back the record." if observed.origin else "Keep this master's record.",
         key=KEY,
         begin=state,
         steps=steps,
@@ -97,20 +98,24 @@ def _rebuild_admins(
     return [*rollout.installs(), *rollout.control_plane(), *rollout.addons(etcd_node, ignored)]
 
 
-def _obstacle(observed: ObservedState, whole: str) -> str:
+def _obstacle(observed: ObservedState) -> str:
     """Why the cluster cannot be checked. The record is needed to fix any of these."""
+    state = observed.state
+    for key in unfinished.blocking(state, ()):
+        if key in ("restore", "reset") or not state.established:
+            return f"the {key} has not finished:\n  {state.unfinished[key].command}"
     if not any(map(observed.is_ours, observed.kubectl_nodes)) and not _to_rebuild(observed):
         return "no admin or control-plane node answers. Bring one back, and run this again."
     if not any(
         observed.is_healthy_voter(name) and observed.is_ours(name) for name in observed.members
     ):
-        return f"etcd has no quorum. Bring its members back, or restore it too:\n  {whole}"
+        return fencing.restore_needed(observed, "etcd has no quorum.").one_line
     recorded = {name for name, entry in observed.state.nodes.items() if ETCD in entry.node.roles}
     if observed.etcd and (
         len(observed.etcd.members) != len(observed.members) or recorded - observed.members.keys()
     ):
         return (
-            "etcd's members have changed since the snapshot. Bring back a newer one with "
-            f"confirm, or follow what this says:\n  {runner('status')}"
+            "etcd's members are not those of the record. Bring back a newer one, "
+            f"or follow what this says:\n  {runner('status')}"
         )
     return ""

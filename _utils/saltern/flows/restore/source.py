@@ -1,9 +1,9 @@
 """What a restore works from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
+from typing import Any, NamedTuple
 
 from saltern.checks import record as record_checks
 from saltern.errors import Refused
@@ -11,29 +11,49 @@ from saltern.observe.state import ObservedState
 from saltern.record.contents import Record
 from saltern.wording import duration, listed
 
+LATEST = "latest"
 
-@dataclass(frozen=True)
-class Source:
-    """A snapshot that has been verified."""
 
-    path: Path
-    taken: datetime
+class Database(NamedTuple):
     sha256: str
+    chunks: Iterator[tuple[int, bytes]]  # each with its offset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A snapshot that has been verified, or the data of a `survivor`, of which one is yet to be."""
+
+    name: str
+    taken: datetime
+    revision: int
+    size: int
     record: Record  # as it was then
-    chunks: Callable[[], Iterator[tuple[int, bytes]]]  # the database, each chunk with its offset
-    replaces_record: bool  # the master's own is lost, or the operator has given it up
+    history: Mapping[str, Any]
+    database: Callable[[], Database]
+    # The revision of each member's own data, where it matters. None if that could not be told.
+    members: Mapping[str, int | None]
+    newer: str  # a snapshot on this master that has later data
+    survivor: str = ""
 
     def age(self, observed: ObservedState) -> str:
         return duration(observed.now - self.taken)
 
     def described(self, observed: ObservedState) -> str:
-        return f"{self.path.name}, taken {self.age(observed)} ago"
+        return self.name if self.survivor else f"{self.name}, taken {self.age(observed)} ago"
+
+    def has_node(self, name: str) -> bool:
+        """Whether its data has that host's Node. kubeadm's are there before their kubelets move."""
+        state = self.record.state
+        is_kubeadms = state.is_unfinished("adopt") and name in state.nodes
+        return "kubelet" in self.record.assigned(name) or (
+            is_kubeadms and state.nodes[name].node.runs_kubelet
+        )
 
     def require_own_hosts(self, observed: ObservedState) -> None:
         """With the record gone, only the hosts can tell two clusters of one name apart."""
         record_checks.require_known_formats(observed)
         if strays := record_checks.strays(observed):
             raise Refused(
-                f"{self.path} is not a snapshot of the {observed.state.name} on {listed(strays)}.",
+                f"{self.name} is not a snapshot of the {observed.state.name} on {listed(strays)}.",
                 "Name one of this cluster's.",
             )

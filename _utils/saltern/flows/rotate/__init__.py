@@ -19,6 +19,7 @@ from saltern.pki import Keyring
 from saltern.plan import final_check
 from saltern.plan.desired import DesiredState
 from saltern.plan.plan import Plan
+from saltern.record import sealing
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
 from saltern.wording import listed
@@ -42,6 +43,12 @@ def plan(
         if earlier and is_resumed
         else {"id": uuid.uuid4().hex, "what": what, "drained": []}
     )
+    if keys.CAS in what and not is_resumed and "confirm" not in arguments:
+        raise Refused(
+            "new CAs end every kubeconfig that is not on a node, and cannot be cancelled.",
+            "If that is what you want:",
+            orchestrate("rotate", **arguments, confirm=observed.state.name),
+        )
     keyrings = _keyrings(observed, what, progress["id"])
     state = observed.state.with_unfinished(KEY, Unfinished("rotate", arguments, progress))
     current = replace(observed, record=replace(observed.record, keyring=keyrings[0]))
@@ -111,6 +118,9 @@ def _keyrings(observed: ObservedState, what: Sequence[str], rotation: str) -> li
             f"{observed.state.name}, {observed.now:%Y-%m-%d %H:%M}", observed.now, days
         )
         keyring = keys.trusting(keyring, what, new, rotation, observed.now)
+        keyring = sealing.with_new_key(keyring) if keys.CAS in what else keyring
+    elif keyring.phase == keys.DROP and keys.has_old(keyring, what):
+        keyring = replace(keyring, phase=phases[-2])  # a restore has brought a key back since
     found = [keyring]
     for phase in phases[phases.index(keyring.phase) + 1 :]:
         found.append(keys.advanced(found[-1], what, phase))

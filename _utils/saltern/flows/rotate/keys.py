@@ -46,6 +46,10 @@ def advanced(keyring: Keyring, what: Collection[str], phase: str) -> Keyring:
     return replace(change(keyring, what), generation=keyring.generation + 1, phase=phase)
 
 
+def has_old(keyring: Keyring, what: Collection[str]) -> bool:
+    return _dropping(keyring, what) != keyring
+
+
 def _signing(keyring: Keyring, what: Collection[str]) -> Keyring:
     if SERVICE_ACCOUNT_KEY in what:
         old, new, *rest = keyring.service_account_keys

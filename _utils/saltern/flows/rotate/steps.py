@@ -64,7 +64,7 @@ class Rotation:
     def _phase(self, keyring: Keyring, restarts: Sequence[Step]) -> Iterator[Step]:
         observed = self._observed
         yield SaveKeyring(f"record the phase: {_TITLES[keyring.phase]}", keyring=keyring)
-        # A master that is lost meanwhile has its keys from this. No earlier snapshot makes way.
+        # Each phase leaves a snapshot that fits its keys. No earlier one makes way.
         member = observed.data_holders[0]
         snapshot = DownloadSnapshot(
             "take a snapshot, which holds that record", member=member, about=[member], prunes=False

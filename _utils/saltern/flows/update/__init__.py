@@ -17,7 +17,7 @@ from saltern.flows import renew
 from saltern.flows.update import cancellation, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
 from saltern.flows.update.patching import Patching, require_same_patching
-from saltern.model import Node, dex_enabled
+from saltern.model import BEFORE_UPGRADE, Node, dex_enabled
 from saltern.observe.state import ObservedState
 from saltern.plan import binaries, convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -51,7 +51,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     earlier = observed.state.unfinished.get(KEY)
     patching = Patching(observed, arguments, earlier)
     progress = {**patching.progress, **restarts.progress(observed, arguments, scope, earlier)}
-    flow = Unfinished(KEY, arguments, progress)
+    upgrades = _upgrades(observed, earlier)
+    flow = Unfinished(KEY, arguments, {**progress, "upgrades": upgrades})
     desired = _desired(observed, [nodes[name] for name in scope], flow, is_whole)
 
     changes = [change for name in scope for change in desired.changes(name)]
@@ -64,10 +65,11 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     risks_data = patches or any(
         change.live and change.component in ("etcd", "apiserver") for change in changes
     )
+    label = BEFORE_UPGRADE if upgrades and changes and not _has_upgraded_some(observed) else ""
     steps = [
         *rollout.installs(),
         *rollout.etcd_starts(),
-        *([membership.snapshot(members[0])] if risks_data else []),
+        *([membership.snapshot(members[0], label)] if risks_data or label else []),
         *rollout.etcd_restarts(),
         *membership.disarm(members[0], limit),
         *convergence.delete_departed(desired),
@@ -103,8 +105,29 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         ],
         notes=inventory.edits(observed.pillar, done),
         cancel=unfinished.cancel_command(observed, flow),
+        upgrades=upgrades,
         rolls_back=True,
         settled=desired.moved,
+    )
+
+
+def _upgrades(observed: ObservedState, earlier: Unfinished | None) -> bool:
+    """Whether it brings a new minor version. The last run of that update may only be a check."""
+    old, new = observed.state.settings, observed.pillar.settings
+    return bool(earlier and earlier.only_check_left and earlier.progress.get("upgrades")) or any(
+        versions.minor(new[section]["version"]) > versions.minor(old[section]["version"])
+        for section in unfinished.ONE_WAY.values()
+    )
+
+
+def _has_upgraded_some(observed: ObservedState) -> bool:
+    """Then the snapshot that undoes the upgrade is the one from before that."""
+    settings = observed.state.settings
+    return any(
+        versions.minor(str(held[name].spec.version)) > versions.minor(settings[section]["version"])
+        for held in map(observed.record.assigned, observed.state.nodes)
+        for name, section in unfinished.ONE_WAY.items()
+        if name in held
     )
 
 
@@ -217,8 +240,8 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
     for component, name in (("etcd", "etcd member"), ("apiserver", "API server")):
         if any(change.component == component and change.changes_minor for change in changes):
             found.append(
-                f"There is no going back once the last {name} runs the new minor version, "
-                "except from the snapshot."
+                f"Once the last {name} runs the new minor version, the only way back is a "
+                "restore. The result prints that command."
             )
     if "etcd" in restarted and len(desired.topology.etcd_members) < 3:
         found.append("etcd has fewer than three voters, so it pauses while one restarts.")

@@ -1,5 +1,6 @@
 """Give a full etcd a larger quota and change nothing else, when a whole update is not possible."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from saltern.checks import space
@@ -12,7 +13,7 @@ from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.record.rendering import topology_of
-from saltern.record.state import Unfinished, settings_id
+from saltern.record.state import State, Unfinished, settings_id
 
 KEY = "raise of etcd's quota"
 _FLAG = "quota-backend-bytes"
@@ -33,12 +34,8 @@ def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
         return None
     if not all(map(observed.is_ours, members)):
         return None
-    state, moved = observed.state, {}
-    for name in members:
-        old = state.all_settings[observed.record.assigned(name)["etcd"].settings_id]
-        flags = {**old["etcd"]["extra_args"], _FLAG: value}
-        new = {**old, "etcd": {**old["etcd"], "extra_args": flags}}
-        state, moved[name] = state.with_settings(new), settings_id(new)
+    recorded = {name: observed.record.assigned(name)["etcd"].settings_id for name in members}
+    state, moved = with_pillars(observed, observed.state, recorded)
     state = state.with_unfinished(KEY, Unfinished("update", {}, only_check_left=True))
     nodes = tuple(state.nodes[name].node for name in members)
     desired = DesiredState(observed, state, replace(topology_of(state), etcd_members=nodes), moved)
@@ -62,3 +59,16 @@ def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
         warnings=faults.warnings,
         rolls_back=True,
     )
+
+
+def with_pillars(
+    observed: ObservedState, state: State, recorded: Mapping[str, str]
+) -> tuple[State, dict[str, str]]:
+    """For each member, the ID of its `recorded` settings with the pillar's quota in them."""
+    flags, moved = observed.pillar.settings["etcd"]["extra_args"], {}
+    quota = {_FLAG: flags[_FLAG]} if _FLAG in flags else {}
+    for name, key in recorded.items():
+        old = state.all_settings[key]
+        new = {**old, "etcd": {**old["etcd"], "extra_args": {**old["etcd"]["extra_args"], **quota}}}
+        state, moved[name] = state.with_settings(new), settings_id(new)
+    return state, moved
