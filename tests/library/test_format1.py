@@ -1,4 +1,4 @@
-"""Today's flows on what the first release left behind: its records, snapshots and hosts."""
+"""Today's flows on what earlier releases left behind: their records, snapshots and hosts."""
 
 import json
 import os
@@ -10,8 +10,10 @@ import pytest
 from saltern import config
 from saltern.errors import Refused
 from saltern.host import stamps
-from tests.support import format1
+from tests.support import advice
 from tests.support.clusters import merged
+from tests.support.outcomes import holding
+from tests.support.released import RELEASES, format3
 
 MEMBERS = ["m1", "m2", "m3"]
 IN_SNAPSHOT = {"before": "the snapshot"}
@@ -25,12 +27,21 @@ COMMANDS = [
     ("restore", {"snapshot": "latest", "confirm": "lab"}),
     ("restore", {"snapshot": "latest", "record_only": True}),
     ("reset", {"confirm": "lab"}),
+    ("renew", {}),
+    ("defrag", {}),
+    ("rotate", {"what": "encryption-key"}),
 ]
+EVERY_FIXTURE = [(it, name) for it in RELEASES for name in (*it.idle, *it.stopped)]
+
+
+@pytest.fixture(params=RELEASES, ids=str)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def idle(tmp_path):
-    return format1.load("idle", tmp_path)
+def idle(release, tmp_path):
+    return release.load("idle", tmp_path)
 
 
 def assert_healthy(world, voters):
@@ -55,19 +66,20 @@ def shape(value, path="status"):
     return found
 
 
-@pytest.mark.parametrize("name", format1.NAMES)
-def test_status_reads_the_record_and_changes_nothing(tmp_path, name):
-    world = format1.load(name, tmp_path)
+@pytest.mark.parametrize(("release", "name"), EVERY_FIXTURE, ids=str)
+def test_status_reads_the_record_and_changes_nothing(release, tmp_path, name):
+    world = release.load(name, tmp_path)
     status = world.status()
-    assert {"admin", *MEMBERS, "w1"} <= status["nodes"].keys()
-    assert len(status["unfinished"]) == (name != "idle")
+    assert {"admin", "m2", "m3", "w1"} <= status["nodes"].keys()
+    assert "m1" in status["nodes"] or name == "rotated"
+    assert len(status["unfinished"]) == (name in release.stopped)
     assert not [it for it in status["problems"] if UNREADABLE.search(it["what"])]
-    assert world.on_disk() == format1.read(name)["files"]
+    assert world.on_disk() == release.read(name)["files"]
 
 
-@pytest.mark.parametrize("name", format1.NAMES)
-def test_every_flow_opens_the_record_and_its_preview_changes_nothing(tmp_path, name):
-    world = format1.load(name, tmp_path)
+@pytest.mark.parametrize(("release", "name"), EVERY_FIXTURE, ids=str)
+def test_every_flow_opens_the_record_and_its_preview_changes_nothing(release, tmp_path, name):
+    world = release.load(name, tmp_path)
     files, refusals = world.on_disk(), []
     for flow, given in COMMANDS:
         try:
@@ -92,24 +104,24 @@ def test_every_flow_opens_the_record_and_its_preview_changes_nothing(tmp_path, n
         ("restore", MEMBERS, IN_SNAPSHOT),
     ],
 )
-def test_the_same_command_finishes_a_stopped_flow(tmp_path, name, voters, data):
-    world = format1.load(name, tmp_path)
-    flow, given = format1.read(name)["stopped"]
+def test_the_same_command_finishes_a_stopped_flow(release, tmp_path, name, voters, data):
+    world = release.load(name, tmp_path)
+    flow, given = release.read(name)["stopped"]
     world.run(flow, **given)
     assert_healthy(world, voters)
     assert world.fleet.data == data
 
 
-def test_a_stopped_round_of_reboots_reboots_each_node_once(tmp_path):
-    world = format1.load("update-with-reboot", tmp_path)
-    flow, given = format1.read("update-with-reboot")["stopped"]
+def test_a_stopped_round_of_reboots_reboots_each_node_once(release, tmp_path):
+    world = release.load("update-with-reboot", tmp_path)
+    flow, given = release.read("update-with-reboot")["stopped"]
     world.run(flow, **given)
     assert [world.fleet.hosts[name].boots for name in (*MEMBERS, "w1")] == [1, 1, 1, 1]
 
 
-def test_the_same_command_finishes_a_stopped_reset(tmp_path):
-    world = format1.load("reset", tmp_path)
-    flow, given = format1.read("reset")["stopped"]
+def test_the_same_command_finishes_a_stopped_reset(release, tmp_path):
+    world = release.load("reset", tmp_path)
+    flow, given = release.read("reset")["stopped"]
     world.run(flow, **given)
     assert_gone(world)
     world.run("bootstrap")
@@ -152,8 +164,59 @@ def test_the_old_snapshot_brings_back_a_deleted_record(idle, tmp_path, how, data
     assert_healthy(idle, MEMBERS)
 
 
-def test_an_update_rolls_out_a_new_version(idle):
-    pillar = merged(format1.read("idle")["pillar"], {"kubernetes": {"version": "1.34.3"}})
+def keys_of(world):
+    keyring = world.store.keyring()
+    etcd = keyring.authorities["etcd"].certificate
+    return etcd, keyring.service_account_key, keyring.encryption_key
+
+
+def test_the_same_command_finishes_a_stopped_rotation(tmp_path):
+    old = keys_of(format3.load("idle", tmp_path / "before"))
+    world = format3.load("rotation", tmp_path)
+    assert all(holding(world, key) for key in old)
+    [(flow, given)] = advice.commands(world.refusal("update"))
+    world.run(flow, **given)
+    assert not any(holding(world, key) for key in old)
+    assert_healthy(world, MEMBERS)
+
+
+@pytest.mark.parametrize(
+    ("choose", "data"), [(min, IN_SNAPSHOT), (max, {**WRITTEN, "rotated": "the keys"})]
+)
+def test_snapshots_from_before_and_after_a_removal_and_a_rotation_restore(tmp_path, choose, data):
+    *_, old_encryption_key = keys_of(format3.load("idle", tmp_path / "before"))
+    world = format3.load("rotated", tmp_path)
+    world.run("restore", snapshot=choose(world.store.snapshots.iterdir()).name, confirm="lab")
+    assert world.fleet.data == data
+    assert bool(holding(world, old_encryption_key)) == (choose is min)
+    assert "m1" in world.state.removed
+    assert_healthy(world, ["m2", "m3", "s1"])
+
+
+@pytest.mark.parametrize(
+    ("name", "voters"), [("rotated", ["m2", "m3", "s1"]), ("adopted", MEMBERS)]
+)
+def test_a_rotated_or_adopted_cluster_gets_its_record_back(tmp_path, name, voters):
+    world = format3.load(name, tmp_path)
+    keys, starts = keys_of(world), world.starts()
+    copy = shutil.copy(max(world.store.snapshots.iterdir()), tmp_path / "copy.zip")
+    shutil.rmtree(world.records)
+    world.run("restore", snapshot=str(copy), record_only=True)
+    assert (keys_of(world), world.starts()) == (keys, starts)
+    assert_healthy(world, voters)
+
+
+def test_an_adopted_cluster_replaces_a_dead_node_with_no_update_first(tmp_path):
+    world = format3.load("adopted", tmp_path)
+    world.fleet.hosts["s1"].running.add("containerd")  # the site's own, as on the other nodes
+    world.fleet.power_off("m1")
+    world.run("removal", target="m1", replacement="s1")
+    assert world.fleet.data == WRITTEN
+    assert_healthy(world, ["m2", "m3", "s1"])
+
+
+def test_an_update_rolls_out_a_new_version(release, idle):
+    pillar = merged(release.read("idle")["pillar"], {"kubernetes": {"version": "1.34.3"}})
     idle.use(config.load(pillar)).run("update")
     assert all("1.34.3" in idle.fleet.hosts[name].everything() for name in (*MEMBERS, "w1"))
     assert idle.status()["pending"] == []
@@ -165,20 +228,20 @@ def test_a_reset_leaves_nothing(idle):
     assert_gone(idle)
 
 
-def test_status_keeps_every_key_and_its_type(idle):
-    old = json.loads((format1.DIRECTORY / "status.json").read_text())
+def test_status_keeps_every_key_and_its_type(release, idle):
+    old = json.loads((release.directory / "status.json").read_text())
     assert shape(old) - shape(json.loads(json.dumps(idle.status()))) == set()
 
 
-def test_the_owner_file_names_the_same_cluster_after_an_update(idle):
-    old = json.loads((format1.DIRECTORY / "owner.json").read_text())
+def test_the_owner_file_names_the_same_cluster_after_an_update(release, idle):
+    old = json.loads((release.directory / "owner.json").read_text())
     idle.run("update")
     files = idle.fleet.hosts["m1"].files["host"]
     [new] = [json.loads(text) for path, text in files.items() if path.endswith("/owner.json")]
     assert (new["cluster"], new["id"]) == (old["cluster"], old["id"])
 
 
-def test_an_old_stamp_still_vouches_for_its_files(tmp_path, monkeypatch):
+def test_an_old_stamp_still_vouches_for_its_files(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small, large = tmp_path / "etcd.service", tmp_path / "etcd"
     small.write_text("[Service]\n")
@@ -186,7 +249,7 @@ def test_an_old_stamp_still_vouches_for_its_files(tmp_path, monkeypatch):
     large.write_bytes(bytes(2 << 20))
     large.chmod(0o755)
     os.utime(large, (1_700_000_000, 1_700_000_000))
-    stamp = stamps.read(format1.DIRECTORY, "stamp")
+    stamp = stamps.read(release.directory, "stamp")
     assert (stamp.revision, stamp.drifted()) == ("r1", [])
     small.write_text("[Unit]\n")
     assert stamp.drifted() == ["etcd.service"]

@@ -1,13 +1,13 @@
-"""Write the format 1 fixtures beside this file, with the code of the release that defined them.
+"""Write a release's fixtures to `formatN/` beside this file, with the code of that release.
 
 They stand for clusters that are out there, so they are never made again with newer code. To add
-one, run this from a checkout of that release:
+one, run this from a checkout of a commit in `RELEASES`:
 
-    git worktree add /tmp/released c3b3f71
+    git worktree add /tmp/released 594ce05
     cd /tmp/released && make env
-    PYTHONPATH=. .venv/bin/python PATH/TO/tests/library/format1/generate.py
+    PYTHONPATH=. .venv/bin/python PATH/TO/tests/library/generate_fixtures.py
 
-Keys and IDs are random, and the files belong together, so commit all of them or none.
+Keys and IDs are random, and a release's files belong together, so commit all of them or none.
 """
 
 import dataclasses
@@ -26,8 +26,7 @@ from tests.support import world as worlds
 from tests.support.clusters import lab_pillar, merged
 from tests.support.world import World
 
-RELEASE = "c3b3f71"
-HERE = Path(__file__).resolve().parent
+RELEASES = {"c3b3f71": 1, "594ce05": 3}  # with the format of each one's record
 USER = {"email": "ada@example.com", "username": "ada", "hash": "$2y$10$" + "a" * 53}
 PILLAR = merged(
     lab_pillar(),
@@ -40,10 +39,18 @@ del PILLAR["nodes"]["w2"]
 FLEET_FIELDS = ("hosts", "seats", "leader", "nodes", "addons", "data", "generation", "_ids")
 
 
-def require_release():
-    used = ["_utils", "pillar", "salt", "tests/support/fleet.py", "tests/support/world.py"]
-    if subprocess.run(["git", "diff", "--quiet", RELEASE, "--", *used], cwd=tree.root()).returncode:
-        sys.exit(f"{tree.root()} is not a checkout of {RELEASE}.")
+def record_format():
+    """That of the release which is imported."""
+    used = ["_utils", "pillar", "salt", "tests/support"]
+    for commit, number in RELEASES.items():
+        command = ["git", "diff", "--quiet", commit, "--", *used]
+        if subprocess.run(command, cwd=tree.root()).returncode == 0:
+            return number
+    sys.exit(f"{tree.root()} is not a checkout of {' or '.join(RELEASES)}.")
+
+
+FORMAT = record_format()
+OUTPUT = Path(__file__).resolve().parent / f"format{FORMAT}"
 
 
 def plain(value):
@@ -55,7 +62,7 @@ def plain(value):
 
 
 def add_addresses(fleet):
-    """A real Node has an address, which the release's stand-in left out."""
+    """A real Node has an address, which the first release's stand-in left out."""
     for name, node in fleet.nodes.items():
         node["address"] = fleet.hosts[name].address
 
@@ -69,7 +76,7 @@ def save(name, world, pillar, command=None):
         "fleet": {field: getattr(world.fleet, field) for field in FLEET_FIELDS},
     }
     text = json.dumps(fixture, default=plain, indent=1)
-    (HERE / f"{name}.json.xz").write_bytes(lzma.compress(text.encode()))
+    (OUTPUT / f"{name}.json.xz").write_bytes(lzma.compress(text.encode()))
 
 
 def save_midway(name, world, moment, flow, given, edit=None):
@@ -90,8 +97,8 @@ def save_stamp(directory):
     large.write_bytes(bytes(2 << 20))
     large.chmod(0o755)
     os.utime(large, (1_700_000_000, 1_700_000_000))
-    stamps.write(HERE, "stamp", stamps.Stamp.of("r1", [str(small), str(large)]))
-    os.chdir(HERE)
+    stamps.write(OUTPUT, "stamp", stamps.Stamp.of("r1", [str(small), str(large)]))
+    os.chdir(OUTPUT)
 
 
 def generate(directory):
@@ -105,8 +112,8 @@ def generate(directory):
     idle.fleet.data["after"] = "the snapshot"
     save("idle", idle, PILLAR)
     status = json.dumps(idle.status(), indent=1).replace(str(idle.records), "/var/lib/saltern")
-    (HERE / "status.json").write_text(status + "\n")
-    (HERE / "owner.json").write_text(idle.fleet.hosts["m1"].text("host", paths.OWNER))
+    (OUTPUT / "status.json").write_text(status + "\n")
+    (OUTPUT / "owner.json").write_text(idle.fleet.hosts["m1"].text("host", paths.OWNER))
     save_stamp(directory)
 
     def copy():
@@ -128,9 +135,36 @@ def generate(directory):
     restoring = {"snapshot": "latest", "confirm": "lab"}
     save_midway("restore", copy(), ("m1", "restore-swap"), "restore", restoring)
     save_midway("reset", copy(), ("m1", "clean"), "reset", {"confirm": "lab"})
+    if FORMAT >= 3:
+        save_midway("rotation", copy(), ("admin", "replace-pods"), "rotate", {})
+        save_rotated(copy())
+        save_adopted(directory / "adopted")
+
+
+def save_rotated(world):
+    """Its oldest snapshot has m1 and the old keys. Its newest has neither."""
+    pillar = merged(PILLAR, {"snapshots": {"keep": 9}})  # a rotation takes four of its own
+    world.use(config.load(pillar)).run("removal", target="m1", replacement="s1")
+    world.run("rotate")
+    world.fleet.data["rotated"] = "the keys"
+    world.snapshot()
+    save("rotated", world, pillar)
+
+
+def save_adopted(directory):
+    from tests.support.kubeadm import KubeadmWorld  # the first release has none
+
+    world = KubeadmWorld.new(directory)
+    more = {"nodes": {"s1": PILLAR["nodes"]["s1"]}, "certificates": {"days": 3650}}
+    pillar = merged(world.discover()[0]["saltern"], more)
+    world.use(config.load(pillar)).run("adopt")
+    world.fleet.data["before"] = "the snapshot"
+    world.snapshot()
+    world.fleet.data["after"] = "the snapshot"
+    save("adopted", world, pillar)
 
 
 if __name__ == "__main__":
-    require_release()
+    OUTPUT.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         generate(Path(temporary))
