@@ -1,13 +1,13 @@
 """Run Saltern's flows, look at a cluster, and back it up.
 
-Every function but ``discover`` takes ``pillarenv``, which says which cluster if the master has
-several. Every flow takes ``test=True``, which shows its plan and changes nothing.
+Every function but ``discover`` and ``care`` takes ``pillarenv``, which says which cluster if the
+master has several. Every flow takes ``test=True``, which shows its plan and changes nothing.
 """
 
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import salt.loader
@@ -24,6 +24,9 @@ from saltern import discover as discovery
 from saltern import kubeconfig as kubeconfigs
 from saltern import user_data as new_host
 from saltern.backup import snapshot as snapshots
+from saltern.care import policy
+from saltern.care.jobs import Care
+from saltern.care.pillars import Pillars
 from saltern.config import values
 from saltern.engine import events
 from saltern.engine import history as flow_history
@@ -31,9 +34,10 @@ from saltern.engine.result import Result
 from saltern.errors import InvalidInput, SalternError
 from saltern.model import Cluster
 from saltern.observe.master import Master
+from saltern.record import store
 from saltern.status import report, screen
 from saltern.wording import listed, size
-from saltern_master import caller, connection, orchestration, pillar
+from saltern_master import caller, connection, orchestration, pillar, schedule
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -42,6 +46,7 @@ __salt__: dict[str, Any]
 log = logging.getLogger(__name__)
 
 _STATUS_SILENCE = 5  # seconds; nothing is done to a node that is wrongly taken for silent
+_RECONNECTING = 120  # seconds within which minions have found a master that restarted
 
 
 def bootstrap(*words: object, **arguments: object) -> dict[str, Any]:
@@ -255,13 +260,40 @@ def snapshot(
         name = (cluster := _cluster(pillarenv, saltenv, others)).name
         taken = snapshots.take(_master(cluster), cluster, None if member is None else str(member))
     except SalternError as error:
-        if __opts__.get("__cli") != "salt-run":  # nobody reads what a scheduled run returns
-            log.error("saltern.snapshot failed: %s", error)
-        _announce(Result.refused("snapshot", name, error))
+        _report(Result.refused("snapshot", name, error))
         return _failure(error)
     about = taken.manifest
     text = f"Saved and verified {taken.path}: {size(about.size)} from {about.member}."
     return _result({"path": str(taken.path), **asdict(about)}, text, ok=True)
+
+
+def care(test: object = False, **others: object) -> dict[str, Any]:
+    """Take the snapshots and renew the certificates that are due, for every recorded cluster.
+
+    ``saltern setup`` schedules it. With ``test=True`` it only says what is due.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.care test=True
+    """
+    results, is_test = [], False
+    try:
+        _require_none(others)
+        is_test = values.flag("test", test)
+        _report_hidden_jobs()
+        for result in _care().run(test=is_test):
+            results.append(result)
+            if not result.ok and not is_test:
+                _report(result)
+    except SalternError as error:
+        if not is_test:
+            _report(Result.refused("care", None, error))
+        return _failure(error)
+    text = "\n\n".join(it.text if it.ok else f"{_failed(it)} {it.text}" for it in results)
+    data = {"jobs": [result.to_dict() for result in results]}
+    return _result(data, text or "Nothing is due.", ok=all(result.ok for result in results))
 
 
 def kubeconfig(
@@ -340,6 +372,44 @@ def _flow(name: str, words: Sequence[object], arguments: dict[str, Any]) -> dict
     if not result.ok and name == "renew" and not arguments.get("test"):
         _announce(result)
     return _result(result.to_dict(), result.text, ok=result.ok)
+
+
+def _care() -> Care:
+    def read(route: commands.Route) -> Cluster:
+        return pillar.cluster(__opts__, grains(), route.pillarenv)
+
+    grains = cache(lambda: salt.loader.grains(dict(__opts__)))
+    default = _set_route(None, None, is_runner=True)
+    return Care(
+        records=store.root(__opts__),
+        policy=policy.Policy.read(__opts__.get(policy.OPTION)),
+        pillars=Pillars(read, default, pillar.environments(__opts__)),
+        master=_master,
+        renew=lambda: orchestration.run(__salt__["state.orchestrate"], "renew", (), {}, None),
+        other_jobs=partial(schedule.running, __opts__),
+        patience=0 if __opts__.get("__cli") == "salt-run" else _RECONNECTING,
+    )
+
+
+def _report_hidden_jobs() -> None:
+    if hidden := schedule.hidden(__opts__):
+        log.error(
+            "The master does not run %s from %s: a `schedule` in master.d replaces that one. "
+            "Move the jobs to a file in master.d, and restart the master.",
+            listed(hidden),
+            __opts__["conf_file"],
+        )
+
+
+def _report(failure: Result) -> None:
+    if __opts__.get("__cli") != "salt-run":  # nobody reads what a scheduled run returns
+        log.error("%s %s", _failed(failure), failure.text)
+    _announce(failure)
+
+
+def _failed(result: Result) -> str:
+    whose = f" for cluster {result.cluster}" if result.cluster else ""
+    return f"saltern.{result.flow} failed{whose}:"
 
 
 def _announce(failure: Result) -> None:

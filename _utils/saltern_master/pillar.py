@@ -21,6 +21,11 @@ def environment(opts: Options, pillarenv: str | None, saltenv: str) -> str | Non
     return pillarenv or opts.get("pillarenv") or from_saltenv
 
 
+def environments(opts: Options) -> list[str]:
+    """Those that the master's configuration names."""
+    return sorted({"base", *opts["pillar_roots"], *_git_environments(opts)} - {"__env__"})
+
+
 def cluster(
     opts: Options, grains: Options, pillarenv: str | None, override: Options | None = None
 ) -> Cluster:
@@ -70,10 +75,9 @@ def _compile(
 
 def _require_one_environment(opts: Options, grains: Options) -> None:
     """With no `pillarenv`, Salt merges every environment, and so two clusters into one."""
-    environments = {"base", *opts["pillar_roots"], *_git_environments(opts)} - {"__env__"}
-    if len(environments) < 2:
+    if len(names := environments(opts)) < 2:
         return
-    defining = [name for name in sorted(environments) if "saltern" in _compile(opts, grains, name)]
+    defining = [name for name in names if "saltern" in _compile(opts, grains, name)]
     if len(defining) > 1:
         raise Refused(
             f"the pillar environments {', '.join(defining)} each define a cluster.",

@@ -5,7 +5,7 @@ Within a layer, lists and mappings are merged. A key in a later layer replaces t
 """
 
 import glob
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,10 @@ class Layers:
             )
         drop_ins = sorted(path for path in directory.glob(default) if path.name != FILE_NAME)
         for path in drop_ins:
-            _read(path)  # Salt would log the error and go on without the file.
+            # Salt would log an error in it, and go on without the file.
+            if _read(path).get("schedule", {}) is None:
+                # Merged with another one, it keeps the master from starting or ends every job.
+                raise InvalidInput(f"{path}: schedule is empty. Delete it, or write {{}}.")
 
         def merged(patterns: object) -> Options:
             return dict(salt.config.include_config(patterns, str(main_file), verbose=False))
@@ -90,11 +93,13 @@ def base_roots(options: Mapping[str, Any]) -> list[str]:
     return list(roots.get("base", catch_all) or [])
 
 
-def _joined(theirs: list[Any] | None, ours: list[Any]) -> list[Any]:
+def _joined(theirs: Any, ours: list[Any] | Options) -> list[Any] | Options:
+    if isinstance(ours, dict):
+        return {**(theirs or {}), **ours}
     return [*(theirs or []), *(item for item in ours if item not in (theirs or []))]
 
 
-def _contains(whole: list[Any] | None, part: list[Any]) -> bool:
+def _contains(whole: Collection[Any] | None, part: Iterable[Any]) -> bool:
     return all(item in (whole or []) for item in part)
 
 
@@ -110,6 +115,8 @@ def _read(path: Path) -> Options:
     roots = options.get("file_roots") or {}
     if not isinstance(roots, dict):
         raise InvalidInput(f"{path}: file_roots must map environments to lists of directories.")
+    if not isinstance(options.get("schedule"), dict | None):
+        raise InvalidInput(f"{path}: schedule must map names to jobs.")
     lists = {key: options.get(key) for key in _LISTS}
     lists |= {f"file_roots.{name}": directories for name, directories in roots.items()}
     if wrong := [key for key, value in lists.items() if not isinstance(value, list | None)]:

@@ -10,11 +10,18 @@ from pathlib import Path
 import salt.utils.yaml
 
 from saltern import atomic, tree
+from saltern.care.policy import OPTION, Policy
 from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.record import store
 from saltern_cli.master_config import FILE_NAME, Layers, Options, base_roots
 
 HEADER = "# Written by `saltern setup`. Put your own settings in another file: Salt merges them.\n"
+# The runner decides from the disk what is due, so no restart of the master puts anything off.
+SCHEDULE = {"saltern-care": {"function": "saltern.care", "minutes": 15, "run_on_start": True}}
+CARE = """\
+The master will take snapshots and renew certificates for every cluster that it has a record of.
+To turn that off, set `saltern_care: false`. Put your own `schedule` in master.d, not in {main}.
+"""
 NEXT_STEPS = """\
 Next:
   1. Restart the master: systemctl restart salt-master
@@ -26,7 +33,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser = commands.add_parser(
         "setup",
         help="connect this Salt master to the installed package",
-        description=f"Write master.d/{FILE_NAME}, keeping the master's backends and pillars.",
+        description=f"Write master.d/{FILE_NAME}, keeping your backends, pillars and schedule.",
     )
     parser.add_argument(
         "--config-dir",
@@ -52,10 +59,14 @@ def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
     if not directory.is_dir():
         raise InvalidInput(f"{directory} is not a directory. Name the master's with --config-dir.")
     file = directory / "master.d" / FILE_NAME
-    # No path: Salt finds both through the package's entry point, wherever that is installed.
+    # No path: Salt finds these through the package's entry point, wherever that is installed.
     needed: Options = {"ext_pillar": [{"saltern_node": {}}], "fileserver_backend": ["saltern"]}
     layers = Layers.read(directory)
     options = layers.effective
+    # Ours is read last, and would replace a job that the site has given the same name.
+    if SCHEDULE.keys() - (options["schedule"] or {}).keys():
+        needed["schedule"] = SCHEDULE
+    policy = Policy.read(options.get(OPTION))
     text = HEADER + salt.utils.yaml.safe_dump(
         layers.with_additions(needed), default_flow_style=False
     )
@@ -63,6 +74,8 @@ def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
 
     print(f"{file}:\n", *(f"  {line}" for line in text.splitlines()), "", sep="\n")
     print(f"{record}: the record, private to {owner.pw_name}\n")
+    if "schedule" in needed and (policy.snapshot_interval or policy.renew):
+        print(CARE.format(main=layers.main_file))
     for warning in (*_cautions(layers, needed), *_clashes(options, source)):
         print(f"Warning: {warning}\n")
     if dry_run:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 
 import pytest
 import salt.config
@@ -13,6 +14,11 @@ from saltern import tree
 from saltern_cli.main import main
 
 TREE = tree.root()
+CARE = {"saltern-care": {"function": "saltern.care", "minutes": 15, "run_on_start": True}}
+BY_HAND = {
+    "saltern-snapshot": {"function": "saltern.snapshot", "hours": 6},
+    "report": {"function": "jobs.active", "when": ["5:00pm"], "args": ["no"]},
+}
 OURS = {"saltern_node": {}}
 
 
@@ -75,6 +81,7 @@ def test_a_new_master_keeps_salts_defaults_and_gets_a_private_record(master):
     assert options["file_roots"] == before
     assert options["fileserver_backend"] == ["roots", "saltern"]
     assert options["ext_pillar"] == [OURS]
+    assert options["schedule"] == CARE
     assert (master.root / "var/lib/saltern").stat().st_mode & 0o777 == 0o700
 
 
@@ -126,6 +133,37 @@ def test_the_users_settings_stay_first_and_follow_their_edits(master, file):
         assert options["ext_pillar"] == [*own["ext_pillar"], OURS]
 
 
+@pytest.mark.parametrize("file", ["master", "master.d/own.conf", "master.d/zzz.conf"])
+@pytest.mark.parametrize("own", [{}, BY_HAND, {"saltern-care": {"function": "x", "hours": 1}}])
+def test_the_users_own_schedule_stays_as_it_is(master, file, own):
+    if file == "master":
+        master.configure(schedule=own)
+    else:
+        master.write(file, {"schedule": own})
+    shown = master.setup()
+    assert master.options()["schedule"] == CARE | own
+    assert ("your schedule had to be copied" in shown) == (file == "master" and own == BY_HAND)
+    master.configure()
+    master.write("master.d/own.conf", {})
+    master.write("master.d/zzz.conf", {})
+    master.setup()
+    assert master.options()["schedule"] == CARE
+
+
+def test_the_manual_gives_a_plain_checkout_the_same_schedule():
+    page = (TREE / "docs/installing.md").read_text()
+    assert yaml.safe_load(re.search(r"(?s)yaml\n(module_dirs.*?)```", page)[1])["schedule"] == CARE
+
+
+def test_an_included_schedule_is_refused_until_it_has_our_job(master):
+    master.configure(include="late.yaml")
+    master.write("late.yaml", {"schedule": BY_HAND})
+    printed = master.setup(status=1).partition("again:")[2]
+    master.write("late.yaml", {"schedule": BY_HAND | yaml.safe_load(printed)["schedule"]})
+    master.setup()
+    assert master.options()["schedule"] == BY_HAND | CARE
+
+
 def test_a_copied_password_is_no_easier_to_read(master):
     (master.directory / "master").chmod(0o640)
     master.setup()
@@ -164,6 +202,9 @@ def test_another_copy_that_salt_would_load_is_pointed_out(master):
         ("master.d/own.conf", "a: b\n c: d\n", "own.conf: line 2: is not valid YAML"),
         ("master.d/own.conf", "file_roots: {base: /srv}", "file_roots.base must be a list"),
         ("master.d/own.conf", "user: no-such-user", "no account"),
+        ("master.d/own.conf", "schedule:\n", "own.conf: schedule is empty"),
+        ("master.d/own.conf", "saltern_care: {renwe: no}", "Did you mean 'renew'?"),
+        ("master", "schedule: [a]", "schedule must map"),
         ("master", "- a", "is not a YAML mapping"),
         ("master", "default_include: other/*.conf", "default_include"),
     ],

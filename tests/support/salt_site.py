@@ -26,3 +26,16 @@ def without_entry_point(directory):
     (directory / "saltern-0.dist-info").mkdir()
     (directory / "saltern-0.dist-info/METADATA").write_text("Name: saltern\nVersion: 0\n")
     return {"PYTHONPATH": str(directory)}
+
+
+class Fleets:
+    """Several clusters' stand-in hosts, as the minions of one master."""
+
+    def __init__(self, fleets):
+        self._fleets, self.log = fleets, []
+
+    def call(self, calls, timeout):
+        replies = {}
+        for fleet in self._fleets:
+            replies |= fleet.call({it: calls[it] for it in calls if it in fleet.hosts}, timeout)
+        return replies

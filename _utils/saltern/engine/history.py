@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from saltern.commands import orchestrate, runner
+from saltern.commands import ROUTE, orchestrate, runner
 from saltern.engine.result import FORMAT, Result
 from saltern.errors import InvalidInput
 from saltern.model import Cluster
@@ -58,6 +58,7 @@ def kubeconfigs(store: Store, now: datetime) -> list[tuple[str, str]]:
 
 def _entry(user: str, arguments: Mapping[str, Any], started: datetime, result: Result) -> Entry:
     entry = {**result.to_dict(), "user": user, "arguments": arguments}
+    entry |= {"pillarenv": ROUTE.get().pillarenv, "saltenv": ROUTE.get().saltenv}
     entry["started"] = started.isoformat(timespec="seconds")
     if result.outcome == "planned":
         entry |= {"outcome": "unfinished", "result": "unfinished"}

@@ -1,0 +1,52 @@
+"""What a cluster is due, judged from the master's disk alone, which outlasts its restarts."""
+
+import contextlib
+from datetime import datetime, timedelta
+
+from cryptography import x509
+
+from saltern.backup import archive, catalog
+from saltern.errors import SalternError
+from saltern.flows import renew
+from saltern.record.contents import Record
+from saltern.record.store import Store
+
+RECENT_FLOWS = 20  # how much of the history is read
+# A renewal that cannot succeed still runs the final check and writes to the history.
+_BETWEEN_RENEWALS = timedelta(hours=6)
+
+
+def snapshot(store: Store, interval: timedelta, now: datetime) -> bool:
+    """One that is damaged, or that a wrong clock has dated in the future, does not count."""
+    for path in catalog.newest_first(store.snapshots):
+        with contextlib.suppress(SalternError):
+            if (taken := archive.describe(path).time) <= now:
+                return now - taken >= interval
+    return True
+
+
+def renewal(store: Store, record: Record, margin: timedelta, now: datetime) -> bool:
+    """A CA counts too: the renewal then fails, and names the rotation that replaces it."""
+    certificates = {ca.certificate for ca in record.keyring.authorities.values()}
+    for node in record.state.nodes:
+        for assignment in record.assigned(node).values():
+            certificates.update(assignment.certificates.values())
+    # A renewal that stopped may have recorded a certificate that its node never got.
+    is_needed = renew.KEY in record.state.unfinished or not all(
+        _is_valid(certificate, now, now + margin) for certificate in certificates
+    )
+    return is_needed and not _has_just_run(store, now)
+
+
+def _is_valid(certificate: str, start: datetime, end: datetime) -> bool:
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    return parsed.not_valid_before_utc <= start and end <= parsed.not_valid_after_utc
+
+
+def _has_just_run(store: Store, now: datetime) -> bool:
+    """One that was killed, as with its master, is resumed at once."""
+    return any(
+        now - _BETWEEN_RENEWALS < datetime.fromisoformat(entry["started"]) <= now
+        for entry in store.history(RECENT_FLOWS).values()
+        if entry["flow"] == "renew" and entry["result"] != "unfinished"
+    )
