@@ -41,6 +41,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
     actions.add_parser("down", help="remove the lab; keeps the cache").set_defaults(run=_down)
 
+    upgrade = actions.add_parser("upgrade", help="install this Saltern on the master again")
+    upgrade.set_defaults(run=_upgrade)
+
     execute = actions.add_parser(
         "exec", help="run a command on a host", usage="%(prog)s NODE -- COMMAND [ARGUMENT ...]"
     )
@@ -75,6 +78,7 @@ def _up(arguments: argparse.Namespace) -> int:
     (lab := open_lab()).up(
         arguments.images,
         report=lambda step: print(step, flush=True),
+        care=True,
         site=arguments.site,
         salt_3006=arguments.salt_3006,
         debian=arguments.debian,
@@ -92,6 +96,11 @@ def _up(arguments: argparse.Namespace) -> int:
 
 def _down(arguments: argparse.Namespace) -> int:
     open_lab().down()
+    return 0
+
+
+def _upgrade(arguments: argparse.Namespace) -> int:
+    open_lab().upgrade_saltern()
     return 0
 
 

@@ -60,7 +60,7 @@ def run(lab: Lab, saltern: str, say: Echo, *, debian: int = DEBIAN, ipv6: bool =
             f"  {saltern} lab down"
         )
     say("== Boot the lab\n\n")
-    lab.up(report=lambda step: say(f"{step}\n"), debian=debian, ipv6=ipv6)
+    lab.up(report=lambda step: say(f"{step}\n"), care=True, debian=debian, ipv6=ipv6)
     try:
         findings = _bootstrap_and_replace(Operator(lab), say)
         say(f"\n== What the client saw, and what is there now\n\n{_indented(findings.lines())}\n")

@@ -8,17 +8,19 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from saltern_lab import layout, mirror
+from saltern_lab import layout, master_python, mirror
 from saltern_lab.network import ETC_HOSTS
 from saltern_lab.options import Options
 from saltern_lab.software import SALT_PREFIX
 
 SALT_COMMANDS = ("salt", "salt-call", "salt-cp", "salt-key", "salt-run")
+PILLAR = "srv/pillar/cluster.sls"
+NO_CARE = "etc/salt/master.d/no-care.conf"
 MASTER_KEY = "salt-master"
 DEX_PASSWORD_HASH = "$2b$10$M7OfoAWTNX59qnjM2Tny4OzB/i.vlYqegLiITUE/56uo2J/bsAqhi"  # of "password"
 
 
-def make_identities(directory: Path) -> None:
+def make_identities(directory: Path, checksums: dict[str, str]) -> None:
     """Make what outlasts a wipe: the Salt keys, and the pillar with its secret."""
     for name in (MASTER_KEY, *Options.load().hosts):
         key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
@@ -32,11 +34,18 @@ def make_identities(directory: Path) -> None:
         )
         _write(directory / f"{name}.pem", private.decode(), 0o400)
         _write(directory / f"{name}.pub", public.decode())
-    _write(directory / "cluster.sls", yaml.safe_dump(pillar(), sort_keys=False))
+    _write(directory / "cluster.sls", yaml.safe_dump(pillar(checksums), sort_keys=False))
 
 
-def pillar() -> dict[str, object]:
-    downloads = {"mirror": f"http://{layout.MIRROR_NAME}"}
+def pin(file: Path, checksums: dict[str, str]) -> None:
+    """Add to the `downloads.checksums` of a pillar."""
+    content = yaml.safe_load(file.read_text())
+    content["saltern"].setdefault("downloads", {}).setdefault("checksums", {}).update(checksums)
+    file.write_text(yaml.safe_dump(content, sort_keys=False))
+
+
+def pillar(checksums: dict[str, str]) -> dict[str, object]:
+    downloads = {"mirror": f"http://{layout.MIRROR_NAME}", "checksums": checksums}
     if Options.load().kubeadm:
         described = yaml.safe_load((layout.DATA / "kubeadm/cluster.sls").read_text())["saltern"]
         return {"saltern": {**layout.cluster(), **described, "downloads": downloads}}
@@ -75,8 +84,11 @@ def install(name: str, disk: Path, identities: Path) -> None:
     _write(disk / "etc/resolv.conf", f"nameserver {options.subnet.gateway}\n")
     _write(disk / "etc/salt/minion_id", f"{name}\n")
     _copy_key(identities, name, disk / "etc/salt/pki/minion/minion")
-    for command in SALT_COMMANDS:
-        _link(disk / "usr/local/bin" / command, SALT_PREFIX / "bin" / command)
+    prefixes = dict.fromkeys(SALT_COMMANDS, SALT_PREFIX)
+    if name == layout.MASTER:
+        prefixes |= dict.fromkeys(master_python.COMMANDS, master_python.PREFIX)
+    for command, prefix in prefixes.items():
+        _link(disk / "usr/local/bin" / command, prefix / "bin" / command)
     _enable(disk, "lab-kernel.service", "sysinit.target")
     _enable(disk, "salt-minion.service", "multi-user.target")
     if name == layout.MASTER:
@@ -89,14 +101,14 @@ def install(name: str, disk: Path, identities: Path) -> None:
 def _install_master(disk: Path, identities: Path) -> None:
     options = Options.load()
     _copy_files(layout.DATA / "master", disk)
-    if options.file_roots:
-        _copy_files(layout.DATA / "file-roots", disk)
+    if not options.care:
+        _write(disk / NO_CARE, "saltern_care: false\n")
     if options.site:
         _copy_files(layout.DATA / "site", disk)
     if options.ipv6:
         _write(disk / "etc/salt/master.d/ipv6.conf", "ipv6: true\ninterface: '::'\n")
     _make_directory(disk / "srv/salt")
-    _write(disk / "srv/pillar/cluster.sls", (identities / "cluster.sls").read_text())
+    _write(disk / PILLAR, (identities / "cluster.sls").read_text())
     pki = disk / "etc/salt/pki/master"
     _copy_key(identities, MASTER_KEY, pki / "master")
     for minion in options.hosts:

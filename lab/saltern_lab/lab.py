@@ -10,11 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError, TimedOut
 from saltern.wording import listed
-from saltern_lab import cgroups, install, layout, mirror, prerequisites, software
+from saltern_lab import cgroups, install, layout, master_python, mirror, prerequisites, software
 from saltern_lab.host import ROOT_ENVIRONMENT, Host, Stopped
 from saltern_lab.layout import MASTER, STATE
 from saltern_lab.network import ETC_HOSTS, Network
@@ -28,18 +27,7 @@ MIRROR = STATE / "mirror"
 MIRROR_LOG = STATE / "mirror.log"
 MOUNTS = STATE / "mounts.json"
 READY = STATE / "ready"
-SALTERN_COPY = STATE / "saltern"
-SALT_TREES = (
-    "_fileserver",
-    "_modules",
-    "_output",
-    "_pillar",
-    "_runners",
-    "_states",
-    "_utils",
-    "pillar",
-    "salt",
-)
+MASTER_PYTHON = STATE / "master-python"
 BOOT_TIMEOUT = 240
 PUBLISH_PORT = 4505
 
@@ -66,6 +54,7 @@ class Lab:
         report: Callable[[str], object] = lambda step: None,
         *,
         saltern: Path | None = None,
+        care: bool = False,
         site: bool = False,
         salt_3006: Sequence[str] = (),
         debian: int = layout.DEBIAN,
@@ -74,13 +63,14 @@ class Lab:
     ) -> None:
         """Boot every host and wait for its minion. `images` is a directory of image archives.
 
-        With `saltern`, the master runs a copy of that checkout, and not this one. With `site`, the
-        master runs as `salt` and has work of its own. The hosts in `salt_3006` run that Salt.
+        With `saltern`, the master installs that checkout, and not this Saltern. Without `care` it
+        takes no snapshot and renews nothing unasked, so only the caller changes the cluster. With
+        `site`, it runs as `salt` and has work of its own. The hosts in `salt_3006` run that Salt.
         `debian` is the hosts' release. With `ipv6`, they have no IPv4 address but loopback.
         With `kubeadm`, they have what `Kubeadm(lab).build()` needs.
         """
         prerequisites.check()
-        options = Options(site, list(salt_3006), saltern is not None, debian, ipv6, kubeadm)
+        options = Options(site, list(salt_3006), care, debian, ipv6, kubeadm)
         if kubeadm and ipv6:
             raise SalternError("The lab's kubeadm cluster has only IPv4.")
         if debian not in layout.SUITES:
@@ -89,16 +79,14 @@ class Lab:
         if wrong := set(salt_3006) - (options.hosts.keys() - {MASTER}):
             others = listed(options.hosts.keys() - {MASTER}, most=9)
             raise SalternError(f"Salt 3006 can run on {others}, not on {listed(wrong)}.")
-        if saltern:
-            _require_checkout(saltern)
         self._refuse_if_present()
         report("Preparing Debian, Salt, images and downloads (minutes, the first time)")
+        python = master_python.build(saltern)
         archives = [*software.image_archives(images), *(software.static_pods() if kubeadm else ())]
         mounts = {
             "debian": software.debian(debian),
             "salt": software.salt(),
             "images": software.image_store(archives),
-            "saltern": SALTERN_COPY if saltern else tree.root(),
             **({"salt-3006": software.salt_3006()} if salt_3006 else {}),
             **({"kubeadm": software.kubeadm()} if kubeadm else {}),
         }
@@ -110,9 +98,8 @@ class Lab:
             self.hosts = options.hosts
             report(f"Booting {', '.join(self.hosts)}")
             MOUNTS.write_text(json.dumps(mounts, default=str))
-            if saltern:
-                _copy_trees(saltern)
-            install.make_identities(IDENTITIES)
+            master_python.publish(python, MASTER_PYTHON)
+            install.make_identities(IDENTITIES, mirror.checksums(downloads))
             self.network.create()
             mirror.publish(downloads, MIRROR)
             self.network.serve(MIRROR, MIRROR_LOG)
@@ -138,24 +125,24 @@ class Lab:
         with suppress(FileNotFoundError):
             shutil.rmtree(STATE)
 
-    def upgrade_saltern(self, saltern: Path) -> None:
-        """Replace the master's Saltern with a copy of that checkout, and restart the Salt master.
+    def upgrade_saltern(self, saltern: Path | None = None) -> None:
+        """Install that checkout, or this Saltern as it is now; run setup; restart the master.
 
-        As after a `git pull`, the record and the modules that minions have synced stay as they are.
+        The record, and the modules that minions have synced, stay as they are.
         """
-        _require_checkout(saltern)
-        if not SALTERN_COPY.exists():
-            raise SalternError("Only a lab that was booted with `up(saltern=...)` can be upgraded.")
-        _copy_trees(saltern)
-        self.run(MASTER, ["systemctl", "restart", "salt-master"], check=True)
-        # Otherwise the master lists the old files for some seconds more.
-        self.run(MASTER, ["salt-run", "fileserver.clear_file_list_cache"], check=True)
+        self._host(MASTER)
+        master_python.publish(master_python.build(saltern), MASTER_PYTHON)
+        for command in (["saltern", "setup"], ["systemctl", "restart", "salt-master"]):
+            if (done := self.run(MASTER, command)).returncode:
+                raise SalternError(f"`{' '.join(command)}` failed:\n{done.stdout}{done.stderr}")
         self.start(MASTER)
 
     def mirror_runtime(self) -> None:
-        """Add `mirror.containerd_version()` and `mirror.runc_version()` to the mirror."""
+        """Serve and pin `mirror.containerd_version()` and `mirror.runc_version()`."""
         self.network.require()
-        mirror.publish(mirror.runtime_files(), MIRROR)
+        mirror.publish(files := mirror.runtime_files(), MIRROR)
+        for pillar in (IDENTITIES / "cluster.sls", self.path(MASTER, install.PILLAR)):
+            install.pin(pillar, mirror.checksums(files))
 
     def add_name(self, name: str, host: str) -> None:
         """Make `name` resolve to the host's address everywhere, also after a wipe."""
@@ -265,7 +252,7 @@ class Lab:
         if "kubeadm" in mounts:
             shared[str(software.KUBEADM_PREFIX)] = mounts["kubeadm"]
         if host.name == MASTER:
-            shared |= {f"/srv/saltern/{name}": mounts["saltern"] / name for name in SALT_TREES}
+            shared[str(master_python.PREFIX)] = MASTER_PYTHON
         host.power_on(mounts["debian"], shared)
 
     def _ask_mirror(self) -> None:
@@ -324,28 +311,3 @@ class Lab:
             name = next(iter(silent))
             log = self.run(name, ["journalctl", "--unit=salt-*", "--lines=15", "--output=cat"])
             raise TimedOut(f"{error}\nSalt's log on {name} ends:\n{log.stdout}") from error
-
-
-def _require_checkout(path: Path) -> None:
-    if not (path / "salt" / "saltern").is_dir():
-        raise SalternError(f"{path} is not a checkout of Saltern: it has no salt/saltern.")
-
-
-def _copy_trees(checkout: Path) -> None:
-    for name in SALT_TREES:
-        # The master has this directory mounted, so only its contents can be replaced.
-        copy = SALTERN_COPY / name
-        copy.mkdir(parents=True, exist_ok=True)
-        for old in list(copy.iterdir()):
-            if old.is_dir():
-                shutil.rmtree(old)
-            else:
-                old.unlink()
-        if (checkout / name).is_dir():
-            shutil.copytree(
-                checkout / name,
-                copy,
-                ignore=shutil.ignore_patterns("__pycache__"),
-                copy_function=shutil.copy,  # with new times, since Salt caches hashes by them
-                dirs_exist_ok=True,
-            )

@@ -63,6 +63,16 @@ def runc_version() -> str:
     return _version(software.debian(Options.load().debian), "usr/sbin/runc")
 
 
+def checksums(root: Path) -> dict[str, str]:
+    """For `downloads.checksums`: everything under `root`, from the checksum files beside it."""
+    found = {}
+    for path in sorted(root.rglob("*")):
+        if path.name.endswith((".sha256", ".sha256sum", "SHA256SUMS")):
+            digest, _, name = path.read_text().strip().partition("  ")
+            found[str(path.with_name(name or path.stem).relative_to(root))] = digest
+    return found
+
+
 def publish(files: Path, root: Path) -> None:
     """Link each of `files` into the directory that a lab serves."""
 

@@ -14,7 +14,7 @@ _FILE = layout.STATE / "options.json"
 class Options:
     site: bool = False
     salt_3006: Sequence[str] = ()  # the hosts that run it
-    file_roots: bool = False  # Saltern is served from `file_roots`, as any release can be
+    care: bool = False  # the master takes snapshots and renews certificates unasked
     debian: int = layout.DEBIAN
     ipv6: bool = False
     kubeadm: bool = False

@@ -77,6 +77,19 @@ def cni_plugins() -> Path:
     return artifacts.debian_packages(layout.SUITE, "containernetworking-plugins") / "usr/lib/cni"
 
 
+def write_launchers(package: str, packages: Path, directory: Path, prefix: Path) -> None:
+    """The package's commands, for a Python that hosts have in `prefix`."""
+    [installed] = metadata.distributions(name=package, path=[str(packages)])
+    for script in installed.entry_points.select(group="console_scripts"):
+        launcher = directory / script.name
+        launcher.write_text(
+            f"#!{prefix}/bin/python3\n"
+            f"from {script.module} import {script.attr}\n\n"
+            f'if __name__ == "__main__":\n    raise SystemExit({script.attr}())\n'
+        )
+        launcher.chmod(0o755)
+
+
 def _salt(version: str, python: str) -> Path:
     def build(prefix: Path) -> None:
         # The machine's own Python may not run on the hosts' Debian. conda-forge's runs anywhere,
@@ -92,15 +105,7 @@ def _salt(version: str, python: str) -> Path:
             timeout=DOWNLOAD_TIMEOUT,
         )
         shutil.rmtree(library / "site-packages" / "bin")
-        [installed] = metadata.distributions(name="salt", path=[str(library / "site-packages")])
-        for script in installed.entry_points.select(group="console_scripts"):
-            launcher = prefix / "bin" / script.name
-            launcher.write_text(
-                f"#!{SALT_PREFIX}/bin/python3\n"
-                f"from {script.module} import {script.attr}\n\n"
-                f'if __name__ == "__main__":\n    raise SystemExit({script.attr}())\n'
-            )
-            launcher.chmod(0o755)
+        write_launchers("salt", library / "site-packages", prefix / "bin", SALT_PREFIX)
         # Hosts mount this read-only. Some packages ship files that are not meant to compile.
         compile_all = "import compileall, sys; compileall.compile_dir(sys.argv[1], workers=0)"
         call(prefix / "bin/python3", "-I", "-c", compile_all, library, timeout=DOWNLOAD_TIMEOUT)

@@ -1,17 +1,18 @@
-"""A cluster and a snapshot that the released Saltern made, in the hands of today's code."""
+"""A cluster and a snapshot that an earlier release made, in the hands of today's code."""
 
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from saltern_lab.lab import SALT_TREES
+from saltern_lab import master_python
 from tests.faults import checks, disasters
 from tests.faults.replacement import ROLES, Replacement
 from tests.faults.rig import SHORT_TIMEOUTS, expect
 from tests.faults.trial import Scenario
 
-RELEASE = "c3b3f71b41f4a73dd5987396e6243170368f8848"
+RELEASES = ("c3b3f71b41f4a73dd5987396e6243170368f8848", "594ce0570760be52993e8d6808b952b8d0c32dd2")
 CHECKOUT = Path(__file__).resolve().parents[2]
 TEMPLATE = "salt/saltern/files/daemon.service.j2"
 COMMENT = "# A line that the released template lacks."
@@ -26,16 +27,16 @@ DAEMONS = {
 }
 
 
-def release(trial):
-    rig = trial.rig
-    snapshot = _build_with_the_release(rig)
+def release(commit, trial):
+    rig, (replaced, restored, updated) = trial.rig, _cases(commit)
+    snapshot = _build_with_the_release(rig, commit)
     _upgrade_saltern(rig)
-    rig.configure(timeouts=SHORT_TIMEOUTS)  # the release does not know them all
+    rig.configure(timeouts=SHORT_TIMEOUTS)  # the first release does not know them all
     replacement = Replacement.choose(rig, trial.random("target"))
 
-    with trial.case("dead-replaced") as row:
+    with trial.case(replaced) as row:
         _replace_dead_node(rig, replacement, row)
-    with trial.case("old-snapshot-restored", loses_writes=True) as row:
+    with trial.case(restored, loses_writes=True) as row:
         earlier = _new_units(rig)
         rig.operator.kubectl("delete", "secret", "before")
         disasters.write_secret(rig, "after")
@@ -47,8 +48,10 @@ def release(trial):
         # Only an update rolls out a template. Otherwise the next case would prove nothing.
         if changed := sorted(_new_units(rig) - earlier):
             row.failure = f"the new template reached {changed}"
-    with trial.case("updated") as row:
+    with trial.case(updated) as row:
         pending = _units(rig) - _new_units(rig)
+        preview = rig.attempt("update", test=True)
+        expect(not preview.returncode, f"The preview failed:\n{preview.output[-2500:]}")
         rig.finish("update")
         row.happened = f"exit 0; {len(pending)} units took the new template"
         old = _units(rig) - _new_units(rig)
@@ -56,24 +59,26 @@ def release(trial):
         disasters.require_healthy_status(rig)
 
 
-def _build_with_the_release(rig):
+def _build_with_the_release(rig, commit):
     """Boot a lab on the released code and bootstrap it. Return the path of a snapshot."""
     with tempfile.TemporaryDirectory() as directory:
-        archive = _git("archive", RELEASE, check=True).stdout
+        archive = _git("archive", commit, check=True).stdout
         subprocess.run(["tar", "--extract", f"--directory={directory}"], input=archive, check=True)
         rig.replace_lab(saltern=Path(directory))
     rig.spend()
+    # One worker shows as much as two, and leaves the machine's cores to the others.
+    rig.delete_from_pillar("w2")
+    rig.power_off("w2")
     rig.finish("bootstrap")
     disasters.write_secret(rig, "before")
     return disasters.snapshot(rig)
 
 
 def _upgrade_saltern(rig):
-    """Switch to this checkout, with a changed template that shows which flow rolls it out."""
+    """As the manual says, to this checkout. A changed template shows which flow rolls it out."""
     with tempfile.TemporaryDirectory() as directory:
         copy = Path(directory)
-        for name in SALT_TREES:
-            shutil.copytree(CHECKOUT / name, copy / name)
+        master_python.copy(master_python.sources(CHECKOUT), copy)
         (copy / TEMPLATE).write_text(f"{(CHECKOUT / TEMPLATE).read_text()}{COMMENT}\n")
         rig.lab.upgrade_saltern(copy)
 
@@ -122,15 +127,25 @@ def _git(*arguments, check=False):
     return subprocess.run(["git", "-C", CHECKOUT, *arguments], capture_output=True, check=check)
 
 
-def _skip_reason():
+def _skip_reason(commit):
     if not shutil.which("git"):
         return "git is not installed"
-    if _git("cat-file", "-e", f"{RELEASE}^{{commit}}").returncode:
-        return f"this clone lacks commit {RELEASE[:7]}; try `git fetch --unshallow`"
+    if _git("cat-file", "-e", f"{commit}^{{commit}}").returncode:
+        return f"this clone lacks commit {commit[:7]}; try `git fetch --unshallow`"
     return ""
 
 
-CASES = ["dead-replaced", "old-snapshot-restored", "updated"]
+def _cases(commit):
+    return [f"{commit[:7]}-{it}" for it in ("dead-replaced", "old-snapshot-restored", "updated")]
+
+
 SCENARIOS = [
-    Scenario("release", CASES, release, fresh=True, spends_lab=True, skip_reason=_skip_reason)
+    Scenario(
+        "release",
+        _cases(commit),
+        partial(release, commit),
+        own_lab=True,
+        skip_reason=partial(_skip_reason, commit),
+    )
+    for commit in RELEASES
 ]

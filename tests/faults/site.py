@@ -129,4 +129,4 @@ def _runner(rig, *words):
 
 
 CASES = ["replacement", "update", "hook-killed"]
-SCENARIOS = [Scenario("site", CASES, site, fresh=True, spends_lab=True)]
+SCENARIOS = [Scenario("site", CASES, site, own_lab=True)]

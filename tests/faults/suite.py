@@ -78,7 +78,8 @@ def play(lab, selection, logs, seed):
             yield list(trial.rows.values())
             continue
         try:
-            _prepare(rig, scenario.fresh, suspect)
+            if not scenario.own_lab:
+                _prepare(rig, scenario.fresh, suspect)
             if scenario.spends_lab:
                 rig.spend()
             trial.play()

@@ -23,6 +23,8 @@ class Scenario:
     play: Callable[["Trial"], None]
     fresh: bool = False
     """It starts from a lab with no cluster instead."""
+    own_lab: bool = False
+    """It boots a lab of its own kind, and spends it, so none is prepared for it."""
     separable: bool = False
     """It can leave out the cases that were not asked for."""
     loses_writes: bool = False

@@ -7,6 +7,7 @@ from importlib import metadata
 
 import pytest
 
+from saltern import tree
 from saltern.deadline import Deadline, until
 from saltern.errors import NotYet, SalternError
 
@@ -42,16 +43,27 @@ def test_the_network_has_no_way_out(lab):
     }
 
 
-def test_hosts_have_salt_but_not_saltern(lab):
+def test_minions_have_salt_and_nothing_that_saltern_brings(lab):
     assert metadata.version("salt") in lab.run("w1", ["salt-call", "--version"]).stdout
-    for host in ("admin", "w1"):
-        done = lab.run(host, ["/opt/salt/bin/python3", "-c", "import salt, saltern"])
-        assert "No module named 'saltern'" in done.stderr
-    assert not lab.path("w1", "/srv/saltern").exists()
+    for module in ("saltern", "pyrage"):
+        ask = ["salt", "--static", "--out=json", "--timeout=60", "--list", "admin,w1"]
+        pythons = json.loads(lab.run("admin", [*ask, "grains.get", "pythonexecutable"]).stdout)
+        for host in ("admin", "w1"):
+            done = lab.run(host, [pythons[host], "-c", f"import salt, {module}"])
+            assert f"No module named '{module}'" in done.stderr
+    assert not lab.path("w1", "/opt/salt-master").exists()
 
 
-def test_hosts_cannot_change_the_checkout_or_the_kernel(lab):
-    for path in ("/srv/saltern/salt", "/opt/salt", "/proc/sys/vm/swappiness"):
+def test_the_master_has_this_code_as_a_package_and_has_been_set_up(lab):
+    script = "import pyrage, saltern.tree; print(saltern.tree.code_digest())"
+    done = lab.run("admin", ["/opt/salt-master/bin/python3", "-c", script], check=True)
+    assert done.stdout.strip() == tree.code_digest()
+    assert "already in place" in lab.run("admin", ["saltern", "setup"], check=True).stdout
+    assert lab.run("admin", ["salt-run", "saltern.care"]).stdout == "Nothing is due.\n"
+
+
+def test_hosts_cannot_change_their_programs_or_the_kernel(lab):
+    for path in ("/opt/salt-master", "/opt/salt", "/proc/sys/vm/swappiness"):
         assert lab.path("admin", path).exists()
         options = lab.run("admin", ["findmnt", "-no", "OPTIONS", "--target", path], check=True)
         assert options.stdout.splitlines()[-1].startswith("ro,"), path

@@ -18,6 +18,23 @@ def programs(tmp_path):
     return directory
 
 
+def test_everything_that_is_served_is_pinned(tmp_path, programs):
+    root = tmp_path / "mirror"
+    for add in (
+        mirror.add_kubernetes,
+        mirror.add_etcd,
+        mirror.add_cni_plugins,
+        mirror.add_containerd,
+    ):
+        add(root, "1.2.3", "arm64", programs)
+    mirror.add_runc(root, "1.2.3", "arm64", programs / "tool")
+    served = [it for it in root.rglob("*") if it.is_file() and "sha256" not in it.name.lower()]
+    assert len(served) == 5
+    assert mirror.checksums(root) == {
+        str(it.relative_to(root)): hashlib.sha256(it.read_bytes()).hexdigest() for it in served
+    }
+
+
 def test_a_kubernetes_checksum_is_a_bare_digest(tmp_path, programs):
     mirror.add_kubernetes(tmp_path, "1.2.3", "arm64", programs)
     directory = tmp_path / "dl.k8s.io/release/v1.2.3/bin/linux/arm64"

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from saltern_lab import master_python
+
 CHECKOUT = Path(__file__).parents[2]
 TREES = (
     "_fileserver",
@@ -81,6 +83,22 @@ def test_the_command_works_from_the_wheel(site, tmp_path):
     shown = saltern("setup", "--dry-run", "--config-dir", tmp_path)
     assert "- saltern\n" in shown
     assert str(CHECKOUT) not in shown
+
+
+def test_the_lab_gives_its_master_the_same_package_from_a_checkout_and_from_a_wheel(source, site):
+    def installed(prefix):
+        [packages] = Path(prefix).glob("lib/*/site-packages")
+        found = files(packages).items()
+        return {name: path.read_bytes() for name, path in found if "-info" not in name.parts[0]}
+
+    script = "from saltern_lab import master_python as it; print(it.__file__); print(it.build())"
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    module, from_wheel = run(sys.executable, "-c", script, cwd=site, env=environment).splitlines()
+    assert Path(module).is_relative_to(site)
+    from_checkout = installed(master_python.build(source))
+    assert {Path("pyrage/__init__.py"), Path("saltern/run.py")} <= from_checkout.keys()
+    assert installed(from_wheel) | {Path(".lock"): b""} == from_checkout
+    assert os.access(Path(from_wheel, "bin/saltern"), os.X_OK)
 
 
 def test_salt_finds_the_wheel_through_its_entry_point(site, tmp_path):
