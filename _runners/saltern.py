@@ -269,7 +269,6 @@ def snapshot(
     return _result({"path": str(taken.path), **asdict(about)}, text, ok=True)
 
 
-<<<<<<< HEAD
 def recovery_key(
     output: object = None,
     pillarenv: str | None = None,
@@ -279,18 +278,11 @@ def recovery_key(
     """Write the key that opens the snapshots and the nodes' copies of the record.
 
     It goes to the new file ``output``, and is never printed. Keep that file off the master.
-=======
-def care(test: object = False, **others: object) -> dict[str, Any]:
-    """Take the snapshots and renew the certificates that are due, for every recorded cluster.
-
-    ``saltern setup`` schedules it. With ``test=True`` it only says what is due.
->>>>>>> care
 
     CLI Example:
 
     .. code-block:: bash
 
-<<<<<<< HEAD
         salt-run saltern.recovery_key output=/root/prod-recovery.key
     """
     try:
@@ -299,7 +291,17 @@ def care(test: object = False, **others: object) -> dict[str, Any]:
     except SalternError as error:
         return _failure(error)
     return _result(data, text, ok=True)
-=======
+
+
+def care(test: object = False, **others: object) -> dict[str, Any]:
+    """Take the snapshots and renew the certificates that are due, for every recorded cluster.
+
+    ``saltern setup`` schedules it. With ``test=True`` it only says what is due.
+
+    CLI Example:
+
+    .. code-block:: bash
+
         salt-run saltern.care test=True
     """
     results, is_test = [], False
@@ -318,7 +320,6 @@ def care(test: object = False, **others: object) -> dict[str, Any]:
     text = "\n\n".join(it.text if it.ok else f"{_failed(it)} {it.text}" for it in results)
     data = {"jobs": [result.to_dict() for result in results]}
     return _result(data, text or "Nothing is due.", ok=all(result.ok for result in results))
->>>>>>> care
 
 
 def kubeconfig(
@@ -398,10 +399,10 @@ def _flow(name: str, words: Sequence[object], arguments: dict[str, Any]) -> dict
     return _result(result.to_dict(), result.text, ok=result.ok)
 
 
-<<<<<<< HEAD
 def _served() -> list[str]:
     return [root for roots in __opts__["file_roots"].values() for root in roots]
-=======
+
+
 def _care() -> Care:
     def read(route: commands.Route) -> Cluster:
         return pillar.cluster(__opts__, grains(), route.pillarenv)
@@ -438,7 +439,6 @@ def _report(failure: Result) -> None:
 def _failed(result: Result) -> str:
     whose = f" for cluster {result.cluster}" if result.cluster else ""
     return f"saltern.{result.flow} failed{whose}:"
->>>>>>> care
 
 
 def _announce(failure: Result) -> None:

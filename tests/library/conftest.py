@@ -6,6 +6,7 @@ from tests.support.speed import skip_repeated_work
 
 MANY_FLOWS = (
     "test_flow_",
+    "test_backup",
     "test_discover",
     "test_format1",
     "test_stale_record",

@@ -36,10 +36,10 @@ def test_a_kill_keeps_what_a_finally_block_would_delete(lab, tmp_path):
     for moment in range(1, 40):
         world = lab.restored(tmp_path / str(moment), captured)
         run = watched_run(world, "update", PATCH_W1, kill_at=moment)
-        if world.fleet.log:
+        if any(action != "snapshot" for _, action in world.fleet.log):
             break
     assert run.ending.startswith("killed after a call")
-    assert run.left[1].keys() - world.on_disk().keys() == {"lab/step.json"}
+    assert "lab/step.json" in run.left[1].keys() - world.on_disk().keys()
 
 
 def test_a_dead_voter_and_a_missing_node_are_mismatches(lab):

@@ -73,7 +73,7 @@ def test_the_plan_names_no_addon_that_it_leaves_alone(world):
 
 def test_plain_secrets_are_read_until_a_rotation_and_again_after_a_restore(world):
     world.run("adopt")
-    first = min(world.store.snapshots.glob("*.zip"))
+    first = min(world.store.snapshots.iterdir())
     world.run("rotate", what="encryption-key")
     assert providers(world) == ["secretbox"]
     world.fleet.log.clear()

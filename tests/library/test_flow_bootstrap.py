@@ -91,7 +91,7 @@ def test_a_new_worker_disturbs_no_other_node(lab):
 def test_new_members_join_as_learners_one_at_a_time(lab):
     lab.edit(nodes=TWO_MEMBERS).run("bootstrap")
     joining = ("snapshot", "etcd-add-learner", "etcd", "etcd-promote")
-    assert [it for _, it in lab.fleet.log if it in joining] == [*joining, *joining]
+    assert [it for _, it in lab.fleet.log if it in joining] == [*joining, *joining, "snapshot"]
     assert lab.fleet.voters == ["e1", "e2", "m1", "m2", "m3"]
     assert "".join(lab.fleet.hosts["m1"].files["etcd_proxy"].values()).count(":2379\n") == 5
     assert lab.fleet.hosts["m1"].starts["kube-apiserver"] == 1
@@ -251,7 +251,7 @@ def test_two_clusters_on_one_master_stay_apart(lab):
         lab.directory, config.load({**lab_pillar(), "name": "b", "nodes": {"solo": node}})
     )
     other.run("bootstrap")
-    assert {name: it for name, it in lab.on_disk().items() if name.startswith("lab/")} == before
+    assert {name: it for name, it in lab.on_disk().items() if "lab" in name.split("/")} == before
     assert other.store.load().keyring.encryption_key != lab.store.load().keyring.encryption_key
 
     # The host itself is empty, so only the other cluster's record can object.

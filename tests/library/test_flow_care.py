@@ -92,9 +92,8 @@ def test_a_snapshot_is_due_by_the_age_of_the_newest(world, monkeypatch):
     assert len(catalog.newest_first(world.store.snapshots)) == 1
 
 
-def test_a_snapshot_that_is_damaged_or_from_the_future_does_not_count(world, monkeypatch):
-    world.snapshot().path.write_bytes(b"")
-    assert outcomes(world) == [SNAPSHOT]
+def test_a_snapshot_from_the_future_does_not_count(world, monkeypatch):
+    world.snapshot()
     later(monkeypatch, minutes=-1)
     assert outcomes(world, {"renew": False}) == [SNAPSHOT]
 

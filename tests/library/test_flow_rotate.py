@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidSignature
 from saltern import kubeconfig, pki
 from saltern.observe import master
 from saltern.pki import Keyring
-from tests.support import advice, format1
+from tests.support import advice, cluster_model, format1
 from tests.support.world import World, bootstrapped
 
 SMALL = {"w2": None}
@@ -96,7 +96,7 @@ def test_every_daemon_accepts_every_other_at_every_step(tmp_path, what):
     world = bootstrapped(tmp_path, nodes=SMALL).edit(nodes=SMALL, api={"extra_args": {"v": 5}})
     old, tls = world.store.keyring(), dict(world.fleet.hosts["m1"].keys["etcd"])
     watch(world, lambda *_: assert_all_work_together(world))
-    world.run("rotate", what=list(what))
+    world.run("rotate", what=list(what), confirm="lab")
     assert gone_from_hosts(world, old) == list(what)
     assert (world.fleet.hosts["m1"].keys["etcd"] != tls) == ("cas" in what)
     assert (("admin", "drain") in world.fleet.log) == (what != ["encryption-key"])
@@ -127,7 +127,7 @@ def moments(tmp_path_factory):
         return plain
 
     watch(world, seen)
-    world.run("rotate")
+    world.run("rotate", confirm="lab")
     return old, {**found, "done": world_without_watch().capture()}
 
 
@@ -142,26 +142,28 @@ def test_a_killed_rotation_finishes_even_after_a_node_has_died(tmp_path, moments
     old, captured = moments
     world = World.restored(tmp_path, captured[moment])
     watch(world, lambda *_: assert_all_work_together(world))
-    assert advice.commands(world.refusal("update")) == [("rotate", {})]
-    assert advice.commands(world.refusal("rotate", what="cas")) == [("rotate", {})]
+    assert advice.commands(world.refusal("update")) == [("rotate", {"confirm": "lab"})]
+    assert advice.commands(world.refusal("rotate", what="cas")) == [("rotate", {"confirm": "lab"})]
     world.fleet.power_off("m3")
     [(flow, given)] = advice.commands(world.refusal("rotate"))
     world.run(flow, **given)
-    world.run("rotate")
+    world.run("rotate", confirm="lab")
     assert gone_from_hosts(world, old) == list(KEYS)
     assert world.store.keyring().generation == 4
     assert not any(node["unschedulable"] for node in world.fleet.nodes.values())
+    world.export_key()
     assert world.status()["healthy"]
 
 
 @pytest.mark.parametrize("moment", ["reissue apiserver", "done"])
-def test_a_master_that_is_lost_goes_on_from_the_rotations_own_snapshot(tmp_path, moments, moment):
+def test_a_master_that_is_lost_goes_on_with_the_rotations_keys(tmp_path, moments, moment):
     old, captured = moments
     world = World.restored(tmp_path, captured[moment])
     shutil.rmtree(world.store.directory / "nodes")
     world.run("restore", snapshot="latest", record_only=True)
     watch(world, lambda *_: assert_all_work_together(world))
-    world.run("rotate")
+    if moment != "done":
+        world.run("rotate", confirm="lab")
     assert gone_from_hosts(world, old) == list(KEYS)
     assert world.store.keyring().generation == 4
 
@@ -179,24 +181,45 @@ def test_a_snapshot_from_before_restores_and_brings_back_only_its_encryption_key
     assert gone_from_hosts(world, old) == list(KEYS)
 
 
-def test_a_record_from_before_is_refused_and_only_a_whole_restore_goes_back(tmp_path, moments):
-    old, captured = moments
-    world = World.restored(tmp_path, captured["done"])
-    world.store.save_keyring(old)
+def test_an_old_record_with_no_copies_is_refused_and_only_a_whole_restore_goes_back(tmp_path):
+    world = format1.load("idle", tmp_path)
+    old, [first] = world.store.keyring(), world.store.snapshots.iterdir()
+    first = str(shutil.copy(first, tmp_path))
+    world.run("rotate", confirm="lab")
+    world.drop_copies().store.save_keyring(old)
     for flow in ("update", "bootstrap", "rotate", "renew"):
         assert "this record is too old" in world.refusal(flow)
-    first = min(world.store.snapshots.iterdir()).name
     shutil.rmtree(world.store.directory / "nodes")
     assert "is older than the keys" in world.refusal("restore", snapshot=first, record_only=True)
     assert "saltern.orch.rotate" in world.run("restore", snapshot=first, confirm="lab").text
     assert_all_work_together(world)
+    world.export_key()
     assert world.status()["healthy"]
+
+
+def test_new_cas_need_the_clusters_name_and_other_keys_do_not(tmp_path):
+    world = bootstrapped(tmp_path)
+    for given in ({}, {"what": ["cas"]}):
+        confirmed = ("rotate", {**given, "confirm": "lab"})
+        assert advice.commands(world.refusal("rotate", **given)) == [confirmed]
+    assert "this is cluster lab" in world.refusal("rotate", confirm="prod")
+    assert world.flow("rotate", what="encryption-key,service-account-key").preview().steps
+
+
+def test_a_key_that_a_restore_brings_back_during_the_last_phase_is_dropped_too(tmp_path, moments):
+    old, captured = moments
+    world = World.restored(tmp_path, captured["drop apiserver"])
+    world.run("restore", snapshot=min(world.store.snapshots.iterdir()).name, confirm="lab")
+    assert "encryption-key" not in gone_from_hosts(world, old)
+    world.run("rotate", confirm="lab")
+    assert gone_from_hosts(world, old) == list(KEYS)
+    assert list(cluster_model.unreadable_secrets(world.fleet)) == []
 
 
 def test_a_released_cluster_rotates_with_no_update_first(tmp_path):
     world = format1.load("idle", tmp_path)
     old = world.store.keyring()
-    world.run("rotate")
+    world.run("rotate", confirm="lab")
     assert gone_from_hosts(world, old) == list(KEYS)
     assert_all_work_together(world)
 
@@ -225,7 +248,10 @@ def test_the_preview_names_the_kubeconfigs_that_will_stop_working(tmp_path):
     given = {"user": "alice", "groups": "dev", "days": 7, "output": str(tmp_path / "alice")}
     kubeconfig.write(world.master(), world.pillar, world.store.load(), given, ())
     before = world.on_disk()
-    assert "stops working: alice in dev, until" in world.flow("rotate").preview().render()
+    assert (
+        "stops working: alice in dev, until"
+        in world.flow("rotate", confirm="lab").preview().render()
+    )
     assert "alice" not in world.flow("rotate", what="encryption-key").preview().render()
     assert world.on_disk() == before
 
@@ -247,9 +273,11 @@ def test_cas_that_have_expired_are_replaced_at_once(tmp_path, monkeypatch):
     world = bootstrapped(tmp_path, nodes=SMALL)
     old = world.store.keyring()
     days_later(monkeypatch, 3700)
-    titles = [step.title for step in world.flow("rotate", what="cas").preview().steps]
+    titles = [
+        step.title for step in world.flow("rotate", what="cas", confirm="lab").preview().steps
+    ]
     assert "start etcd on m1, m2 and m3" in titles[:3]
-    world.run("rotate", what="cas")
+    world.run("rotate", what="cas", confirm="lab")
     assert gone_from_hosts(world, old) == ["cas"]
 
 

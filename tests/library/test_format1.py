@@ -45,6 +45,7 @@ def idle(release, tmp_path):
 
 
 def assert_healthy(world, voters):
+    world.export_key()
     status = world.status()
     assert [it["what"] for it in status["problems"] if it["severity"] == "error"] == []
     assert (status["healthy"], status["unfinished"]) == (True, [])
@@ -147,7 +148,7 @@ def test_a_dead_node_is_replaced_with_no_update_first(idle):
 def test_the_old_snapshot_is_restored(idle):
     idle.fleet.wipe("m1")
     idle.fleet.wipe("m2")
-    idle.run("restore", snapshot="latest")
+    idle.run("restore", snapshot="latest", confirm="lab")
     assert idle.fleet.data == IN_SNAPSHOT
     assert_healthy(idle, MEMBERS)
 

@@ -209,13 +209,13 @@ def test_a_killed_migration_loses_nothing(tmp_path, monkeypatch, writes):
 def test_migrations_run_in_turn_on_the_record_and_on_a_snapshot(tmp_path, monkeypatch):
     world = format1.load("idle", tmp_path)
     third = {
-        "cluster": lambda data: {**data, "established": "timeouts" not in str(data) and "migrated"}
+        "cluster": lambda data: {**data, "first_admin": "timeouts" not in str(data) and "migrated"}
     }
     monkeypatch.setattr(migrations, "_MIGRATIONS", [*migrations._MIGRATIONS, third])
-    assert world.state.established == "migrated"
+    assert world.state.first_admin == "migrated"
     (world.store.directory / "cluster.json").unlink()
     assert (
-        world.flow("restore", snapshot="latest", record_only=True).preview().begin.established
+        world.flow("restore", snapshot="latest", record_only=True).preview().begin.first_admin
         == "migrated"
     )
 
@@ -268,7 +268,7 @@ def test_an_inconsistent_record_is_neither_written_nor_read(lab, words):
     (own.directory / "cluster.json").write_text(
         json.dumps({"format": store.FORMAT, "data": broken.to_dict()})
     )
-    assert words in lab.refusal("update")
+    assert words in lab.drop_copies().refusal("update")
 
 
 def test_an_assignment_with_unknown_settings_is_not_written(lab):

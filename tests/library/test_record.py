@@ -88,6 +88,8 @@ DAMAGE = {
     "other data": lambda directory: (directory / "cluster.json").write_text(
         '{"format": 1, "data": []}'
     ),
+    "nested": lambda directory: (directory / "cluster.json").write_text("[" * 10**6),
+    "a null": lambda directory: edit_keyring(directory, lambda it: it.update(generation=None)),
     "wrong authority key": lambda directory: edit_keyring(
         directory, lambda it: it["authorities"]["etcd"].update(key=pki.new_private_key())
     ),
@@ -111,8 +113,16 @@ def edit_keyring(directory, edit):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_no_flow_runs_on_a_damaged_record_and_each_says_how_to_recover(lab, damage):
+def test_a_damaged_record_gives_way_to_a_nodes_copy(lab, damage):
+    whole = lab.store.load()
     DAMAGE[damage](lab.store.directory)
+    assert "The newest record is the copy on m1" in lab.run("bootstrap").text
+    assert lab.store.load() == whole
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_with_no_copy_no_flow_runs_on_it_and_each_says_how_to_recover(lab, damage):
+    DAMAGE[damage](lab.drop_copies().store.directory)
     assert '"record_only": true' in lab.refusal("bootstrap")
     assert '"record_only": true' in lab.refusal("removal", target="m1")
 

@@ -1,4 +1,4 @@
-"""An older copy of the record is put back, and the cluster has moved on since."""
+"""An older record from release 0.1.0 is put back, and the nodes have no copy of a newer one."""
 
 import shutil
 
@@ -17,7 +17,7 @@ UPGRADE = {"kubernetes": {"version": "1.34.3"}, "etcd": {"version": "3.5.21"}}
 def lab(tmp_path):
     world = bootstrapped(tmp_path)
     world.snapshot()
-    world.copy = world.on_disk()
+    world.copy = world.drop_copies().on_disk()
     return world
 
 
@@ -32,7 +32,7 @@ def put_back(world):
     shutil.rmtree(world.records)
     for name, content in world.copy.items():
         atomic.write(world.records / name, content)
-    return world
+    return world.drop_copies()
 
 
 def assert_healthy(world, voters):
@@ -113,7 +113,7 @@ def test_nobody_is_told_to_remove_a_healthy_stranger_beside_a_dead_voter(stale):
 
 def test_a_node_that_was_let_back_in_is_not_cleaned_as_a_removed_one(lab):
     lab.run("removal", target="m1")
-    lab.copy = lab.on_disk()
+    lab.copy = lab.drop_copies().on_disk()
     lab.run("bootstrap", target="m1")
     text = put_back(lab).run("removal", target="m1", shrink=True).text
     assert "m1 runs as control-plane and etcd" in text
@@ -139,7 +139,7 @@ def test_a_quorum_of_none_but_unrecorded_members_is_not_restored_over(tmp_path):
         },
     )
     lab.snapshot()
-    lab.copy = lab.on_disk()
+    lab.copy = lab.drop_copies().on_disk()
     lab.run("removal", target="m1", replacement="s1")
     assert "etcd has a quorum according to s1" in put_back(lab).refusal(
         "restore", snapshot="latest"

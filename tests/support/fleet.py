@@ -288,7 +288,7 @@ class StandInFleet:
 
     def _keep(self, host):
         _require((host.name, "keep") not in self.failing, "made to fail")
-        assert "host" in host.files, f"{host.name} is not this cluster's"
+        _require("host" in host.files, "it is not this cluster's")
         host.record = base64.b64decode(node_pillar.for_minion(self.records, host.name)["record"])
         assert record_copy.split(host.record)[0]
 

@@ -155,7 +155,7 @@ class KubeadmFleet(StandInFleet):
         }
 
     def _require_no_key_lost(self, host, files):
-        if host.files["apiserver"] is not self.aside.get((host.name, "apiserver")):
+        if host.files.get("apiserver") is not self.aside.get((host.name, "apiserver")):
             super()._require_no_key_lost(host, files)
 
     def _ip_addrs(self, host):

@@ -4,12 +4,13 @@ import copy
 import functools
 import itertools
 import json
+import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 from saltern import recovery_key, tree
-from saltern.backup import snapshot
+from saltern.backup import archive, snapshot
 from saltern.engine import phases
 from saltern.errors import SalternError
 from saltern.flows import arguments
@@ -106,6 +107,22 @@ class World:
         path = Path(tempfile.mkdtemp(dir=self.directory), "recovery.key")
         recovery_key.export(self.master(), self.pillar, str(path), served=())
         return str(path)
+
+    def opened(self, path):
+        return archive.Reader(self.store.recovery_keys(), self.records).read(Path(path))
+
+    def lose_master(self):
+        """Return the path of the recovery key, which was exported in time."""
+        key = self.export_key()
+        shutil.rmtree(self.records)
+        return key
+
+    def drop_copies(self):
+        """As under release 0.1.0: the nodes have no copies, and the record no serial number."""
+        (self.store.directory / "serial.json").unlink(missing_ok=True)
+        for host in self.fleet.hosts.values():
+            host.record = b""
+        return self
 
     def status(self):
         return report.gather(self.master(), self.pillar)

@@ -1,12 +1,10 @@
 """What a cluster is due, judged from the master's disk alone, which outlasts its restarts."""
 
-import contextlib
 from datetime import datetime, timedelta
 
 from cryptography import x509
 
-from saltern.backup import archive, catalog
-from saltern.errors import SalternError
+from saltern.backup import catalog
 from saltern.flows import renew
 from saltern.record.contents import Record
 from saltern.record.store import Store
@@ -17,12 +15,9 @@ _BETWEEN_RENEWALS = timedelta(hours=6)
 
 
 def snapshot(store: Store, interval: timedelta, now: datetime) -> bool:
-    """One that is damaged, or that a wrong clock has dated in the future, does not count."""
-    for path in catalog.newest_first(store.snapshots):
-        with contextlib.suppress(SalternError):
-            if (taken := archive.describe(path).time) <= now:
-                return now - taken >= interval
-    return True
+    """One that a wrong clock has dated in the future does not count."""
+    latest = catalog.latest(store.snapshots)
+    return not (latest and now - interval < latest.taken <= now)
 
 
 def renewal(store: Store, record: Record, margin: timedelta, now: datetime) -> bool:

@@ -61,7 +61,8 @@ class Master:
         record, origin = record or self._new_record(pillar), "the snapshot's" if offered else ""
         observed = self._observe(pillar, record, nodes(record.state), api)
         if not record.serial and keys and keys[0] not in own.recovery_keys():
-            known = [*keys, *known]  # those beside no record may be an earlier cluster's
+            # Those that are beside no record may be an earlier cluster's.
+            known = [*keys, *known] if newest.newer_copies(observed, keys) else known
         # A newer record may name a node that has a newer one still.
         while keys is not None and (labels := newest.newer_copies(observed, known)):
             # A flow that runs beside this one saves each record before it sends the copy.

@@ -127,8 +127,10 @@ class Store:
         """Meanwhile, the pillar of these nodes holds the copy."""
         try:
             for path in map(self._outgoing_file, nodes):
-                atomic.write(path, copy)
-                self.hand_over(path)
+                with self._writing(path):
+                    atomic.make_directory(path.parent)
+                    path.touch(0o600)
+                    path.write_bytes(copy)  # a node refuses one that a crash has cut short
             yield
         finally:
             for path in self.directory.glob("outgoing/*"):
@@ -233,8 +235,8 @@ class Store:
         """It never loses a key: those of an earlier cluster of this name open its snapshots."""
         held = self.recovery_keys()
         if (keys := list(dict.fromkeys([*keyring.recovery_keys, *held]))) != held:
-            atomic.write(self.key_file, "".join(f"{key}\n" for key in keys).encode())
-            self.hand_over(self.key_file)
+            with self._writing(self.key_file):
+                atomic.write(self.key_file, "".join(f"{key}\n" for key in keys).encode())
 
     def recovery_keys(self) -> list[str]:
         """Those beside the record, newest first."""
@@ -324,8 +326,13 @@ class Store:
         return self._read("node", self._node_file(name), parse)
 
     def _write(self, path: Path, data: Mapping[str, Any]) -> None:
-        try:
+        with self._writing(path):
             atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
+
+    @contextlib.contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        try:
+            yield
             self.hand_over(path)
         except OSError as error:  # a failed write names no file
             raise OSError(error.errno, error.strerror, str(path)) from error
