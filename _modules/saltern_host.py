@@ -238,7 +238,10 @@ def assignment(action: str | None = None) -> dict[str, Any]:
     components = {
         name: {
             **component,
-            "files": {path: {**file, "text": None} for path, file in component["files"].items()},
+            "files": {
+                path: {"mode": file["mode"], "secret": file["secret"]}
+                for path, file in component["files"].items()
+            },
         }
         for name, component in node["components"].items()
     }

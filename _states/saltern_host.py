@@ -13,20 +13,26 @@ saltern_library.use_beside(__file__)
 from saltern import components, paths, states
 from saltern.components import keepalived
 from saltern.deadline import Deadline
-from saltern.host import facts, guards, placed, pods, stamps, units, virtual_ip
+from saltern.host import facts, guards, placed, pods, secrets, stamps, units, virtual_ip
 from saltern.host import keys as tls_keys
 from saltern.wording import listed
 
 __opts__: dict[str, Any]
+__pillar__: dict[str, Any]
+__salt__: dict[str, Any]
+__states__: dict[str, Any]
 
 _STAMPS = Path(paths.STAMPS)
 
 
 @states.explained
-def unstamped(name: str, revision: str) -> states.Result:
+def unstamped(name: str, revision: str, withheld: Sequence[str] = ()) -> states.Result:
     """Report a change unless the component ``name`` is known to work at ``revision``.
 
     Watching files is not enough: a run that wrote them and then stopped leaves nothing to watch.
+
+    ``withheld`` are the secret files that this run cannot write. It fails unless they are right,
+    since the component would otherwise restart, and be stamped, with the wrong ones.
 
     .. code-block:: yaml
 
@@ -38,11 +44,42 @@ def unstamped(name: str, revision: str) -> states.Result:
     stamp = stamps.read(_STAMPS, name)
     if stamp and stamp.revision == revision and not stamp.drifted():
         return states.succeeded(name, "It passed its gate with these files.")
+    if withheld and not (stamp and stamp.revision == revision and stamp.vouches_for(withheld)):
+        return states.failed(
+            name,
+            f"Only a flow can write {listed(withheld)}, so {components.label(name)} is left as it "
+            "is. `salt-run saltern.status` names the flow to run.",
+        )
     changes = {"revision": {"old": stamp and stamp.revision, "new": revision}}
     if __opts__["test"]:
         return states.pending(name, "It would be brought up to date.", changes)
     stamps.remove(_STAMPS, name)
     return states.succeeded(name, "It is brought up to date.", changes)
+
+
+@states.explained
+def secret_file(name: str, component: str) -> states.Result:
+    """Manage the file ``name``, whose text is encrypted in this step's pillar.
+
+    The text is no argument, since Salt caches compiled states and logs their arguments.
+
+    .. code-block:: yaml
+
+        /etc/saltern/apiserver/encryption.yaml:
+          saltern_host.secret_file:
+            - component: apiserver
+    """
+    file = __pillar__["saltern_node"]["components"][component]["files"][name]
+    result: states.Result = __states__["file.managed"](
+        name,
+        contents=secrets.decrypt(__opts__["pki_dir"], file["encrypted"]).decode(),
+        mode=file["mode"],
+        makedirs=True,
+        dir_mode="0755",
+        allow_empty=True,
+        show_changes=False,
+    )
+    return result
 
 
 @states.explained
@@ -118,6 +155,30 @@ def proxied(name: str) -> states.Result:
     if not __opts__["test"]:
         os.environ.update(json.loads(Path(name).read_bytes()))
     return states.succeeded(name, "The programs that follow use the proxy.")
+
+
+@states.explained
+def packages_upgraded(name: str, pkgs: Sequence[str]) -> states.Result:
+    """Upgrade those of these held packages that are installed, and hold them again.
+
+    Salt lifts the holds while apt runs. The host has no stamp for that time, so if it loses power
+    then, the next flow holds them again.
+
+    .. code-block:: yaml
+
+        The daemons' packages are upgraded and held:
+          saltern_host.packages_upgraded:
+            - pkgs: [containerd, runc]
+    """
+    if __opts__["test"]:
+        return states.pending(name, f"{listed(pkgs)} would be upgraded.")
+    # Installing one would remove whatever the site has put in its place.
+    if not (installed := [each for each in pkgs if __salt__["pkg.version"](each)]):
+        return states.succeeded(name, "None of them is installed.")
+    with stamps.withdrawn(_STAMPS, components.HOST):
+        result: states.Result = __states__["pkg.latest"](name, pkgs=installed, refresh=True)
+        __salt__["pkg.hold"](pkgs=installed)
+    return result
 
 
 @states.explained

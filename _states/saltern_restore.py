@@ -1,6 +1,5 @@
 """A member's side of the restore flow. ``name`` is a directory inside etcd's data directory."""
 
-import base64
 import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from saltern.backup import chunks
 from saltern.deadline import Deadline
 from saltern.errors import SalternError
 from saltern.etcd import restore
+from saltern.host import secrets
 
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]
@@ -34,7 +34,9 @@ def received(name: str) -> states.Result:
     if __opts__["test"]:
         return states.pending(name, "A chunk would be stored.")
     step = __pillar__["saltern_node"]["step"]
-    data = chunks.unpack(base64.b64decode(step["piece"]))
+    if "piece" not in step:
+        return states.failed(name, "This job's flow has ended.")
+    data = chunks.unpack(secrets.decrypt(__opts__["pki_dir"], step["piece"]))
     with _writing(name):
         restore.receive(Path(name), step["offset"], data)
     return states.succeeded(name, "Stored.", {"size": step["offset"] + len(data)})

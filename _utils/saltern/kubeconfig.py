@@ -9,13 +9,15 @@ from typing import Any
 import yaml
 
 from saltern import pki
+from saltern.checks import clocks
 from saltern.commands import orchestrate, runner
 from saltern.components import addon_values
 from saltern.config import values
 from saltern.engine import history
 from saltern.errors import InvalidInput, SalternError
-from saltern.model import Cluster, dex_enabled, https_url
+from saltern.model import CONTROL_PLANE, Cluster, dex_enabled, https_url
 from saltern.observe.master import Master, now
+from saltern.observe.observation import Observer
 from saltern.record.contents import Record
 
 _DEFAULT_DAYS, _MOST_DAYS = 1, 90
@@ -67,6 +69,10 @@ def write(
     for root in served:
         if path.is_relative_to(Path(root).resolve()):
             raise InvalidInput(f"output: minions can fetch what is in {root}. Name another place.")
+    # The API servers are the ones that judge it. It may be needed most when no minion answers.
+    servers = record.state.holders(CONTROL_PLANE)
+    hosts = Observer(master.fleet, master.saltenv).observe(servers, {"kubectl": {}}).hosts
+    clocks.require_agreement(pillar, hosts, recipients=())
     ca, key, issued = record.keyring.authorities["kubernetes"], pki.new_private_key(), now()
     identity = pki.Identity("kubernetes", asked["user"])
     certificate = ca.issue(identity, pki.public_key_of(key), issued, asked["days"], asked["groups"])
@@ -80,6 +86,8 @@ def write(
         path.unlink()  # none may exist that the history lacks
         raise SalternError(f"Cannot write {error.filename}: {error.strerror}.") from None
     lines = [f"Wrote {path} for {whom}. Only a rotation of the CAs ends it sooner."]
+    if not hosts:
+        lines.append("Warning: no control-plane node answers, so the clocks were not compared.")
     if _MASTERS in asked["groups"]:
         lines.append(f"Warning: {_MASTERS} may do anything, and no role binding can change that.")
     about = {key: asked[key] for key in ("user", "groups")}

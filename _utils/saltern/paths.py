@@ -18,6 +18,7 @@ KUBELET_DATA = "/var/lib/kubelet"
 CNI_BINARIES = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
 KUBECTL = "/usr/local/bin/kubectl"
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
 HAPROXY_HEALTH = "/run/haproxy/health.sock"
 # Which keyring a control-plane node has, once that is no longer the first.

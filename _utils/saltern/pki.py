@@ -21,7 +21,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # Each is a circle of trust of its own: a kubelet's certificate must mean nothing to etcd.
 CAS = ("etcd", "kubernetes", "front-proxy")
-_BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
+BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
 _COMMON_NAME_LIMIT = 64
 _ENCRYPTION_KEY_BYTES = 32
 
@@ -220,6 +220,14 @@ def expiry(certificate: str) -> datetime:
     return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
 
 
+def valid_from(certificate: str) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.encode()).not_valid_before_utc
+
+
+def is_valid(certificate: str, now: datetime) -> bool:
+    return valid_from(certificate) <= now < expiry(certificate)
+
+
 def lifetime(certificate: str) -> timedelta:
     parsed = x509.load_pem_x509_certificate(certificate.encode())
     return parsed.not_valid_after_utc - parsed.not_valid_before_utc
@@ -238,7 +246,7 @@ def _builder(
         .issuer_name(issuer)
         .public_key(key)
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - _BACKDATE)
+        .not_valid_before(now - BACKDATE)
         .not_valid_after(end)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )

@@ -27,6 +27,7 @@ from saltern.model import Cluster
 from saltern.observe.master import Master, now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
+from saltern.plan.guards import guarded
 from saltern.plan.hooks import with_hooks
 from saltern.plan.kubectl import with_kubectl
 from saltern.plan.plan import Plan
@@ -43,6 +44,7 @@ _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "reset": reset.plan,
 }
 FLOWS = (*_PLANNERS, "adopt", "restore", "rotate")
+_ROLLOUTS = ("adoption", "bootstrap", "update")  # the keys of the plans that follow the pillar
 
 
 class Flow:
@@ -161,6 +163,8 @@ class Flow:
             self._arguments,
             self._store.drained(),
         )
+        is_recovery = plan.key not in _ROLLOUTS or bool(self._arguments.get("cancel"))
+        plan = guarded(plan, observed, is_recovery=is_recovery)
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
     def _executor(self, sls_table: Mapping[str, str]) -> Executor:

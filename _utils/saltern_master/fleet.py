@@ -49,8 +49,9 @@ class SaltFleet:
                 replies |= watch.collect(timeout)
         except salt.exceptions.SaltException as error:
             raise SalternError(f"The Salt master did not take the job: {error}") from error
-        # A job that arrives late must not find its step in the cache.
-        pillar_cache.flush(self._opts, {minion for minion in reading if replies[minion].silence})
+        finally:
+            # The step is over, for a job that arrives late and for `pillar.items` alike.
+            pillar_cache.flush(self._opts, reading)
         return replies
 
     def delete_key(self, minion: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from saltern import config
+from saltern.checks import downloads
 from saltern.errors import InvalidInput
 from saltern.model import Cluster, dex_enabled, https_url
 from saltern_cli import pillar_file
@@ -29,6 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
     cluster = pillar_file.read(arguments.file, arguments.root, arguments.file_root)
     if problems := config.obstacles(cluster):
         raise InvalidInput(problems)
+    if unverified := downloads.of_pillar(cluster):
+        raise InvalidInput(downloads.problem(unverified))
     print(*_summary(cluster), "", *_node_table(cluster), sep="\n")
     if warnings := config.warnings(cluster):
         print("", *(f"Warning: {warning}" for warning in warnings), sep="\n")

@@ -1,14 +1,12 @@
-"""After the flows so far, the real secrets are in no job, event, log or file root."""
+"""After the flows so far, the real secrets are in no pillar, cache, event, log or file root."""
 
 import json
+from importlib import metadata
 
 import pytest
 
 from saltern_lab.layout import MASTER
 from tests.faults import disasters
-
-# Salt 3008 and earlier versions keep it in different places.
-PILLAR_CACHE = ("/var/cache/salt/master/pillar/", "/var/cache/salt/master/minions/")
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +17,10 @@ def secrets(cluster_without_founder):
     disasters.snapshot(cluster)
     keyring = json.loads(cluster.output(MASTER, "cat", "/var/lib/saltern/lab/keyring.json"))["data"]
     dex = cluster.pillar()["dex"]
-    member = cluster.holders("etcd")[0]
     keys = [keyring["service_account_key"], *(it["key"] for it in keyring["authorities"].values())]
-    keys += [cluster.output(member, "cat", "/etc/saltern/etcd/peer.key")]
+    for host in cluster.holders("control-plane", "etcd"):
+        found = cluster.output(host, "find", "/etc/saltern", "-name", "*.key").split()
+        keys += [cluster.lab.path(host, path).read_text() for path in found]
     keys += [cluster.output(MASTER, "cat", "/etc/saltern/admin/client.key")]
     return [
         *(key.splitlines()[2] for key in keys),
@@ -46,13 +45,31 @@ def test_workers_have_none(cluster, secrets):
     assert holding(cluster, worker, secrets, "/etc", "/var/cache", "/var/lib/kubelet") == []
 
 
+def test_a_control_plane_nodes_pillar_has_none_between_flows(cluster, secrets):
+    node = cluster.holders("control-plane")[0]
+    # Salt 3008 shows no value unless it is asked to.
+    unmask = ["unmask=True"] if int(metadata.version("salt").split(".")[0]) >= 3008 else []
+    for function in ("pillar.items", "pillar.raw"):
+        served = cluster.output(MASTER, "salt", "--out=json", node, function, *unmask)
+        assert "--encryption-provider-config" in served
+        assert [secret for secret in secrets if secret in served] == []
+    assert holding(cluster, MASTER, secrets, "/var/cache/salt") == []
+
+
+def test_a_stray_run_leaves_the_secret_files_as_they_are(cluster):
+    node = cluster.holders("control-plane")[0]
+    look = ("sh", "-c", "sha256sum /etc/saltern/*/*.*; systemctl show -p MainPID kube-apiserver")
+    before = cluster.output(node, *look)
+    cluster.output(MASTER, "salt", "--timeout=90", node, "state.apply", "saltern.apiserver")
+    assert cluster.output(node, *look) == before
+
+
 def test_caches_logs_and_file_roots_have_none(cluster, secrets):
     jobs = cluster.output(MASTER, "find", "/var/cache/salt/master/jobs", "-name", "return.p")
     assert len(jobs.split()) > 50
     for host in filter(cluster.lab.is_running, cluster.lab.hosts):
         places = ("/var/cache/salt", "/var/log", "/srv/salt", "/var/lib/saltern/lab/history")
-        found = holding(cluster, host, secrets, *places)
-        assert [path for path in found if not path.startswith(PILLAR_CACHE)] == []
+        assert holding(cluster, host, secrets, *places) == []
         journal = cluster.output(host, "journalctl", "--all", "--no-pager")
         assert [secret for secret in secrets if secret in journal] == []
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from saltern import atomic, pki
+from saltern import atomic, components, pki
 from saltern.errors import Refused
 from saltern.record import lock, store
 from saltern.record.pillar import for_minion
@@ -156,14 +156,19 @@ def test_a_shared_secret_reaches_only_the_roles_that_need_it(tmp_path):
     shared = [keyring.encryption_key, keyring.service_account_key.split()[4], "connector-secret"]
     masters_own = [it.key.split()[4] for it in keyring.authorities.values()]
 
-    served = {name: repr(for_minion(world.records, name)) for name in world.fleet.hosts}
+    world.store.save_step(
+        {"work": {name: [*components.ALL] for name in world.fleet.hosts}, "arguments": {}}
+    )
+    with lock.held(lock.path_of(world.records, "lab"), "a flow"):
+        pillars = {name: for_minion(world.records, name) for name in world.fleet.hosts}
+    served = {name: repr(pillar) for name, pillar in pillars.items()}
     for secret in shared:
         assert [name for name in served if secret in served[name]] == ["m2", "m3", "s1"]
     assert not any(secret in text for secret in masters_own for text in served.values())
     public = repr([world.said, outcome, world.fleet.calls, world.store.history(9)])
     assert not any(secret in public for secret in shared + masters_own)
 
-    for component in for_minion(world.records, "m2")["components"].values():
+    for component in pillars["m2"]["components"].values():
         for path, file in component["files"].items():
             if any(secret in file["text"] for secret in shared):
                 assert file["secret"], path

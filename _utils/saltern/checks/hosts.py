@@ -16,6 +16,8 @@ from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.wording import listed
 
+_OR_UNMANAGED = "or give a new cluster containerd.managed: false."
+
 
 def require_fit(
     observed: ObservedState,
@@ -123,6 +125,16 @@ def _obstacles(
         yield f"has data in {paths.ETCD_DATA} of an etcd that Saltern did not install."
     elif component == "haproxy" and host.foreign_haproxy:
         yield "has a haproxy that is configured for something else."
+    elif component == "containerd" and host.foreign_containerd_package:
+        yield (
+            f"has the package {host.foreign_containerd_package}, which apt would remove, with all "
+            f"that depends on it. Remove it yourself, {_OR_UNMANAGED}"
+        )
+    elif component == "containerd" and host.foreign_containerd_config:
+        yield (
+            f"has a {paths.CONTAINERD_CONFIG} of its own. Move its settings to containerd.config "
+            f"and delete it, {_OR_UNMANAGED}"
+        )
     else:
         taken = set(host.listening) - own_ports
         for port in sorted(taken.intersection(components.ALL[component].ports(node, settings))):

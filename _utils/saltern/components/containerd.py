@@ -26,7 +26,7 @@ def _containerd(context: RenderContext) -> Spec:
     logins = registries.logins(settings)
     text = toml.document(_configuration(section, pause, logins))
     files = {
-        "/etc/containerd/config.toml": secret_file(text) if logins else File(text),
+        paths.CONTAINERD_CONFIG: secret_file(text) if logins else File(text),
         **registries.files(settings),
         **daemon.user_files(NAME, section),
         **_unit_files(context, pinned),

@@ -214,7 +214,7 @@ class Executor:
                 held
                 and issuer.has_issued(held)
                 and pki.certifies(held, keys[name])
-                and pki.expiry(held) > now
+                and pki.is_valid(held, now)
             ):
                 certificates[name] = held
             else:

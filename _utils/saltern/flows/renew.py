@@ -98,14 +98,21 @@ def _left_due(observed: ObservedState) -> str:
     """What is near its end, and beyond this flow."""
     record, days = observed.record, observed.pillar.options["certificates"]["renew_days"]
     limit = observed.now + timedelta(days=days)
-    if any(pki.expiry(ca.certificate) < limit for ca in record.keyring.authorities.values()):
-        command = orchestrate("rotate", what="cas")
+    cas = [ca.certificate for ca in record.keyring.authorities.values()]
+    command = orchestrate("rotate", what="cas")
+    if min(map(pki.expiry, cas)) < limit:
         return f"the CAs end within {days} days, and no certificate outlasts them:\n  {command}"
+    if (start := max(map(pki.valid_from, cas))) > observed.now:
+        return (
+            f"the CAs are not valid before {start:%Y-%m-%d}. If the master's clock is right, "
+            f"replace them:\n  {command}"
+        )
     missed = {
         node
         for node in record.state.nodes
         if not observed.is_intact(node)
         for assignment in record.assigned(node).values()
-        if any(pki.expiry(each) < limit for each in assignment.certificates.values())
+        for certificate in assignment.certificates.values()
+        if pki.expiry(certificate) < limit or pki.valid_from(certificate) > observed.now
     }
     return f"the certificates of {listed(missed)} are due, but cannot be reached." if missed else ""

@@ -13,7 +13,7 @@ from typing import Any
 
 from saltern import paths
 from saltern.errors import NewerFormat, SalternError
-from saltern.host import stamps
+from saltern.host import packages, stamps
 
 _TCP_ESTABLISHED, _TCP_LISTEN = "01", "0A"
 _RTF_ADDRCONF = 0x40000
@@ -56,6 +56,7 @@ def gather(components: Mapping[str, str | None], sysctls: Sequence[str] = ()) ->
             map(int, filter(str.isdecimal, _lines(Path(paths.GENERATION)))), default=0
         ),
         "foreign_haproxy": _foreign_haproxy(),
+        **({} if "containerd" in present else _foreign_containerd()),
         "components": present,
         "stamps": {
             name: {"revision": stamp.revision, "drifted": stamp.drifted(), **stamp.digests()}
@@ -156,6 +157,16 @@ def _foreign_haproxy() -> bool:
     lines = _lines(Path(paths.HAPROXY_CONFIG))
     proxies = any(line.split()[:1] in (["frontend"], ["listen"]) for line in lines)
     return proxies and not any(paths.directory("haproxy") in line for line in lines)
+
+
+def _foreign_containerd() -> dict[str, Any]:
+    """A file with nothing but comments holds nothing to lose."""
+    known, path = packages.known(), Path(paths.CONTAINERD_CONFIG)
+    has_settings = any(line.partition("#")[0].strip() for line in _lines(path))
+    return {
+        "foreign_containerd_config": has_settings and not packages.is_as_shipped(known, path),
+        "foreign_containerd_package": packages.in_place_of(known, ("containerd", "runc")),
+    }
 
 
 def _lines(path: Path) -> list[str]:

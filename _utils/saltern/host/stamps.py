@@ -4,10 +4,11 @@ It is removed before the files change and written after the gate. So a run that 
 between is seen, and restarts the daemon, even though its files by then look right.
 """
 
+import contextlib
 import hashlib
 import json
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -30,6 +31,9 @@ class Stamp:
 
     def drifted(self) -> list[str]:
         return [path for path, was in self.files.items() if _fingerprint(Path(path)) != was]
+
+    def vouches_for(self, files: Iterable[str]) -> bool:
+        return all(self.files.get(path, "") == _fingerprint(Path(path)) for path in files)
 
     def digests(self) -> dict[str, str]:
         """These let the master recognise the files when its record lacks their revision."""
@@ -77,6 +81,16 @@ def write(directory: Path, component: str, stamp: Stamp) -> None:
 
 def remove(directory: Path, component: str) -> None:
     (directory / component).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def withdrawn(directory: Path, component: str) -> Iterator[None]:
+    """The stamp comes back only if the block runs to its end."""
+    stamp = read(directory, component)
+    remove(directory, component)
+    yield
+    if stamp:
+        write(directory, component, stamp)
 
 
 def _fingerprint(path: Path) -> str | None:

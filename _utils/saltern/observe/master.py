@@ -14,7 +14,7 @@ from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observation, Observer
 from saltern.observe.state import ObservedState
 from saltern.pki import Keyring
-from saltern.record import ownership, store
+from saltern.record import lock, ownership, store
 from saltern.record.contents import Record
 from saltern.record.state import State
 
@@ -34,8 +34,7 @@ class Master:
         return store.Store(self.records / pillar.name)
 
     def lock_of(self, pillar: Cluster, job: str = "flow") -> Path:
-        """Beside the record and not in it, since a reset moves its directory."""
-        return self.records / f".{pillar.name}.{job}"
+        return lock.path_of(self.records, pillar.name, job)
 
     def record_of(self, pillar: Cluster) -> Record:
         """Where there is none, that of a new cluster. It is not saved."""

@@ -65,6 +65,8 @@ class Host:
     binaries: Sequence[str]  # the directory of each version
     release: str = ""  # of its distribution
     containerd: str = ""  # the version of the distribution's package, if that was asked for
+    foreign_containerd_config: bool = False  # neither a package's untouched file nor Saltern's
+    foreign_containerd_package: str = ""  # one that the distribution's would replace
     cgroup_v2: bool = True
     ra_interfaces: Sequence[str] = ()
     networks: Mapping[str, str] = field(default_factory=dict)  # each with its interface

@@ -34,6 +34,7 @@ class Change:
     live: bool = False  # it is serving now, so restarting it takes care
     renew: bool = False
     restart: bool = False  # even if nothing differs
+    other_ca: bool = False  # its certificates are not from the CA that now signs
     new_keys: bool = False  # a certificate from another CA is for a new TLS key
     also: tuple[str, ...] = ()  # an add-on's other admin nodes, whose record moves along
 
@@ -46,6 +47,16 @@ class Change:
     @property
     def alters_spec(self) -> bool:
         return self.recorded is None or self.recorded.spec != self.spec
+
+    @property
+    def issues(self) -> bool:
+        """Whether the node gets a new certificate."""
+        if not (identities := self.spec.identities):
+            return False
+        held = self.recorded
+        if held is None or self.renew or self.new_keys or self.other_ca:
+            return True
+        return held.spec.identities != identities or held.certificates.keys() != identities.keys()
 
     @property
     def is_unused_addon(self) -> bool:
@@ -175,13 +186,17 @@ class DesiredState:
         end = min(map(pki.expiry, recorded.certificates.values()), default=None)
         margin = timedelta(days=observed.pillar.options["certificates"]["renew_days"])
         renew = end is not None and (self.renew or self._is_due(recorded, margin))
-        if renew:
+        start = max(map(pki.valid_from, recorded.certificates.values()), default=observed.now)
+        if start > observed.now:  # the master's clock was ahead when it issued them
+            renew = True
+            reasons.append(f"its certificates, not valid before {start:%Y-%m-%d}, are renewed")
+        elif renew:
             reasons.append(f"its certificates, valid until {end:%Y-%m-%d}, are renewed")
-        if recorded.from_other_ca(observed.record.keyring):
+        if other_ca := bool(recorded.from_other_ca(observed.record.keyring)):
             reasons.append("its certificates are from another CA")
         if restart := recorded.revision in self.restart:
             reasons.append("a restart was asked for")
-        live = running and (end is None or end > observed.now)
+        live = running and (end is None or start <= observed.now < end)
         proven = host.has_proven(component, recorded)
         return replace(
             change,
@@ -191,6 +206,7 @@ class DesiredState:
             live=live,
             renew=renew,
             restart=restart,
+            other_ca=other_ca,
         )
 
     def is_unregistered(self, node: str) -> bool:

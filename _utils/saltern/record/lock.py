@@ -16,6 +16,11 @@ from saltern.record import ownership
 _PATIENCE = 0.5
 
 
+def path_of(records: Path, cluster: str, job: str = "flow") -> Path:
+    """Beside the record and not in it, since a reset moves its directory."""
+    return records / f".{cluster}.{job}"
+
+
 @contextlib.contextmanager
 def held(path: Path, holder: str) -> Iterator[None]:
     """The file goes with the lock, so that a flow that is refused leaves nothing behind."""
@@ -49,6 +54,16 @@ def holder(path: Path) -> str | None:
         if not _try(stream, fcntl.LOCK_SH):
             return stream.read() or "unknown"
     return None
+
+
+def is_held(path: Path) -> bool:
+    """At this instant. Unlike `holder`, it does not wait for a flow that may be ending."""
+    try:
+        with path.open() as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _try(stream: IO[str], kind: int) -> bool:

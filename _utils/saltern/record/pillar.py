@@ -1,26 +1,64 @@
-"""The `saltern_node:` pillar: the one part of the record that a minion may see."""
+"""The `saltern_node:` pillar: the one part of the record that a minion may see.
 
+A secret is in it only during the step that writes it, and only while that step's flow runs.
+"""
+
+import base64
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from saltern import paths
-from saltern.record import store
+from saltern.record import lock, store
+
+_PIECE = "piece"  # a step's argument: a chunk of a snapshot, in base64
 
 
 def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
+    """With its secrets in clear. Salt is given only what `encrypted` makes of this."""
     clusters = store.every(root)
     # A removed node is in no record, and gets only the step that cleans it.
     for cluster in [each for each in clusters if each.has_node(minion)] or clusters:
         step, is_node = cluster.step_of(minion), cluster.has_node(minion)
         if is_node or step:
+            name = cluster.directory.name
+            # A killed flow leaves its step on the disk, but not its lock held.
+            actions = step["actions"] if step and lock.is_held(lock.path_of(root, name)) else ()
+            if step and not actions:
+                step.pop(_PIECE, None)
             assigned = cluster.assignments(minion).current if is_node else {}
             return {
                 "name": minion,
-                "cluster": cluster.directory.name,
+                "cluster": name,
                 "components": {
-                    name: assignment.as_pillar(name) for name, assignment in assigned.items()
+                    component: _served(assignment.as_pillar(component), component in actions)
+                    for component, assignment in assigned.items()
                 },
                 "paths": paths.FOR_STATES,
                 "step": step,
             }
     return None
+
+
+def encrypted(node: Mapping[str, Any], encrypt: Callable[[bytes], str]) -> dict[str, Any]:
+    def file(clear: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not clear["secret"]:
+            return clear
+        return {"mode": clear["mode"], "secret": True, "encrypted": encrypt(clear["text"].encode())}
+
+    components = {
+        name: {**each, "files": {path: file(clear) for path, clear in each["files"].items()}}
+        for name, each in node["components"].items()
+    }
+    step = node["step"]
+    if step and _PIECE in step:
+        step = {**step, _PIECE: encrypt(base64.b64decode(step[_PIECE]))}
+    return {**node, "components": components, "step": step}
+
+
+def _served(component: Mapping[str, Any], is_written: bool) -> dict[str, Any]:
+    """`withheld` are the paths of the secret files that are left out of `files`."""
+    files = component["files"]
+    withheld = [path for path, file in files.items() if file["secret"] and not is_written]
+    served = {path: file for path, file in files.items() if path not in withheld}
+    return {**component, "files": served, "withheld": withheld}

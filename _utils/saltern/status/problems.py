@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from saltern import components, pki
-from saltern.checks import inventory, pending, unfinished
+from saltern.checks import clocks, inventory, pending, unfinished
 from saltern.commands import orchestrate, runner
 from saltern.observe.state import ObservedState
 from saltern.status import etcd, hosts, kubernetes, virtual_ip
-from saltern.status.certificates import Expiry
+from saltern.status.certificates import Expiry, not_yet_valid
 from saltern.status.problem import ERROR, SEVERITIES, WARNING, Problem
 from saltern.wording import duration, listed
 
@@ -24,6 +24,7 @@ def find(
     flow_runs: bool,
 ) -> list[Problem]:
     found = [
+        *_not_yet_valid(observed),
         *_certificates(observed, expiry),
         *etcd.problems(observed, flow_runs),
         *([] if flow_runs else _record(observed)),
@@ -41,6 +42,22 @@ def _snapshot(observed: ObservedState, age: timedelta | None) -> Iterator[Proble
         yield Problem(WARNING, "This master has no snapshot.", runner("snapshot"))
     elif age > timedelta(days=observed.pillar.options["snapshots"]["warn_days"]):
         yield Problem(WARNING, f"The last snapshot is {duration(age)} old.", runner("snapshot"))
+
+
+def _not_yet_valid(observed: ObservedState) -> Iterator[Problem]:
+    if not (early := not_yet_valid(observed.record, observed.now)):
+        return
+    first = early[0]
+    what = (
+        f"The certificate of {first.holder} is not yet valid: it begins in "
+        f"{duration(first.valid_from - observed.now)}."
+    )
+    if clocks.is_master_off(observed.pillar, observed.hosts):
+        yield Problem(ERROR, f"{what} The master's clock differs from the nodes'.", "timedatectl")
+    elif first.renewable:
+        yield Problem(ERROR, what, orchestrate("renew"))
+    else:
+        yield Problem(ERROR, what, orchestrate("rotate", what="cas"))
 
 
 def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:

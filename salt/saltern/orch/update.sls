@@ -77,6 +77,9 @@ Update the cluster:
           drain: saltern.admin.drained
           release-virtual-ip: saltern.keepalived.released
           etcd-step-down: saltern.etcd.dispensable
+          patch-packages: saltern.host.patched
+          gate-kubelets: saltern.gates.kubelets
+          stamp: saltern.stamped
           reboot: saltern.host.rebooted
           etcd: saltern.etcd.running
           etcd_proxy: saltern.etcd_proxy.running

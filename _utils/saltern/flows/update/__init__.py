@@ -16,7 +16,7 @@ from saltern.errors import InvalidInput, Refused
 from saltern.flows import renew
 from saltern.flows.update import cancellation, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
-from saltern.flows.update.patching import Patching, require_same_patching
+from saltern.flows.update.patching import Patching, require_no_minor, require_same_patching
 from saltern.model import Node, dex_enabled
 from saltern.observe.state import ObservedState
 from saltern.plan import binaries, convergence, final_check
@@ -55,11 +55,14 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     desired = _desired(observed, [nodes[name] for name in scope], flow, is_whole)
 
     changes = [change for name in scope for change in desired.changes(name)]
+    require_no_minor(observed, arguments, earlier, changes)
     etcd_specs = {change.node: change.spec for change in changes if change.component == "etcd"}
     etcd_checks.require_healthy(observed, joining=(), repaired=etcd_specs)
     limit = space.require_room(observed, etcd_specs)
     members = [node.name for node in desired.topology.etcd_members]
-    rollout, membership = Rollout(desired, changes, gated=True), Membership(desired)
+    due = (change for change in changes if not patching.restarts(change))
+    rollout, membership = Rollout(desired, due, gated=True), Membership(desired)
+    held = [name for name in convergence.held(desired, scope) if not patching.keeps_drained(name)]
     patches, done = patching.steps(desired, scope, KEY)
     risks_data = patches or any(
         change.live and change.component in ("etcd", "apiserver") for change in changes
@@ -72,9 +75,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         *membership.disarm(members[0], limit),
         *convergence.delete_departed(desired),
         *rollout.control_plane(),
-        *rollout.pod_hosts(
-            convergence.held(desired, scope), evict_bare_pods="evict_bare_pods" in arguments
-        ),
+        *rollout.pod_hosts(held, evict_bare_pods="evict_bare_pods" in arguments),
         *convergence.register(desired, scope),
         *rollout.addons(members[0], convergence.not_awaited(desired, skipped)),
         *convergence.remove_leftovers(desired, scope),

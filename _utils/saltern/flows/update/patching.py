@@ -1,20 +1,72 @@
-"""Take nodes through drain, the operator's own states, a reboot and their health gates."""
+"""Take nodes through drain, the operator's own states, the held packages and a reboot."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from saltern import components
 from saltern.checks import unfinished
+from saltern.commands import orchestrate
+from saltern.components import HOST
+from saltern.components.host import platforms
+from saltern.components.spec import Spec
+from saltern.errors import Refused
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes, virtual_ip
-from saltern.plan.desired import DesiredState
-from saltern.plan.rollout import batches, step_down
-from saltern.plan.steps import Reboot, Step
-from saltern.record.state import State, Unfinished
+from saltern.plan.desired import NEW, Change, DesiredState
+from saltern.plan.gates import Gates
+from saltern.plan.rollout import batches, converge, step_down
+from saltern.plan.steps import Converge, Reboot, Step
+from saltern.record.state import State, Unfinished, settings_id
 from saltern.wording import listed
+
+# By group of packages in `platforms.yaml`, the components that run from them.
+_RUN_FROM = {"proxy": ("etcd_proxy", "haproxy"), "runtime": ("containerd",)}
+
+
+@dataclass(frozen=True)
+class PatchPackages(actions.Action):
+    """Upgrade packages that Saltern holds, and hold them again."""
+
+    key = "patch-packages"
+    packages: Mapping[str, Sequence[str]]  # by node
+
+    @property
+    def sls(self) -> str:
+        return "saltern.host.patched"
+
+
+def require_no_minor(
+    observed: ObservedState,
+    arguments: Mapping[str, Any],
+    earlier: Unfinished | None,
+    changes: Sequence[Change],
+) -> None:
+    """Patching is routine, and often scheduled. A minor upgrade is neither."""
+    pending = {
+        f"{components.label(change.component)} {change.recorded.spec.version} -> "
+        f"{change.spec.version}"
+        for change in changes
+        if change.recorded and change.changes_minor
+    }
+    if not (pending and any(_job(arguments).values())):
+        return
+    cancel = ""
+    if earlier and not earlier.only_check_left:
+        is_begun = settings_id(observed.pillar.settings) in observed.state.all_settings
+        if earlier.arguments == arguments and is_begun:
+            return  # an earlier release let the two go together, and that run has to finish
+        cancel = unfinished.cancel_command(observed, earlier) if _drops(earlier, {}) else ""
+    rest = {key: value for key, value in arguments.items() if key not in _job(arguments)}
+    first = "cancel the patching" if cancel else "upgrade first"
+    raise Refused(
+        "the pillar has a new minor version, and patching would roll it out too.",
+        f"Set the version back in the pillar, or {first}:",
+        cancel or orchestrate("update", **rest),
+        details=sorted(pending),
+    )
 
 
 def require_same_patching(
@@ -43,7 +95,10 @@ def _patched(earlier: Unfinished) -> str:
 
 
 class Patching:
-    """`progress` has each patched node's boot ID. A node with another one has rebooted since."""
+    """`progress` has each patched node's boot ID. A node with another one has rebooted since.
+
+    Those in its `packages_due` have had the operator's states, and not yet the held packages.
+    """
 
     def __init__(
         self, observed: ObservedState, arguments: Mapping[str, Any], earlier: Unfinished | None
@@ -57,37 +112,61 @@ class Patching:
             self.warnings.append(f"This drops `{earlier.command}`, although {_patched(earlier)}.")
         job = _job(arguments)
         resumed = earlier is not None and earlier.progress.get("job") == job
+        before = earlier.progress if earlier and resumed else {}
         self.progress = {
             "job": job,
-            "patched": earlier.progress["patched"] if earlier and resumed else {},
+            "patched": before.get("patched", {}),
+            "packages_due": before.get("packages_due", []),
         }
+
+    def keeps_drained(self, node: str) -> bool:
+        """Its new packages may be what failed, and only their gate returns it to service."""
+        return node in self.progress["packages_due"]
+
+    def restarts(self, change: Change) -> bool:
+        """Whether the upgrade of the packages does all that this change is for."""
+        is_user = any(change.component in users for users in _RUN_FROM.values())
+        is_same = not (change.alters_spec or change.issues or change.spec.version)
+        return self.keeps_drained(change.node) and is_user and is_same and change.live
 
     def steps(
         self, desired: DesiredState, scope: Sequence[str], key: str
     ) -> tuple[list[Step], State]:
         """The steps, and the record as the last of them leaves it."""
         patched, planned = dict(self.progress["patched"]), list[Step]()
+        owed = frozenset(self.progress["packages_due"])
 
-        def state(count: int) -> State:
+        def state(count: int, packages_due: Collection[str]) -> State:
             """Made when its step ends: a copy for each step would grow with the nodes squared."""
-            progress = {**self.progress, "patched": dict(islice(patched.items(), count))}
+            progress = {
+                **self.progress,
+                "patched": dict(islice(patched.items(), count)),
+                "packages_due": sorted(packages_due),
+            }
             flow = replace(desired.state.unfinished[key], progress=progress)
             return desired.state.with_unfinished(key, flow)
 
-        due = [node for node in scope if self._is_due(node, patched)]
+        due = [node for node in scope if node in owed or self._is_due(node, patched)]
         # An admin node may be the Salt master, whose reboot ends the flow.
         for batch in batches(desired, sorted(due, key=lambda node: node in self._observed.admins)):
             fresh = [node for node in batch if node not in patched]
             patched |= {node: self._observed.hosts[node].boot_id for node in fresh}
-            planned += self._batch(desired, batch, fresh, partial(state, len(patched)))
-        return planned, state(len(patched))
+            owed = owed.union(fresh if self._states else ())
+            upgraded = [node for node in batch if node in owed]
+            planned += self._take_out(desired, batch, fresh, partial(state, len(patched), owed))
+            owed = owed.difference(batch)
+            if upgraded:
+                step = _upgrade(desired, upgraded)
+                planned.append(replace(step, records=partial(state, len(patched), owed)))
+            planned += self._bring_back(desired, batch)
+        return planned, state(len(patched), owed)
 
     def _is_due(self, node: str, patched: Mapping[str, str]) -> bool:
         if node in patched:
             return self._reboot and patched[node] == self._observed.hosts[node].boot_id
         return self._reboot or bool(self._states)
 
-    def _batch(
+    def _take_out(
         self,
         desired: DesiredState,
         batch: Sequence[str],
@@ -116,7 +195,13 @@ class Patching:
             )
         elif fresh:
             planned.append(Step(f"note the boot ID of {listed(fresh)}", records=state, about=fresh))
+        return planned
+
+    def _bring_back(self, desired: DesiredState, batch: Sequence[str]) -> list[Step]:
+        observed, planned = self._observed, list[Step]()
+        drained = [node for node in map(desired.node, batch) if node.runs_kubelet]
         if self._reboot:
+            gate = step_down(desired, batch[0])
             boot_ids = {node: observed.hosts[node].boot_id for node in batch}
             reboot = dict.fromkeys(batch, (*gate, actions.Reboot(sorted(boot_ids.values()))))
             planned.append(
@@ -141,3 +226,34 @@ class Patching:
             )
         )
         return planned + ([kubernetes.uncordon(observed, drained)] if drained else [])
+
+
+def _upgrade(desired: DesiredState, nodes: Sequence[str]) -> Step:
+    """Upgrade the held packages, then restart what runs from them, behind its gates.
+
+    Those daemons get new revisions first. So wherever this stops, they have not passed their gates,
+    and the next update or its cancel restarts them.
+    """
+    packages, changes = dict[str, list[str]](), []
+    for node in nodes:
+        own = desired.component_names(node)
+        held = desired.specs(node, [HOST])[HOST].inputs["held_packages"]
+        groups = platforms()["systems"][desired.state.nodes[node].machine.os]["packages"]
+        for group, users in _RUN_FROM.items():
+            specs = desired.specs(node, [name for name in users if name in own])
+            # A pinned release runs in place of the package, and only the pillar changes it.
+            if not any(spec.version for spec in specs.values()):
+                packages.setdefault(node, []).extend(name for name in groups[group] if name in held)
+                changes += [_restart(desired, node, name, spec) for name, spec in specs.items()]
+    names = listed({name for own in packages.values() for name in own})
+    title, timeout = f"upgrade {names} on {listed(nodes)}", desired.observed.timeout("install")
+    upgrade = PatchPackages(packages)
+    restarts = {node: own for step in converge("", changes, 0) for node, own in step.work.items()}
+    work = {node: [upgrade, *restarts.get(node, ())] for node in nodes}
+    return Gates(desired).after(Converge(title, work, timeout, changes=changes, kind=upgrade.key))
+
+
+def _restart(desired: DesiredState, node: str, component: str, spec: Spec) -> Change:
+    """With nothing `recorded`, since no earlier file of Saltern's would undo a package."""
+    key = desired.settings_of(node, component)
+    return Change(node, component, spec, key, NEW, proven=True, live=True, restart=True)

@@ -1,0 +1,24 @@
+"""Checks that depend on what a plan does, whichever flow has made it."""
+
+from dataclasses import replace
+
+from saltern.checks import clocks, downloads
+from saltern.observe.state import ObservedState
+from saltern.plan.plan import Plan
+from saltern.plan.steps import Converge
+
+
+def guarded(plan: Plan, observed: ObservedState, *, is_recovery: bool) -> Plan:
+    """The plan with what they warn of, or a refusal. No download keeps a recovery from running."""
+    pillar, parts = observed.pillar, (part for step in plan.steps for part in step.parts)
+    changes = [change for part in parts if isinstance(part, Converge) for change in part.changes]
+    if recipients := {change.node for change in changes if change.issues}:
+        clocks.require_agreement(pillar, observed.hosts, recipients)
+    fetched = (download for change in changes for download in change.spec.downloads)
+    unverified = downloads.unverified(pillar, fetched)
+    if is_recovery:
+        found = [downloads.warning(unverified)] if unverified else []
+        return replace(plan, warnings=[*plan.warnings, *found])
+    if unverified := unverified | downloads.of_record(pillar, plan.done, observed.record.keyring):
+        raise downloads.refusal(unverified)
+    return plan

@@ -1,0 +1,14 @@
+{% set node = salt['saltern_host.assignment']('patch-packages') %}
+{% set host = node.components.host %}
+{% if 'proxy' in host %}
+
+This job's packages come through the proxy:
+  saltern_host.proxied:
+    - name: {{ host.proxy }}
+    - failhard: true
+{% endif %}
+
+The daemons' packages are upgraded and held:
+  saltern_host.packages_upgraded:
+    - pkgs: {{ node.step.packages[node.name] | tojson }}
+    - failhard: true
