@@ -18,8 +18,8 @@ ExecStart=/bin/sh -c 'cat /proc/sys/kernel/random/boot_id >> {BOOTS}'
 WantedBy=multi-user.target
 """
 HELD = ("containerd", "haproxy", "runc")
-# The lab has no network. This repository has the installed packages again, under a later version,
-# and their installation waits for as long as the file `hold` is there.
+# The lab has no network. This repository has the installed packages again, under a later version.
+# apt waits before it installs anything, for as long as the file `hold` is there.
 PUBLISH = """\
 mkdir -p /srv/apt && cd /srv/apt && : > Packages
 for name; do
@@ -63,6 +63,7 @@ def patch(trial):
     # The master may have cached a list of its files that lacks the new one.
     rig.output(MASTER, "salt-run", "fileserver.clear_file_list_cache")
     for host in rig.lab.hosts:
+        rig.write(host, "/etc/apt/sources.list", "")  # the lab reaches no distribution
         rig.write(host, BOOTS, "")
         rig.write(host, "/etc/systemd/system/boot-ids.service", BOOT_COUNTER)
         rig.output(host, "systemctl", "enable", "boot-ids.service")

@@ -46,7 +46,7 @@ def downloads(directory, cpu="x86_64", **overrides):
     ],
 )
 def test_every_download_and_its_checksum_come_from_the_mirror(tmp_path, mirror, base):
-    found = downloads(tmp_path, downloads={"mirror": mirror})
+    found = downloads(tmp_path, downloads={"mirror": mirror, "allow_unverified": True})
     assert found[base + KUBELET] == f"{base}{KUBELET}.sha256"
     release = f"{base}github.com/etcd-io/etcd/releases/download/v3.5.16"
     assert found[f"{release}/etcd-v3.5.16-linux-amd64.tar.gz"] == f"{release}/SHA256SUMS"
