@@ -13,6 +13,7 @@ from saltern.deadline import Deadline, until
 from saltern.errors import NotYet
 from saltern.etcd import secrets
 from saltern.host import cluster, encryption_keys, volumes
+from saltern.host import secrets as pillar_secrets
 from saltern.kube import rotation
 from saltern.kube.kubectl import Kubectl
 from saltern.wording import counted, listed
@@ -101,10 +102,15 @@ def no_key_lost(name: str, timeout: float = 300) -> states.Result:
         apiserver:
           saltern_rotation.no_key_lost
     """
-    files = __pillar__["saltern_node"]["components"][name]["files"]
-    texts = {path: file.get("text") for path, file in files.items()}
-    if __opts__["test"] or None in texts.values():
+    component = __pillar__["saltern_node"]["components"][name]
+    if __opts__["test"] or component["withheld"]:
         return states.succeeded(name, "No key is written.")
+    texts = {
+        path: pillar_secrets.decrypt(__opts__["pki_dir"], file["encrypted"]).decode()
+        if file["secret"]
+        else file["text"]
+        for path, file in component["files"].items()
+    }
     encryption_keys.require_unneeded(texts, Deadline(timeout))
     return states.succeeded(name, "No Secret needs a key that goes.")
 

@@ -31,6 +31,7 @@ from saltern.observe import newest
 from saltern.observe.master import Master, now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
+from saltern.plan.guards import guarded
 from saltern.plan.hooks import with_hooks
 from saltern.plan.kubectl import with_kubectl
 from saltern.plan.plan import Plan
@@ -48,6 +49,7 @@ _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "reset": reset.plan,
 }
 FLOWS = (*_PLANNERS, "adopt", "restore", "rotate")
+_ROLLOUTS = ("adoption", "bootstrap", "update")  # the keys of the plans that follow the pillar
 
 
 class Flow:
@@ -150,6 +152,8 @@ class Flow:
             self._arguments,
             self._store.drained(),
         )
+        is_recovery = plan.key not in _ROLLOUTS or bool(self._arguments.get("cancel"))
+        plan = guarded(plan, observed, is_recovery=is_recovery)
         if any(isinstance(it, DownloadSnapshot) for step in plan.all_steps for it in step.parts):
             disks.require_room_for_snapshot(observed, self._store.snapshots)
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()

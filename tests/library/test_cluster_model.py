@@ -5,7 +5,7 @@ import pytest
 from tests.support import cluster_model
 from tests.support.speed import skip_repeated_work
 from tests.support.watched_run import watched_run
-from tests.support.world import bootstrapped
+from tests.support.world import World, bootstrapped
 
 PATCH_W1 = {"apply": ["os.patches"], "only": ["w1"]}
 
@@ -40,6 +40,16 @@ def test_a_kill_keeps_what_a_finally_block_would_delete(lab, tmp_path):
             break
     assert run.ending.startswith("killed after a call")
     assert "lab/step.json" in run.left[1].keys() - world.on_disk().keys()
+
+
+def test_a_host_with_other_keys_is_noticed(lab, tmp_path):
+    hosts = lab.fleet.hosts
+    assert [*cluster_model.distrust(hosts.values()), *cluster_model.outage(lab.fleet)] == []
+    other = World(tmp_path / "other")
+    other.run("bootstrap")
+    hosts["m1"].files = other.fleet.hosts["m1"].files
+    assert len(list(cluster_model.distrust(hosts.values()))) == 4
+    assert "m1 cannot read the Secrets" in next(cluster_model.outage(lab.fleet))
 
 
 def test_a_dead_voter_and_a_missing_node_are_mismatches(lab):

@@ -1,4 +1,4 @@
-"""Random histories of flows, kills, dead hosts, old records and edits break no promise.
+"""Random histories of flows, kills, dead hosts, lost records and edits break no promise.
 
 This file only chooses the moves; `tests/support/scenario.py` plays and checks them. A longer run:
 
@@ -6,8 +6,10 @@ This file only chooses the moves; `tests/support/scenario.py` plays and checks t
 """
 
 import os
+import sys
 
-from hypothesis import HealthCheck, Phase, seed, settings
+import pytest
+from hypothesis import HealthCheck, Phase, reject, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -17,19 +19,26 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from saltern.engine.copying import Copying
+from saltern.host import encryption_keys
+from tests.support import world
 from tests.support.cluster_model import Etcd, answers
-from tests.support.scenario import Player
+from tests.support.scenario import BrokenPromise, Player
 
 EXAMPLES = int(os.environ.get("SALTERN_EXAMPLES", "200"))
 SEED = int(os.environ.get("SALTERN_SEED", "0"))
 STEPS = 6
 
+CANCELLABLE = ("adopt", "removal", "update")
 SPARES = ["s1", "s2"]
 NODES = ["m1", "m2", "m3", "w1", "w2", *SPARES, "admin"]
 EDITS = [
     {"api": {"extra_args": {"v": "3"}}},
     {"etcd": {"extra_args": {"snapshot-count": "5000"}}},
     {"kubernetes": {"version": "1.34.3"}},
+    {"api": {"virtual_ip": "192.0.2.100"}},
+    {"api": {"virtual_ip": None}},
+    {"addons": {"web": {"manifest": "{apiVersion: v1, kind: Namespace, metadata: {name: web}}"}}},
     {"nodes": {"w3": {"address": "192.0.2.23", "roles": ["worker"]}}},
 ]
 
@@ -40,6 +49,9 @@ def weighted(*choices):
 
 
 REPLACEMENT = ("run", "removal", {"target": "m2", "replacement": "s1"})
+ROTATION = ("run", "rotate", {"what": ["encryption-key"]})
+OLDEST = {"snapshot": "oldest", "confirm": "lab"}
+ADOPTION = [("begin_with_kubeadm",), ("run", "adopt", {})]
 # These are played only once, so every history can afford to begin far from a new cluster.
 openings = weighted(
     (2, []),
@@ -49,6 +61,12 @@ openings = weighted(
     (1, [(*REPLACEMENT, 100)]),
     (1, [("run", "removal", {"target": "m1", "shrink": True})]),
     (1, [("reinstall", "m2"), ("run", "removal", {"target": "m2", "replacement": "m2"})]),
+    (1, [ROTATION]),
+    (2, [ROTATION, ("lose_record",), ("run", "restore", OLDEST)]),
+    (1, [REPLACEMENT, ("run", "rotate", {"confirm": "lab"})]),
+    (1, [("run", "rotate", {"confirm": "lab"}, 300)]),
+    (1, [*ADOPTION, ("export_key",)]),
+    (1, [ADOPTION[0], (*ADOPTION[1], 150), ("export_key",)]),
 )
 # A place in a list that depends on the cluster, such as its voters.
 places = st.sampled_from(range(12))
@@ -76,6 +94,9 @@ convergences = weighted(
     (1, ("defrag", {})),
     (1, ("renew", {})),
     (1, ("rotate", {"what": ["encryption-key"]})),
+    (1, ("rotate", {"what": ["service-account-key"]})),
+    (1, ("rotate", {"what": ["cas"], "confirm": "lab"})),
+    (1, ("rotate", {"confirm": "lab"})),
     (1, ("bootstrap", {"skip": ["w1"]})),
     (1, ("bootstrap", {"target": "m1"})),
 )
@@ -85,6 +106,10 @@ recoveries = weighted(
     (3, ("restore", {"snapshot": "latest", "confirm": "lab"})),
     (1, ("restore", {"snapshot": "latest", "record_only": True})),
     (2, ("restore", {"snapshot": "latest", "record_only": True, "confirm": "lab"})),
+    (2, ("restore", OLDEST)),
+    (2, ("restore", {"snapshot": "survivor"})),
+    (1, ("restore", {"record_only": True})),
+    (1, ("export_key", {})),
     (1, ("reset", {"confirm": "lab"})),
 )
 
@@ -144,8 +169,8 @@ class Operator(RuleBasedStateMachine):
     @rule(command=recoveries, kill_at=kills)
     def recover(self, command, kill_at):
         flow, given = command
-        if flow == "snapshot":
-            self.play("snapshot")
+        if flow in ("snapshot", "export_key"):
+            self.play(flow)
         elif flow == "reset":
             self.run(flow, given, kill_at)
             self.run("bootstrap", {})
@@ -155,9 +180,9 @@ class Operator(RuleBasedStateMachine):
     @precondition(lambda self: self.now.stopped)
     @rule(kill_at=kills)
     def run_again(self, kill_at):
-        self.run(*self.now.stopped, kill_at)
+        self.play("run_again", kill_at)
 
-    @precondition(lambda self: self.now.stopped and self.now.stopped[0] in ("removal", "update"))
+    @precondition(lambda self: self.now.stopped and self.now.stopped[0] in CANCELLABLE)
     @rule(kill_at=kills)
     def cancel(self, kill_at):
         flow, given = self.now.stopped
@@ -167,7 +192,7 @@ class Operator(RuleBasedStateMachine):
     @precondition(lambda self: self.now.advised)
     @rule(kill_at=kills)
     def follow_advice(self, kill_at):
-        self.run(*self.now.advised, kill_at)
+        self.play("follow_advice", kill_at)
 
     @rule(name=hosts, fault=faults | st.just("delete_node"), then=st.none() | convergences)
     def break_a_host(self, name, fault, then):
@@ -197,6 +222,24 @@ class Operator(RuleBasedStateMachine):
         self.put_an_older_record_back(age, None)
         self.remove_a_failed_voter(place, "power_off", how, None)
 
+    @rule(loss=st.sampled_from(["lose_record", "lose_master"]), then=convergences | recoveries)
+    def lose_the_record(self, loss, then):
+        self.play(loss)
+        self.recover(then, None)
+
+    @rule(then=convergences | recoveries)
+    def fill_etcd(self, then):
+        self.play("fill_etcd")
+        self.recover(then, None)
+
+    @rule(place=places, fault=faults, kill_at=kills)
+    def lose_quorum(self, place, fault, kill_at):
+        for name in (self.voter(place), self.voter(place + 1)):
+            self.play(fault, name)
+        self.run("restore", {"snapshot": "survivor"})
+        if self.now.advised:
+            self.follow_advice(kill_at)
+
     @rule(change=st.sampled_from(EDITS), kill_at=kills)
     def roll_out_an_edit(self, change, kill_at):
         self.play("edit", change)
@@ -220,6 +263,10 @@ class Operator(RuleBasedStateMachine):
     def make_the_printed_edit(self):
         self.play("edit", {"nodes": self.now.printed_edit})
 
+    def teardown(self):
+        if not sys.exc_info()[0]:
+            self.play("obey")
+
 
 SETTINGS = settings(
     max_examples=EXAMPLES,
@@ -234,14 +281,40 @@ SETTINGS = settings(
 )
 
 
-def test_no_history_breaks_a_promise(tmp_path, monkeypatch):
+@pytest.fixture
+def explore(tmp_path, monkeypatch):
     # Hypothesis mixes in constants from whichever modules are loaded, which would defeat the seed.
     no_constant = "hypothesis.internal.conjecture.providers.HypothesisProvider._maybe_draw_constant"
     monkeypatch.setattr(no_constant, lambda *_, **__: None, raising=False)
-    player = Player(tmp_path)
 
-    @seed(SEED)
-    def operator():
-        return Operator(player)
+    def explore(kind, how):
+        player = Player(tmp_path)
+        run_state_machine_as_test(seed(SEED)(lambda: kind(player)), settings=how)
 
-    run_state_machine_as_test(operator, settings=SETTINGS)
+    return explore
+
+
+def test_no_history_breaks_a_promise(explore):
+    explore(Operator, SETTINGS)
+
+
+class SecretsOnly(Operator):
+    def play(self, *move):
+        try:
+            super().play(*move)
+        except BrokenPromise as broken:
+            if "cannot read the Secrets" not in broken.problem:
+                reject()
+            raise
+
+    def teardown(self):
+        pass
+
+
+def test_it_finds_the_secrets_that_release_0_1_0_left_unreadable(explore, monkeypatch):
+    """That release had no copies of the record, and compared keys by a counter alone."""
+    monkeypatch.setattr(world, "_built", {})
+    monkeypatch.setattr(Copying, "_refresh", lambda _: None)
+    monkeypatch.setattr(encryption_keys, "dropped", lambda *_: set())
+    with pytest.raises(BrokenPromise, match="cannot read the Secrets"):
+        explore(SecretsOnly, settings(SETTINGS, max_examples=200, phases=[Phase.generate]))

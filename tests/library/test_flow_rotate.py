@@ -1,15 +1,10 @@
 """Rotation and renewal. The keys are judged from the files on the stand-in hosts."""
 
-import functools
-import json
-import re
 import shutil
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 
 from saltern import kubeconfig, pki
 from saltern.observe import master
@@ -21,50 +16,11 @@ SMALL = {"w2": None}
 KEYS = ("cas", "service-account-key", "encryption-key")
 
 
-@functools.cache
-def trusts(bundle, certificate):
-    leaf = x509.load_pem_x509_certificate(certificate.encode())
-    for ca in x509.load_pem_x509_certificates(bundle.encode()):
-        try:
-            leaf.verify_directly_issued_by(ca)
-        except (ValueError, InvalidSignature):
-            continue
-        return True
-    return False
-
-
-def texts(world, pattern):
-    hosts = (host for host in world.fleet.hosts.values() if host.on)
-    files = (item for host in hosts for own in host.files.values() for item in own.items())
-    return {text for path, text in files if re.fullmatch(f"/etc/saltern/{pattern}", path)}
-
-
-def key_lists(world):
-    """For tokens and for Secrets: each daemon's keys, of which it uses the first."""
-    encryption = (json.loads(it) for it in texts(world, "apiserver/encryption.yaml"))
-    return (
-        [re.findall(r"(?s)BEGIN.*?END", it) for it in texts(world, r"\w+/service-account.key")],
-        [it["resources"][0]["providers"][0]["secretbox"]["keys"] for it in encryption],
-    )
-
-
 def assert_all_work_together(world):
-    for bundles, leaves in (
-        (
-            r"etcd(_proxy)?/ca.crt|.*/etcd-ca.crt",
-            r"etcd\w*/(server|peer|client).crt|.*/etcd-client.crt",
-        ),
-        (r"(?!etcd)\w+/ca.crt", r"(?!etcd)\w+/(server|client|kubelet-client).crt"),
-        ("apiserver/front-proxy-ca.crt", "apiserver/front-proxy-client.crt"),
-    ):
-        assert (
-            pairs := [
-                (a, b) for a in texts(world, f"({bundles})") for b in texts(world, f"({leaves})")
-            ]
-        )
-        assert all(trusts(*pair) for pair in pairs)
-    for lists in key_lists(world):
-        assert all(writer[0] in reader for writer in lists for reader in lists)
+    hosts = [host for host in world.fleet.hosts.values() if host.on]
+    assert list(cluster_model.distrust(hosts)) == []
+    readers = world.fleet.secret_readers().values()
+    assert all(writer[0] in reader for writer in readers for reader in readers)
 
 
 def secrets_of(keyring):

@@ -12,10 +12,17 @@ _FOR_A_HUMAN = re.compile(
 )
 
 
-def commands(text):
-    """Each as a flow and its arguments. One with a placeholder is only an example."""
-    found = _COMMAND.findall(text)
+def commands(text, key=None):
+    """Each as a flow and its arguments. One with a placeholder is only an example.
+
+    `key` is the path of the recovery key, for the operator who is asked for it.
+    """
+    found = _COMMAND.findall(text.replace('"key": "PATH"', f'"key": "{key or "PATH"}"'))
     return [(flow, json.loads(given or "{}")) for flow, given in found if '"NODE"' not in given]
+
+
+def is_for_a_human(text):
+    return bool(_FOR_A_HUMAN.search(text))
 
 
 def pillar_edit(text):
@@ -40,12 +47,12 @@ def refusal_of(world, flow, given):
     return ""
 
 
-def dead_ends(world, tried, refusal, at_once):
+def dead_ends(world, tried, refusal, at_once, key=None):
     """Follow the refusal of the last command in `tried`, through the refusals that it leads to.
 
     Several faults may take a refusal each. `at_once` is for a single fault, which may not.
     """
-    for command in commands(refusal):
+    for command in commands(refusal, key):
         chain = " -> ".join(show(*it) for it in (*tried, command))
         if command in tried:
             yield f"the advice goes in a circle: {chain}\n{refusal}"
@@ -54,6 +61,6 @@ def dead_ends(world, tried, refusal, at_once):
         elif at_once:
             yield f"there is one fault, and the advice is refused: {chain}\n{refusal}\n{again}"
         elif commands(again):
-            yield from dead_ends(world, [*tried, command], again, at_once)
-        elif not _FOR_A_HUMAN.search(again):
+            yield from dead_ends(world, [*tried, command], again, at_once, key)
+        elif not is_for_a_human(again):
             yield f"the advice leads nowhere: {chain}\n{refusal}\n{again}"

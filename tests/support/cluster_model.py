@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import yaml
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 
 _POD_HOST = {"containerd", "kubelet", "kube-proxy", "haproxy"}
 _DAEMONS = {
@@ -17,6 +19,16 @@ _DAEMONS = {
     "etcd": {"etcd"},
     "worker": _POD_HOST,
     "control-plane": {*_POD_HOST, "kube-apiserver", "kube-controller-manager", "kube-scheduler"},
+}
+
+# For each CA, the files that trust it and the certificates that it issues.
+_CIRCLES_OF_TRUST = {
+    "etcd": (
+        r"etcd(_proxy)?/ca.crt|.*/etcd-ca.crt",
+        r"etcd\w*/(server|peer|client).crt|.*/etcd-client.crt",
+    ),
+    "kubernetes": (r"(?!etcd)\w+/ca.crt", r"(?!etcd)\w+/(server|client|kubelet-client).crt"),
+    "front-proxy": ("apiserver/front-proxy-ca.crt", "apiserver/front-proxy-client.crt"),
 }
 
 
@@ -106,6 +118,33 @@ def unreadable_secrets(fleet):
     for name, keys in fleet.secret_readers().items():
         if lacking := fleet.secrets - set(keys):
             yield f"{name} cannot read the Secrets under {min(lacking)[:34]}"
+
+
+def distrust(hosts):
+    """Among these hosts, each certificate or token that some daemon would not accept."""
+
+    def texts(pattern):
+        files = (item for host in hosts for own in host.files.values() for item in own.items())
+        return {text for path, text in files if re.fullmatch(f"/etc/saltern/({pattern})", path)}
+
+    for ca, (bundles, leaves) in _CIRCLES_OF_TRUST.items():
+        if not all(_trusts(bundle, leaf) for bundle in texts(bundles) for leaf in texts(leaves)):
+            yield f"a daemon does not trust a certificate from the {ca} CA"
+    keys = [re.findall(r"(?s)BEGIN.*?END", it) for it in texts(r"\w+/service-account.key")]
+    if not all(signer[0] in verifier for signer in keys for verifier in keys):
+        yield "an API server does not accept the tokens of another"
+
+
+@functools.lru_cache(maxsize=4096)
+def _trusts(bundle, certificate):
+    leaf = x509.load_pem_x509_certificate(certificate.encode())
+    for ca in x509.load_pem_x509_certificates(bundle.encode()):
+        try:
+            leaf.verify_directly_issued_by(ca)
+        except (ValueError, InvalidSignature):
+            continue
+        return True
+    return False
 
 
 def outage(fleet):

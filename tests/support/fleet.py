@@ -111,6 +111,7 @@ class StandInFleet:
         self.data = {}  # what users have written
         self.secrets = set()  # the keys that Secrets are stored with, as `secret_keys` names them
         self.revision_bump = 0
+        self.outcasts = frozenset()  # removed hosts, to which no user's request goes
         self.generation = None  # the token of the restore that made this etcd
         self.log = []
         self.calls = []
@@ -703,7 +704,7 @@ class StandInFleet:
         return {
             host.name: secret_keys(host.files["apiserver"])
             for host in self.hosts.values()
-            if self._serves_api(host) and not self._is_lost(host)
+            if host.name not in self.outcasts and self._serves_api(host) and not self._is_lost(host)
         }
 
     def _mark(self, host, marks):

@@ -12,6 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -88,7 +89,7 @@ def _generated():
 class KubeadmFleet(StandInFleet):
     def start(self, directory):
         source, defaults = _generated()
-        self.directory, self.static, self.aside, self.kubelets = directory, {}, {}, {}
+        self.directory, self.static, self.aside, self.kubelets = directory, defaultdict(set), {}, {}
         self.proxies = {
             "admin": {"ports": ["6443"], "servers": [f"192.0.2.1{n}:6443" for n in "123"]}
         }
@@ -122,9 +123,20 @@ class KubeadmFleet(StandInFleet):
                 host.files.pop(own, None)
             host.keys, host.stamps, host.binaries, host.record = {}, {}, set(), b""
             host.running.add("containerd")
+            host.enabled.add("containerd")
             self.static[name] = set(host.files)
         for node in self.nodes.values():
             node |= {"labels": {}, "taints": []}
+
+    def wipe(self, name):
+        self.static[name] = set()
+        super().wipe(name)
+
+    def _hook(self, host, sls, hook):
+        if sls == "site.runtime":
+            host.running.add("containerd")
+            host.enabled.add("containerd")
+        return super()._hook(host, sls, hook)
 
     def edit_pod(self, component, edit, on=("m1", "m2", "m3")):
         """`edit` is given the Pod's spec and its container."""

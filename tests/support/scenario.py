@@ -10,15 +10,24 @@ import copy
 import functools
 import json
 import shutil
+import tempfile
+from pathlib import Path
 
+from saltern import config
 from saltern.errors import InvalidInput, SalternError
 from tests.support import advice, cluster_model
 from tests.support.cluster_model import Etcd
-from tests.support.clusters import merged
+from tests.support.clusters import lab_pillar, merged
+from tests.support.kubeadm import KubeadmWorld
 from tests.support.watched_run import watched_run
 from tests.support.world import World, bootstrapped
 
-_SECOND_SPARE = {"nodes": {"s2": {"address": "192.0.2.32", "roles": [], "zone": "b"}}}
+_QUOTA = 2**21  # so that the snapshot of a full etcd is small
+_SITE = {
+    "nodes": {"s2": {"address": "192.0.2.32", "roles": [], "zone": "b"}},
+    "etcd": {"extra_args": {"quota-backend-bytes": str(_QUOTA)}},
+}
+_MOST_COMMANDS = 14  # that an operator runs to get a healthy cluster back
 _SCENARIOS_KEPT = 200
 
 
@@ -56,10 +65,11 @@ class Scenario:
 
     def __init__(self, directory):
         self._directory = directory
-        world = bootstrapped(directory / "start", **_SECOND_SPARE)
-        world.snapshot()
+        self._kind, self._pillar = World, merged(lab_pillar(), _SITE)
+        world = bootstrapped(directory / "start", **_SITE)
+        self.export_key(world)
         self._captured = world.capture()
-        self._overrides = _SECOND_SPARE
+        self._gone = {}  # each node that was removed, with the hosts whose copies say so
         self._moves, self._story = [], []
         self._faultless = self._captured  # the world when nothing was last wrong with it
         self._faults = 0  # since then; too many is safe, since only one asks for more
@@ -84,7 +94,20 @@ class Scenario:
             scenario.records = [*scenario.records, (len(scenario._moves), files)]
         return scenario
 
+    def begin_with_kubeadm(self, _):
+        world = KubeadmWorld.new(Path(tempfile.mkdtemp(dir=self._directory)))
+        spare = {"nodes": {"s1": {"address": "192.0.2.31", "roles": []}}}
+        self._kind = KubeadmWorld
+        self._pillar = merged(merged(world.discover()[0]["saltern"], spare), _SITE)
+        self._pillar["hooks"] = {"before_join": ["site.runtime"]}
+        self.records, self.roles, self.key, self._faults = [], {}, None, 2
+        return world.use(config.load(self._pillar))
+
     # What befalls the hosts
+
+    def fill_etcd(self, world):
+        world.fleet.db_size, world.fleet.alarms = _QUOTA, ["NOSPACE"]
+        self._faults += 1
 
     def power_off(self, world, name):
         world.fleet.power_off(name)
@@ -118,14 +141,38 @@ class Scenario:
         self.roles = _recorded_roles(world)
         return world
 
+    def lose_record(self, world):
+        """The snapshots stay, as if they had been copied back."""
+        return self._with_only(world, "lab/snapshots/", ".keys/")
+
+    def lose_master(self, world):
+        """An operator who has never exported the key has been told so, and has no way back."""
+        return self._with_only(world, "lab/snapshots/") if self.key else self.lose_record(world)
+
+    def _with_only(self, world, *kept):
+        pillar, files, fleet = world.capture()
+        if not any(host.record for host in world.fleet.hosts.values()) and not (
+            world.store.snapshots.exists()
+        ):
+            return world  # nothing is left to bring it back from
+        self._faults += 2
+        files = {name: content for name, content in files.items() if name.startswith(kept)}
+        return self._open("world", (pillar, files, fleet))
+
+    def export_key(self, world):
+        with contextlib.suppress(SalternError):
+            key = Path(tempfile.mkdtemp(dir=self._directory), "key")
+            self.key = str(shutil.move(world.export_key(), key))
+
     def edit(self, world, change):
-        overrides = merged(self._overrides, change)
+        pillar = merged(self._pillar, change)
+        nodes = {name: node for name, node in pillar["nodes"].items() if node}
         try:
-            world.edit(**overrides)
+            world.use(config.load({**pillar, "nodes": nodes}))
         except InvalidInput:
             self._story[-1] += ": invalid, so undone"
             return
-        self._overrides = overrides
+        self._pillar = {**pillar, "nodes": nodes}
         if change == {"nodes": self.printed_edit}:
             self.printed_edit = {}
         dropped = {name for name, node in change.get("nodes", {}).items() if node is None}
@@ -135,8 +182,57 @@ class Scenario:
         with contextlib.suppress(SalternError):
             world.snapshot()
 
+    def run_again(self, world, kill_at=None):
+        return self.run(world, *self.stopped, kill_at)
+
+    def follow_advice(self, world, kill_at=None):
+        return self.run(world, *self.advised, kill_at)
+
+    def obey(self, world):
+        """With every host back, do what Saltern prints until it has no error left to report."""
+        for name, host in world.fleet.hosts.items():
+            host.minion_up = True
+            world.fleet.power_on(*[name] * (not host.on))
+        world.fleet.deleted_keys, self._faults = [], 2
+        waiting, seen = [], set()  # commands that were refused, and wait for those that they name
+        for _ in range(_MOST_COMMANDS):
+            if not waiting:
+                self.export_key(world)
+                if not (waiting := advice.commands(self._errors(world), self.key)[:1]):
+                    return world
+            self._story.append("")
+            world = self.run(world, *(command := waiting[-1]))
+            if self._last.ending == "exit 0":
+                waiting.pop()
+                seen.clear()
+                continue
+            seen.add(advice.show(*command))
+            printed = advice.commands(self._last.text, self.key)
+            if others := [it for it in printed if advice.show(*it) not in seen]:
+                waiting.append(others[0])
+            elif advice.is_for_a_human(self._last.text):
+                return world
+            elif self._last.ending == "exit 1" and f"again {command}" not in seen:
+                seen.add(f"again {command}")
+            else:
+                break
+        raise self._broken(f"the printed commands lead nowhere:\n{self._last.text}")
+
+    def _errors(self, world):
+        try:
+            problems = world.status()["problems"]
+        except SalternError as error:
+            return str(error) if self.roles or "record_only" in str(error) else ""
+        except Exception as error:
+            raise self._broken(f"{error!r} escaped from status") from error
+        return "\n".join(it["command"] for it in problems if it["severity"] == "error")
+
     def run(self, world, flow, given, kill_at=None):
+        if given.get("snapshot") == "oldest":
+            oldest = min(world.store.snapshots.glob("*"), default=Path("latest"))
+            given = {**given, "snapshot": oldest.name}
         self._story[-1] = advice.show(flow, given)
+        self._forget_removals(world, flow, given)
         if Etcd.of(world.fleet).has_quorum:
             world.fleet.data[f"move {len(self._moves)}"] = "acknowledged"
         if flow == "removal" and given.get("replacement") == given["target"]:
@@ -149,6 +245,7 @@ class Scenario:
         except Exception as error:
             raise self._broken(f"{error!r} escaped") from error
         self._story[-1] += f": {run.ending}"
+        self._last = run
         world = self._open("world", run.left)
         if run.harm:
             raise self._broken(run.harm)
@@ -160,16 +257,29 @@ class Scenario:
         nodes = self.roles.keys()
         if is_changed:
             self.roles = _recorded_roles(world)
+        if is_changed and (back := self._gone.keys() & self.roles.keys()):
+            raise self._broken(f"the record has {min(back)} again, which was removed")
         if run.ending == "exit 0":
             self._require_success(flow, given, world.fleet, etcd, nodes, run.text)
             self._note_success(world, flow, given)
         elif run.ending == "refused":
             self._require_way_forward(flow, given, run)
-            self.advised = next(iter(advice.commands(run.text)), self.advised)
+            self.advised = next(iter(advice.commands(run.text, self.key)), self.advised)
         else:
             self.stopped = flow, given
             self._faults += is_changed
         return world
+
+    def _forget_removals(self, world, flow, given):
+        """Those that this command may undo, and those of which no node that answers has a copy."""
+        fleet, named = world.fleet, given.get("target" if flow == "bootstrap" else "replacement")
+        self._gone = {
+            name: witnesses
+            for name, witnesses in self._gone.items()
+            if name != named
+            and any(cluster_model.answers(fleet, it) and fleet.hosts[it].record for it in witnesses)
+        }
+        fleet.outcasts -= {named}
 
     def _require_success(self, flow, given, fleet, etcd_before, nodes_before, report):
         roles = self.roles
@@ -188,17 +298,25 @@ class Scenario:
         else:
             left_out = roles.keys() - set(given.get("only", roles))
             found = cluster_model.mismatches(fleet, roles, {*left_out, *given.get("skip", ())})
-        if problems := "; ".join(found):
+        hosts = [fleet.hosts[name] for name in roles if name not in given.get("skip", ())]
+        is_whole = flow != "reset" and not any(getattr(fleet, "static", {}).values())
+        if problems := "; ".join([*found, *(cluster_model.distrust(hosts) if is_whole else ())]):
             raise self._broken(f"exit 0, but {problems}\n{report}")
 
     def _note_success(self, world, flow, given):
         if self.stopped == (flow, given) or "cancel" in given:
             self.stopped = None
+        left = {given["target"]} if flow == "removal" else {*given.get("powered_off", ())}
+        witnesses = [name for name in self.roles if cluster_model.answers(world.fleet, name)]
+        self._gone = {**self._gone, **dict.fromkeys(left - self.roles.keys(), witnesses)}
+        world.fleet.outcasts |= left - self.roles.keys()
+        if flow == "reset" or (flow == "adopt" and "cancel" in given):
+            self._gone, self.key, world.fleet.outcasts = {}, None, frozenset()
+            self.records = []
         if flow == "reset":
             self._ended |= Etcd.of(world.fleet).ids
             self._faults += 1  # there is no cluster
-            self.records = []
-        elif _is_faultless(world, self.roles):
+        elif self.roles and _is_faultless(world, self.roles):
             self._faults, self._faultless = 0, world.capture()
 
     def _require_way_forward(self, flow, given, run):
@@ -210,7 +328,8 @@ class Scenario:
             faults += 1
         world = self._open("copy", run.left)
         try:
-            problem = next(advice.dead_ends(world, [(flow, given)], run.text, faults <= 1), None)
+            found = advice.dead_ends(world, [(flow, given)], run.text, faults <= 1, self.key)
+            problem = next(found, None)
         except Exception as error:
             raise self._broken(f"{error!r} escaped from what this advises:\n{run.text}") from error
         if problem:
@@ -218,7 +337,7 @@ class Scenario:
 
     def _open(self, name, captured):
         shutil.rmtree(self._directory / name, ignore_errors=True)
-        return World.restored(self._directory / name, captured)
+        return self._kind.restored(self._directory / name, captured)
 
     def _broken(self, problem):
         return BrokenPromise(problem, self._story, self._moves)
@@ -241,9 +360,9 @@ def _is_faultless(world, roles):
     fleet, state = world.fleet, world.state
     hosts = world.pillar.nodes.keys() - state.removed.keys()
     return (
-        not state.unfinished
+        not (state.unfinished or fleet.alarms)
         and roles.keys() <= hosts
         and all(cluster_model.answers(fleet, name) for name in hosts)
         and not any(cluster_model.mismatches(fleet, roles))
-        and any(name.endswith(".zip") for name in world.on_disk())
+        and any("/snapshots/" in name for name in world.on_disk())
     )

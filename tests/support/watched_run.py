@@ -7,7 +7,7 @@ import pytest
 
 from saltern import atomic
 from saltern.errors import SalternError
-from tests.support.cluster_model import Etcd, harm
+from tests.support.cluster_model import Etcd, harm, unreadable_secrets
 from tests.support.fleet import StandInFleet
 
 
@@ -40,12 +40,15 @@ class _Watcher:
         self.run = Run()
         self._world, self._kill_at, self._may_destroy = world, kill_at, may_destroy
         self._etcd = Etcd.of(world.fleet)
+        self._unreadable = {*unreadable_secrets(world.fleet)}
         self._moments = itertools.count(1)
 
     def judge(self):
         before, self._etcd = self._etcd, Etcd.of(self._world.fleet)
-        found = " and ".join(harm(before, self._etcd))
-        if found and not (self._may_destroy or self.run.harm):
+        destroyed = () if self._may_destroy else harm(before, self._etcd)
+        unreadable = {*unreadable_secrets(self._world.fleet)} - self._unreadable
+        found = " and ".join([*destroyed, *(f"left it so that {it}" for it in unreadable)])
+        if found and not self.run.harm:
             node, action = self._world.fleet.log[-1]
             self.run.harm = f"{action} on {node} {found}"
 
