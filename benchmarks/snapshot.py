@@ -36,7 +36,7 @@ def measure(harness: Harness) -> Iterator[Figure]:
                 etcd.connection().call(url, "kv/put", entry, 60)
             runs = harness.runs(f"snapshot of {megabytes} MB", 3)
             peaks[megabytes] = [_peak(world.store.directory, url, megabytes) for _ in runs]
-    what = "Memory to take a snapshot of 1 GB, against 100 MB"
+    what = "Memory to seal and open a snapshot of 1 GB, against 100 MB"
     yield Figure(what, "MB", peaks[LARGE], peaks[SMALL], most_ratio=1.5)
 
 

@@ -1,4 +1,4 @@
-"""Take one snapshot, with the member's side and the master's in one process, and print its peak.
+"""Take one snapshot and open it again, with the member's side in this process. Print the peak.
 
 python -m benchmarks.snapshot_run RECORD URL
 """
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.planning_run import peak_memory
+from saltern.backup import archive, chunks
 from saltern.backup.download import SnapshotDownloader
 from saltern.backup.outbox import Outbox
 from saltern.etcd.client import Connection
@@ -26,7 +27,8 @@ class DirectFleet:
         [(member, call)] = calls.items()
         name = call.function.partition(".")[2]
         if name == "prepare":
-            return {member: Reply(self._outbox.prepare(Connection([self._url]), timeout), ok=True)}
+            saved = self._outbox.prepare(Connection([self._url]), Path(), timeout)
+            return {member: Reply(saved, ok=True)}
         return {member: Reply(getattr(self._outbox, name)(**call.arguments), ok=True)}
 
     def delete_key(self, minion: str) -> None:
@@ -41,6 +43,9 @@ def main(directory: Path, url: str) -> None:
     taken = SnapshotDownloader(fleet, store, directory / "lock", timeout=600, keep=1).take(
         record, "m1"
     )
+    reader = archive.Reader(record.keyring.recovery_keys, directory)
+    for _ in reader.chunks(reader.read(taken.path), chunks.FOR_PILLAR):
+        pass
     print(json.dumps({"megabytes": peak_memory(), "size": taken.manifest.size}))
 
 

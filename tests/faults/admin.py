@@ -54,11 +54,11 @@ def _dead(trial):
 
 def _master_lost(rig):
     """As the manual has it. Every Salt key is new, the master's and the minions'."""
-    copy, pillar = rig.lab.path(MASTER, disasters.snapshot(rig)).read_bytes(), rig.pillar()
+    key, pillar = disasters.export_key(rig), rig.pillar()
     minions = sorted(pillar["nodes"])
     rig.lab.wipe(MASTER)
     rig.write_pillar(pillar)
-    rig.lab.path(MASTER, "/root/copy.zip").write_bytes(copy)
+    rig.write(MASTER, disasters.KEY, key)
     _forget_keys(rig, MASTER, "master")
     rig.output(MASTER, "systemctl", "start", "salt-master")
     for host in minions:
@@ -74,13 +74,13 @@ def _master_lost(rig):
 
     checks.eventually("the minions' new keys", accepted)
     before = checks.process_ids(rig, "kube-apiserver", ["m1", "m2"])
-    rig.finish("restore", {"snapshot": "/root/copy.zip", "record_only": True})
+    rig.finish("restore", {"record_only": True, "key": disasters.KEY})
     rig.finish("removal", {"target": MASTER, "replacement": MASTER})
     expect(checks.process_ids(rig, "kube-apiserver", ["m1", "m2"]) == before, "One restarted.")
     expect(disasters.secrets(rig) == {"before": "before"}, "The Secret is gone.")
     disasters.require_healthy_status(rig)
     return (
-        "with new Salt keys, the record came from a snapshot and the host replaced itself; "
+        "with new Salt keys, the record came from a node's copy and the host replaced itself; "
         "no API server restarted"
     )
 

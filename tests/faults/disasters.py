@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from saltern.deadline import Deadline
 from saltern_lab.layout import MASTER
 from tests.faults import checks
-from tests.faults.rig import expect
+from tests.faults.rig import PATIENCE, expect
 from tests.faults.trial import Scenario
 
 RECORD = "/var/lib/saltern/lab"
 SHELF = f"{RECORD}/snapshots"
+KEY = "/var/tmp/recovery.key"  # where a master that is not root can write too
 LATEST = {"snapshot": "latest"}
 RESTORE = {
     "send": "^send the snapshot",
@@ -45,9 +46,30 @@ def diagnosis(rig, cause):
     return f"in {clock.elapsed:.0f} s: `{found[0]['what']}`", found[0]["command"]
 
 
+def export_key(rig):
+    """Return the text of the recovery key. Its file does not stay on the master."""
+    done = runner(rig, "recovery_key", f"output={KEY}")
+    expect(not done.returncode, f"The export failed: {done.stdout}{done.stderr}")
+    expect("AGE-SECRET" not in done.stdout + done.stderr, "The key was printed.")
+    key = rig.lab.path(MASTER, KEY).read_text()
+    rig.output(MASTER, "rm", KEY)
+    return key
+
+
+def paste(rig, command):
+    """Run a printed command as a shell would, and return its output."""
+    done = rig.lab.run(MASTER, ["sh", "-c", command], timeout=PATIENCE)
+    output = done.stderr + done.stdout
+    with (rig.logs / "pasted.log").open("a") as log:
+        log.write(f"{command}\n{output}\n")
+    expect(not done.returncode, f"`{command}` failed:\n{output[-2500:]}")
+    return output
+
+
 def require_healthy_status(rig):
     def check():
-        done = runner(rig, "status")
+        if "saltern.recovery_key" in (done := runner(rig, "status")).stdout:
+            export_key(rig)
         expect(not done.returncode and "is healthy" in done.stdout, done.stdout + done.stderr)
 
     checks.eventually("a healthy status", check, 60)
@@ -91,14 +113,12 @@ def backup(trial):
     with trial.case("scheduled") as row:
         row.happened = _schedule(rig)
     with trial.case("lost-record") as row:
-        rig.output(MASTER, "cp", snapshot(rig), "/root/copy.zip")
         rig.output(MASTER, "rm", "-r", RECORD)
         before = _daemons(rig)
-        rig.refusal("update", None, "record_only")
-        rig.finish("restore", {"snapshot": "/root/copy.zip", "record_only": True})
+        expect("The newest record is the copy on" in rig.finish("update"), "It does not say so.")
         expect("Nothing to change" in rig.finish("update"), "The update found work.")
         expect(_daemons(rig) == before, "Something was restarted.")
-        row.happened = "the record came back from a copy; nothing restarted"
+        row.happened = "the record came back from a node's copy; nothing restarted"
 
 
 def two_wiped(trial):
@@ -115,7 +135,7 @@ def two_wiped(trial):
         for host in wiped:
             rig.lab.wipe(host)
         diagnosis(rig, "etcd has no quorum")
-        clock, output = Deadline(0), rig.finish("restore", LATEST)
+        clock, output = Deadline(0), rig.finish("restore", {**LATEST, "confirm": "lab"})
         row.happened = f"three voters in {clock.elapsed:.0f} s; the earlier Secret is readable"
         expect(secrets(rig) == {"before": "before"}, f"The Secrets are {secrets(rig)}.")
         expect(_revision(rig, survivor) > revision or "too old" in output, "No revision bump.")
@@ -163,7 +183,7 @@ def lone_survivor(trial):
         rig.finish("reset", {"confirm": "lab"})
         for host in rig.lab.hosts:
             checks.require_clean(rig, host)
-        rig.output(MASTER, "sh", "-c", "ls /var/lib/saltern/.archive/lab-*/snapshots/*.zip")
+        rig.output(MASTER, "sh", "-c", "ls /var/lib/saltern/.archive/lab-*/snapshots/*.zip.age")
         rig.finish("bootstrap")
         expect(secrets(rig) == {}, "The new cluster has the old one's data.")
         require_healthy_status(rig)
@@ -172,7 +192,7 @@ def lone_survivor(trial):
 
 def _fill_the_disk(rig):
     earlier = snapshot(rig)
-    room = int(rig.output(MASTER, "stat", "--format=%s", earlier)) * 3 // 2
+    room = int(rig.output(MASTER, "stat", "--format=%s", earlier)) * 5 // 2
     script = (
         f"cp -p $0 /root && mount -t tmpfs -o size={room} full {SHELF} && mv /root/${{0##*/}} $0"
     )

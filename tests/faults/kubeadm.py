@@ -1,6 +1,7 @@
 """A cluster that the real kubeadm has built is adopted, and then lives like any other."""
 
 import base64
+import re
 import secrets
 
 import yaml
@@ -14,6 +15,7 @@ from tests.faults.rig import SHORT_TIMEOUTS, expect
 from tests.faults.trial import Scenario
 
 MANIFESTS = "/etc/kubernetes/manifests"
+STATIC_ETCD = f"{MANIFESTS}/etcd.yaml"
 OLD_ADMIN = "/root/old-admin.conf"
 ENCRYPTION = "/etc/kubernetes/pki/encryption.yaml"  # in a directory that kubeadm mounts
 HAPROXY = "/etc/haproxy/haproxy.cfg"
@@ -111,6 +113,28 @@ def encrypted(trial):
         )
 
 
+def quorum_lost(trial):
+    """Halfway through, with one node taken over, and the survivor still kubeadm's."""
+    rig = trial.rig
+    rig.replace_lab(kubeadm=True)
+    _build(rig)
+    with trial.case("quorum-lost") as row:
+        with rig.start("adopt") as run:
+            run.reach(run.find("^take kube-proxy's Pod off")[0])
+            run.kill_by(0)
+        left = next(it for it in rig.holders("etcd") if rig.succeeds(it, "test", "-e", STATIC_ETCD))
+        gone = sorted(set(rig.holders("etcd")) - {left})
+        for host in gone:
+            rig.power_off(host)
+        [command] = re.findall(r"(?m)^ *(salt-run .*survivor.*)$", rig.attempt("adopt").output)
+        disasters.paste(rig, command)
+        rig.finish("adopt")
+        _require_secret(rig)
+        row.happened = f"two members powered off; the printed restore from {left}, and then exit 0"
+    for host in gone:
+        rig.delete_from_pillar(host)
+
+
 def _build(rig, api_flags=None):
     rig.spend()
     Kubeadm(rig.lab, api_flags).build()
@@ -200,4 +224,5 @@ CASES = [
 SCENARIOS = [
     Scenario("kubeadm", CASES, play, fresh=True, spends_lab=True),
     Scenario("kubeadm", ["encrypted"], encrypted, fresh=True, spends_lab=True),
+    Scenario("kubeadm", ["quorum-lost"], quorum_lost, own_lab=True, loses_writes=True),
 ]

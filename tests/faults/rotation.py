@@ -19,6 +19,7 @@ KILLS = {
     "killed-rewriting": ("rewrite every Secret", "rewrite every Secret"),
     "killed-dropping": ("phase: drop", "restart kube-apiserver"),
 }
+ALL = {"confirm": "lab"}
 LEGACY_TOKEN = """
 apiVersion: v1
 kind: Secret
@@ -38,19 +39,19 @@ def rotation(trial):
         disasters.write_secret(rig, "before")
         tokens, snapshot = _issue(rig), disasters.snapshot(rig)
         expect(all(_opens(rig, tokens).values()), f"Before: {_opens(rig, tokens)}")
-        preview = rig.attempt("rotate", test=True).output
+        preview = rig.attempt("rotate", ALL, test=True).output
         expect("This kubeconfig stops working: alice in dev" in preview, preview)
         row.happened = "a dead host's removal advises a rotation; its credentials still open all"
         url = web.deploy(rig)
     for case, (after, step) in KILLS.items():
-        with trial.case(case) as row, web.calling(rig, url, row), rig.start("rotate") as run:
+        with trial.case(case) as row, web.calling(rig, url, row), rig.start("rotate", ALL) as run:
             number = next(it for it in run.find(step) if it >= run.find(after)[0])
             title = run.reach(number)
             row.happened = (
                 f"`{title}` started; {run.kill_by(trial.random(case).uniform(0, 3), number + 1)}"
             )
     with trial.case("finished") as row, web.calling(rig, url, row):
-        rig.finish("rotate")
+        rig.finish("rotate", ALL)
         opened = _opens(rig, tokens)
         expect(not any(opened.values()), f"After: {opened}")
         expect(_accepts(rig, _legacy_token(rig)), "The Secret's new token is refused.")

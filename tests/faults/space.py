@@ -16,7 +16,7 @@ MOST_WRITES = 400
 
 def space(trial):
     rig = trial.rig
-    _set_quota(rig, QUOTA)
+    set_quota(rig, QUOTA)
     rig.finish("update")
 
     with trial.case("defrag-in-service", reads=True) as row:
@@ -32,32 +32,32 @@ def space(trial):
         row.happened = f"status warned; {leader}, the leader, went last; exit 0"
 
     with trial.case("history") as row:
-        _fill(rig, lambda number: "rewritten")
+        fill(rig, lambda number: "rewritten")
         expect("salt-run saltern.defrag" in _status(rig), "Status does not name the cure.")
         rig.finish("defrag")
-        _require_writes(rig)
+        require_writes(rig)
         row.happened = f"old revisions filled it; one `defrag` left {_size(rig) / MIB:.0f} MiB"
 
     with trial.case("objects") as row:
-        count = _fill(rig, "kept-{}".format)
+        count = fill(rig, "kept-{}".format)
         rig.refusal("update", None, "etcd takes no writes")
-        _set_quota(rig, 2 * QUOTA)
+        set_quota(rig, 2 * QUOTA)
         rig.finish("update")
-        _require_writes(rig)
+        require_writes(rig)
         row.happened = f"{count} ConfigMaps filled it; one `update` doubled the quota"
 
     with trial.case("dead-voter") as row:
         replacement = Replacement.choose(rig, trial.random("voter"))
-        _fill(rig, "more-{}".format)
+        fill(rig, "more-{}".format)
         rig.power_off(replacement.target)
         result = rig.attempt("removal", replacement.arguments)
         voters = rig.operator.voters(replacement.spare)
         expect(voters == sorted([*replacement.staying, replacement.spare]), f"Voters: {voters}.")
         expect(result.returncode and "takes no writes" in result.output, "It claims success.")
         replacement.edit_pillar(rig)
-        _set_quota(rig, 0)
+        set_quota(rig, 0)
         rig.finish("update")
-        _require_writes(rig)
+        require_writes(rig)
         rig.heal()
         row.happened = (
             f"{replacement.target} powered off and replaced under the alarm, exit 1; "
@@ -67,7 +67,7 @@ def space(trial):
     rig.operator.kubectl("delete", "configmaps", "--selector=filler")
 
 
-def _set_quota(rig, octets):
+def set_quota(rig, octets):
     rig.configure(etcd={"extra_args": {"quota-backend-bytes": octets} if octets else {}})
 
 
@@ -78,7 +78,7 @@ def _write(rig, name):
     return rig.lab.run(MASTER, ["kubectl", "apply", "--server-side", "--filename=-"], text)
 
 
-def _fill(rig, name):
+def fill(rig, name):
     for number in range(MOST_WRITES):
         if "database space exceeded" in _write(rig, name(number)).stderr:
             checks.eventually("the alarm", lambda: expect("NOSPACE" in _alarms(rig), "None."))
@@ -102,7 +102,7 @@ def _status(rig):
     return rig.lab.run(MASTER, ["salt-run", "saltern.status"]).stdout
 
 
-def _require_writes(rig):
+def require_writes(rig):
     expect(not _alarms(rig).strip(), "The alarm is still there.")
     expect(not (done := _write(rig, "afterwards")).returncode, done.stderr)
 

@@ -25,6 +25,7 @@ def stale_record(trial):
     newcomer, (dead, survivor) = replacement.spare, replacement.staying
 
     with trial.case("replaced") as row:
+        rig.configure(etcd={"on_workers": True})  # the one spare goes to the first replacement
         disasters.snapshot(rig)
         rig.output(MASTER, "cp", "-a", "-T", RECORD, COPY)
         rig.finish("removal", replacement.arguments)
@@ -49,6 +50,7 @@ def stale_record(trial):
     with trial.case("status") as row:
         _put_the_copy_back(rig)
         row.happened, _ = disasters.diagnosis(rig, rf"\b{dead}\b")
+        disasters.diagnosis(rig, "The newest record is the copy on")
         _require_intact(rig, newcomer, member_id)
 
     with trial.case("advised-removal") as row:

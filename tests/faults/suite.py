@@ -31,6 +31,7 @@ from tests.faults import (
     updates,
     upgrade,
     virtual_ip,
+    way_back,
     workloads,
 )
 from tests.faults.rig import SHORT_TIMEOUTS, Rig
@@ -41,7 +42,7 @@ SCENARIOS = [
     for module in (
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
-        *(disasters, stale, release, site),
+        *(disasters, way_back, stale, release, site),
         *(settings, addons, platforms),
         *(steady, virtual_ip, admin, care, rotation, kubeadm),
     )

@@ -53,13 +53,13 @@ def upgrade(trial):
         row.happened = f"flannel has {revisions} revisions; its deleted binding is back; exit 0"
 
 
-def require_versions(rig):
+def require_versions(rig, kubernetes=KUBERNETES):
     for node in checks.objects(rig, "nodes"):
         version = node["status"]["nodeInfo"]["kubeletVersion"]
-        expect(KUBERNETES in version, f"kubelet on {node['metadata']['name']} is {version}.")
+        expect(kubernetes in version, f"kubelet on {node['metadata']['name']} is {version}.")
     for host in rig.holders("control-plane"):
         version = json.loads(checks.ask_api_server(rig, host, "/version"))["gitVersion"]
-        expect(KUBERNETES in version, f"kube-apiserver on {host} is {version}.")
+        expect(kubernetes in version, f"kube-apiserver on {host} is {version}.")
     for host in rig.holders("etcd"):
         version = checks.status(rig, host)["Status"]["version"]
         expect(version == ETCD, f"etcd on {host} is {version}.")

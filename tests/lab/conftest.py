@@ -14,6 +14,7 @@ import pytest
 from saltern.errors import SalternError
 from saltern_lab import Lab, layout
 from saltern_lab.layout import MASTER
+from tests.faults import disasters
 from tests.faults.replacement import Replacement
 from tests.faults.rig import Rig
 
@@ -69,6 +70,7 @@ class SharedLab:
             self._listen()
             try:
                 self.bootstrap_output = rig.finish("bootstrap")
+                disasters.export_key(rig)
             except SalternError as error:
                 self._broken = error
                 rig.spend()

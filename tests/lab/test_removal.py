@@ -11,7 +11,6 @@ from tests.faults.replacement import Replacement
 from tests.support.lab_state import fingerprint, refusal
 
 RECORD = "/var/lib/saltern/lab"
-SNAPSHOTS = "/var/lib/saltern-node/snapshots"
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +69,13 @@ def test_a_preview_shows_the_plan_and_changes_nothing(cluster, replacement):
     assert cluster.operator.voters(replacement.staying[0]) == cluster.holders("etcd")
 
 
-def saved_snapshots(rig, host):
-    return set(rig.lab.run(host, ["find", SNAPSHOTS, "-type", "f"]).stdout.split())
+def saved_snapshots(rig):
+    return set(rig.output(MASTER, "ls", f"{RECORD}/snapshots").split())
 
 
 @pytest.fixture(scope="module")
 def replaced(cluster, replacement):
-    earlier = saved_snapshots(cluster, replacement.staying[0])
+    earlier = saved_snapshots(cluster)
     checks.make_leader(cluster, replacement.target)
     with (
         Writer.in_lab(cluster.lab) as writer,
@@ -119,13 +118,10 @@ def test_a_second_flow_was_told_who_holds_the_lock(replaced):
     )
 
 
-def test_a_member_that_stays_keeps_verified_snapshots(cluster, replacement, replaced):
-    member = replacement.staying[0]
-    snapshots = sorted(saved_snapshots(cluster, member) - replaced["earlier snapshots"])
-    assert len(snapshots) == 2
-    assert "totalKey" in cluster.operator.etcdctl(
-        member, "snapshot", "status", snapshots[0], "-wjson"
-    )
+def test_restore_takes_the_snapshots_from_before_each_change_of_membership(cluster, replaced):
+    first, _ = sorted(saved_snapshots(cluster) - replaced["earlier snapshots"])
+    preview = cluster.attempt("restore", {"snapshot": first, "confirm": "lab"}, test=True)
+    assert (preview.returncode, f"Restore {first}" in preview.output) == (0, True)
 
 
 def test_the_target_keeps_nothing_and_no_file_names_it(cluster, replacement, replaced):

@@ -25,6 +25,7 @@ def secrets(cluster_without_founder):
     return [
         *(key.splitlines()[2] for key in keys),
         keyring["encryption_key"],
+        *keyring["recovery_keys"],
         dex["clients"][0]["secret"],
         dex["static_users"][0]["hash"],
     ]
@@ -38,6 +39,14 @@ def holding(rig, host, secrets, *places):
 def test_the_search_finds_secrets_where_they_belong(cluster, secrets):
     found = holding(cluster, cluster.holders("etcd")[0], secrets, "/etc/saltern")
     assert {"/etc/saltern/apiserver/encryption.yaml", "/etc/saltern/dex/config.yaml"} <= {*found}
+
+
+def test_snapshots_and_the_nodes_copies_of_the_record_have_none(cluster, secrets):
+    assert len(cluster.output(MASTER, "ls", disasters.SHELF).split()) > 1
+    assert holding(cluster, MASTER, secrets, disasters.SHELF) == []
+    for host in cluster.holders("etcd"):
+        assert holding(cluster, host, ["age-encryption.org"], "/etc/saltern/record")
+        assert holding(cluster, host, secrets, "/etc/saltern/record", "/var/lib/saltern-node") == []
 
 
 def test_workers_have_none(cluster, secrets):
