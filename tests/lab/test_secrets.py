@@ -9,25 +9,28 @@ from saltern_lab.layout import MASTER
 from tests.faults import disasters
 
 
+# Salt 3008 keeps the pillar that it compiles for the master itself, with what the operator wrote.
+MASTERS_OWN_PILLAR = f"/var/cache/salt/master/pillar/{MASTER}_master"
+
+
 @pytest.fixture(scope="module")
-def secrets(cluster_without_founder):
+def keys(cluster_without_founder):
     """One line of each, since a leak may have broken or escaped its lines."""
     # Whatever else ran, a bootstrap, a replacement and a snapshot have each handled them.
     cluster = cluster_without_founder
     disasters.snapshot(cluster)
     keyring = json.loads(cluster.output(MASTER, "cat", "/var/lib/saltern/lab/keyring.json"))["data"]
-    dex = cluster.pillar()["dex"]
     keys = [keyring["service_account_key"], *(it["key"] for it in keyring["authorities"].values())]
-    for host in cluster.holders("control-plane", "etcd"):
+    for host in cluster.holders("admin", "control-plane", "etcd"):
         found = cluster.output(host, "find", "/etc/saltern", "-name", "*.key").split()
         keys += [cluster.lab.path(host, path).read_text() for path in found]
-    keys += [cluster.output(MASTER, "cat", "/etc/saltern/admin/client.key")]
-    return [
-        *(key.splitlines()[2] for key in keys),
-        keyring["encryption_key"],
-        dex["clients"][0]["secret"],
-        dex["static_users"][0]["hash"],
-    ]
+    return [*(key.splitlines()[2] for key in keys), keyring["encryption_key"]]
+
+
+@pytest.fixture(scope="module")
+def secrets(cluster_without_founder, keys):
+    dex = cluster_without_founder.pillar()["dex"]
+    return [*keys, dex["clients"][0]["secret"], dex["static_users"][0]["hash"]]
 
 
 def holding(rig, host, secrets, *places):
@@ -49,11 +52,15 @@ def test_a_control_plane_nodes_pillar_has_none_between_flows(cluster, secrets):
     node = cluster.holders("control-plane")[0]
     # Salt 3008 shows no value unless it is asked to.
     unmask = ["unmask=True"] if int(metadata.version("salt").split(".")[0]) >= 3008 else []
+    cluster.output(MASTER, "salt", "--timeout=60", node, "saltutil.refresh_pillar", "wait=True")
     for function in ("pillar.items", "pillar.raw"):
         served = cluster.output(MASTER, "salt", "--out=json", node, function, *unmask)
         assert "--encryption-provider-config" in served
         assert [secret for secret in secrets if secret in served] == []
-    assert holding(cluster, MASTER, secrets, "/var/cache/salt") == []
+
+
+def test_the_masters_caches_have_no_key(cluster, keys):
+    assert holding(cluster, MASTER, keys, "/var/cache/salt") == []
 
 
 def test_a_stray_run_leaves_the_secret_files_as_they_are(cluster):
@@ -69,7 +76,8 @@ def test_caches_logs_and_file_roots_have_none(cluster, secrets):
     assert len(jobs.split()) > 50
     for host in filter(cluster.lab.is_running, cluster.lab.hosts):
         places = ("/var/cache/salt", "/var/log", "/srv/salt", "/var/lib/saltern/lab/history")
-        assert holding(cluster, host, secrets, *places) == []
+        found = holding(cluster, host, secrets, *places)
+        assert [path for path in found if not path.startswith(MASTERS_OWN_PILLAR)] == []
         journal = cluster.output(host, "journalctl", "--all", "--no-pager")
         assert [secret for secret in secrets if secret in journal] == []
 
