@@ -1,6 +1,7 @@
 """States for a running Kubernetes cluster. They run kubectl, normally on an admin node.
 
-Each takes ``timeout`` (seconds, for the whole state) and the paths ``kubectl`` and ``kubeconfig``.
+Each takes ``timeout`` (seconds, for the whole state), and all but ``authorized`` take the paths
+``kubectl`` and ``kubeconfig``.
 An API server that is restarting is waited for.
 """
 
@@ -14,8 +15,9 @@ saltern_library.use_beside(__file__)
 
 from saltern import states
 from saltern.deadline import Deadline
-from saltern.errors import InvalidInput, Refused, SalternError
+from saltern.errors import InvalidInput, Refused, SalternError, TimedOut
 from saltern.kube import (
+    access,
     control_plane,
     drain,
     evicted,
@@ -24,13 +26,16 @@ from saltern.kube import (
     objects,
     pods,
     rollout,
+    workloads,
 )
 from saltern.kube import nodes as kube_nodes
 from saltern.kube.kubectl import Kubectl
+from saltern.wording import listed
 
 __opts__: dict[str, Any]
 
 _TIMEOUT = 300
+_POLICY_TIMEOUT = 20
 
 
 @states.explained
@@ -203,6 +208,91 @@ def uncordoned(
     for node in ours:
         kube_nodes.uncordon(api, deadline, node)
     return states.succeeded(name, f"Uncordoned {', '.join(ours)}.", changes)
+
+
+@states.explained
+def authorized(
+    name: str,
+    admins: Sequence[str],
+    removed: Mapping[str, str],
+    ca: str,
+    cert: str,
+    key: str,
+    timeout: float = _TIMEOUT,
+) -> states.Result:
+    """Make exactly the users ``admins`` the nodes' cluster admins, and keep removed kubelets out.
+
+    ``name`` is an API server, and ``cert`` its front-proxy client certificate. ``removed`` has the
+    users that may write nothing, each with a group that exempts its successor, or else ``''``.
+
+    .. code-block:: yaml
+
+        https://192.0.2.11:6444:
+          saltern_kube.authorized:
+            - admins: ['saltern:admin:m1']
+            - removed: {'system:node:w2': ''}
+            - ca: /etc/saltern/apiserver/ca.crt
+            - cert: /etc/saltern/apiserver/front-proxy-client.crt
+            - key: /etc/saltern/apiserver/front-proxy-client.key
+    """
+    api, deadline = access.FrontProxy(name, ca, cert, key), _deadline(timeout)
+    if not _names("admins", admins):
+        raise InvalidInput("admins is empty, which would lock every node's kubectl out.")
+    due = access.differences(api, deadline, admins, removed)
+    changes = {kind: "applied" if item else "deleted" for kind, item in due.items()}
+    if __opts__["test"] and changes:
+        return states.pending(name, "Would change the nodes' rights.", changes)
+    access.apply(api, deadline, due)
+    done = states.succeeded(name, "The nodes have their rights.", changes)
+    try:
+        access.wait_kept_out(
+            api, Deadline(min(timeout, _POLICY_TIMEOUT)), list(removed) if due else []
+        )
+    except TimedOut as error:
+        # Such as with the admission plugin turned off, which no removal could put right.
+        return states.warning(done, [f"A removed host could still register. {error}"])
+    return done
+
+
+@states.explained
+def may_leave(
+    name: str,
+    address: str,
+    may_be_running: bool = True,
+    abandon_volumes: bool = False,
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+) -> states.Result:
+    """Fail if the Node ``name``, at ``address``, cannot leave for good without harm.
+
+    While its host ``may_be_running``, it must have no StatefulSet's Pod and no attached volume.
+    Without ``abandon_volumes``, it must have no local PersistentVolume.
+
+    .. code-block:: bash
+
+        salt-call state.single saltern_kube.may_leave w1 address=192.0.2.21
+    """
+    seen = workloads.Workloads.read(*_connect(kubectl, kubeconfig, timeout))
+    node = seen.nodes.get(name)
+    if node is None or not kube_nodes.is_at(kube_nodes.address_of(node), address):
+        return states.succeeded(name, f"There is no Node {name} at {address}.")
+    found, problems = list(seen.left_behind([name])), []
+    in_use = [workloads.title(each) for each in found if each["kind"] in workloads.IN_USE]
+    if in_use and may_be_running:
+        problems.append(
+            f"Node {name} may still be using {listed(in_use)}. "
+            "Make sure that its host is off, and add powered_off to the removal."
+        )
+    lost = [workloads.title(each) for each in found if each["kind"] == workloads.LOST]
+    if lost and not abandon_volumes:
+        problems.append(
+            f"Only Node {name} has the data in {listed(lost)}. "
+            "If that may be lost, add abandon_volumes=true to the removal."
+        )
+    if problems:
+        return states.failed(name, "\n".join(problems))
+    return states.succeeded(name, f"Node {name} can leave.")
 
 
 @states.explained
@@ -385,9 +475,13 @@ def server_gone(
 
 
 def _connect(kubectl: str, kubeconfig: str, timeout: object) -> tuple[Kubectl, Deadline]:
+    return Kubectl(kubectl, kubeconfig), _deadline(timeout)
+
+
+def _deadline(timeout: object) -> Deadline:
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
         raise InvalidInput(f"timeout must be a positive number of seconds, not {timeout!r}.")
-    return Kubectl(kubectl, kubeconfig), Deadline(timeout)
+    return Deadline(timeout)
 
 
 def _names(argument: str, value: object) -> list[str]:

@@ -12,7 +12,7 @@ saltern_library.use_beside(__file__)
 from saltern import components, states
 from saltern.deadline import Deadline
 from saltern.host import takeover
-from saltern.kube import kubeadm, nodes
+from saltern.kube import access, kubeadm, nodes
 
 __opts__: dict[str, Any]
 
@@ -69,6 +69,26 @@ def proxy_pods(
         return states.pending(name, "The DaemonSet would be changed.")
     (kubeadm.return_proxy if wanted else kubeadm.withdraw_proxy)(Deadline(timeout), node_names)
     return states.succeeded(name, "The DaemonSet runs there." if wanted else "Its Pods are gone.")
+
+
+@states.explained
+def admins_bound(name: str, admins: Sequence[str], timeout: float = 60) -> states.Result:
+    """Make exactly the users ``admins`` the nodes' cluster admins, by means of ``admin.conf``.
+
+    .. code-block:: yaml
+
+        Saltern's kubectl has its rights:
+          saltern_kubeadm.admins_bound:
+            - admins: ['saltern:admin:m1']
+    """
+    if __opts__["test"]:
+        return states.pending(name, "The binding would be changed.")
+    binding = access.admins_binding(admins)
+    if admins:
+        kubeadm.kubectl().apply(Deadline(timeout), [binding])
+    else:
+        kubeadm.kubectl().delete(Deadline(timeout), binding)
+    return states.succeeded(name, "They are bound." if admins else "The binding is gone.")
 
 
 @states.explained

@@ -35,6 +35,7 @@ class Identity:
     group: str | None = None
     hosts: tuple[str, ...] = ()
     client: bool = True
+    more_groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class CA:
         usages = [ExtendedKeyUsageOID.SERVER_AUTH] if identity.hosts else []
         if identity.client:
             usages.append(ExtendedKeyUsageOID.CLIENT_AUTH)
-        subject = _subject(identity.common_name, *filter(None, [identity.group, *more_groups]))
+        groups = [identity.group, *identity.more_groups, *more_groups]
+        subject = _subject(identity.common_name, *filter(None, groups))
         end = min(now + timedelta(days=days), issuer.not_valid_after_utc)
         builder = (
             _builder(subject, issuer.subject, load_public(public_key), now, end)

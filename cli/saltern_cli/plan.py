@@ -43,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     cluster = pillar_file.read(arguments.file, arguments.root)
     request = removal.Request(arguments.target, arguments.replacement, arguments.shrink)
     situation = _suppose(_running_nodes(cluster), request, set(arguments.down), arguments.leader)
+    situation = replace(situation, etcd_on_workers=cluster.settings["etcd"]["on_workers"])
     try:
         plan = removal.plan(situation, request)
     except Refused as refusal:
@@ -65,7 +66,10 @@ def _running_nodes(cluster: Cluster) -> Mapping[str, Node]:
     """The nodes with the roles that bootstrap would have given them."""
     nodes = dict(cluster.nodes)
     if not cluster.with_role(ETCD):
-        for name in removal.pick_etcd_members(nodes, cluster.settings["etcd"]["members"]):
+        etcd = cluster.settings["etcd"]
+        for name in removal.pick_etcd_members(
+            nodes, etcd["members"], on_workers=etcd["on_workers"]
+        ):
             nodes[name] = replace(nodes[name], roles=nodes[name].roles | {ETCD})
     return nodes
 

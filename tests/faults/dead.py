@@ -10,6 +10,7 @@ from tests.faults.kills import REPLACEMENT
 from tests.faults.replacement import ROLES, Replacement
 from tests.faults.rig import PATIENCE, expect
 from tests.faults.trial import Scenario
+from tests.faults.workloads import deployed
 
 HOLD = "/etc/systemd/system/salt-master.service.d/hold.conf"
 DEX_DISCOVERY = f"https://{API_NAME}:32000/.well-known/openid-configuration"
@@ -42,6 +43,50 @@ def frozen_member(trial):
         rig.finish("removal", arguments)
         row.happened = f"thawed {frozen} and removed it again; exit 0"
         replacement.take_back(rig)
+
+
+def removed_for_good(trial):
+    """The control plane goes while Kubernetes is still noticing that the worker is cut off."""
+    rig = trial.rig
+    replacement = Replacement.choose(rig, trial.random("for good"))
+    server, worker = replacement.target, rig.holders("worker")[-1]
+    with deployed(rig, "queue", worker):
+        others = ", ".join(it for name, it in rig.lab.hosts.items() if name != worker)
+        rig.cut_off(worker, f"ip saddr {{ {others} }}", f"ip daddr {{ {others} }}")
+        with trial.case("kubectl-revoked") as row:
+            rig.output(server, "kubectl", "get", "secrets")
+            rig.power_off(server)
+            rig.finish("removal", replacement.arguments)
+            replacement.edit_pillar(rig)
+            rig.lab.start(server)
+            checks.eventually("the API's refusal", lambda: _require_forbidden(rig, server))
+            row.happened = f"{server} was replaced while dead; booted, its kubectl is forbidden"
+        with trial.case("cut-off-stateful") as row:
+            reason = f"Refused: {worker} may still be running Pod default/queue-0"
+            ending = rig.refusal("removal", {"target": worker}, reason)
+            row.happened = f"{worker} cut off with a StatefulSet's Pod: {ending}"
+            rig.power_off(worker)
+            rig.finish("removal", {"target": worker, "powered_off": worker})
+            rig.heal()
+            for host in (worker, server):
+                checks.eventually("its kubelet to try", lambda it=host: _require_kept_out(rig, it))
+            row.happened += "; removed with `powered_off`; booted, it did not register"
+    for host in (server, worker):
+        rig.finish("removal", {"target": host})
+    replacement.take_back(rig)
+    rig.finish("bootstrap", {"target": worker})
+
+
+def _require_forbidden(rig, host):
+    said = rig.lab.run(host, ["kubectl", "get", "secrets", "--request-timeout=5s"]).stderr
+    expect(f'User "saltern:admin:{host}" cannot list' in said, f"kubectl said: {said}")
+
+
+def _require_kept_out(rig, host):
+    journal = rig.output(host, "journalctl", "--boot", "--unit=kubelet", "--lines=3000")
+    is_refused = re.search("Unable to register node.*saltern-removed-hosts", journal)
+    expect(is_refused, f"The kubelet on {host} has not been turned away.")
+    expect(host not in rig.operator.nodes(), f"{host} has registered.")
 
 
 def wiped_member(trial):
@@ -244,6 +289,7 @@ SCENARIOS = [
     Scenario(
         "dead", ["healthy-voter-refused", "frozen-replaced", "returned-cleaned"], frozen_member
     ),
+    Scenario("dead", ["kubectl-revoked", "cut-off-stateful"], removed_for_good),
     Scenario("dead", ["wiped"], wiped_member),
     Scenario("dead", ["another-replacement"], dead_learner),
     Scenario("dead", ["leftover-pod"], leftover_pod),

@@ -119,6 +119,8 @@ def stateful(trial):
         deployed(rig, "db", worker),
         deployed(rig, "operator", worker),
     ):
+        rig.refusal("removal", removal, rf"db is local to {worker}(?s:.*)abandon_volumes")
+        removal["abandon_volumes"] = True
         result = rig.attempt("removal", removal)
         expect(result.output.count("Refused") == 1, "The refusal is not printed exactly once.")
         for words in ("default/debug has no controller", f"data-db-0 is local to {worker}"):
@@ -126,8 +128,8 @@ def stateful(trial):
         expect(not checks.cordoned(rig), "The refusal left a cordon.")
         output = rig.finish("removal", {**removal, "evict_bare_pods": True})
         expect("tolerates the cordon" in output, "The Pod that came back was not warned of.")
-        row.happened = "refused once, naming both; removed with `evict_bare_pods`, beside a "
-        row.happened += "Deployment that tolerates every taint"
+        row.happened = "refused for each; removed with `abandon_volumes` and `evict_bare_pods`, "
+        row.happened += "beside a Deployment that tolerates every taint"
     _take_back(rig, worker)
 
 

@@ -62,6 +62,15 @@ def test_a_token_has_its_groups_rights_and_no_more(cluster, as_person):
         assert "forbidden" in as_person(*denied).stderr
 
 
+def test_each_nodes_kubectl_is_a_user_whose_rights_can_end(cluster):
+    for host in cluster.holders("admin", "control-plane"):
+        whoami = json.loads(cluster.output(host, "kubectl", "auth", "whoami", "--output=json"))
+        user = whoami["status"]["userInfo"]
+        assert user["username"] == f"saltern:admin:{host}"
+        assert user["groups"] == ["system:authenticated"]
+        assert cluster.output(host, "kubectl", "auth", "can-i", "*", "*") == "yes"
+
+
 def as_kubelet(rig, url, *options):
     credentials = ("--cert", f"{KUBELET}/client.crt", "--key", f"{KUBELET}/client.key")
     curl = ("curl", "--silent", "--show-error", "--max-time", "10", *credentials)

@@ -40,7 +40,7 @@ def test_a_node_gets_the_masters_identities_whatever_it_sends(tmp_path, monkeypa
     assert sorted(it.subject.rfc4514_string() for it in held) == [
         "CN=kubelet",
         "CN=system:kube-proxy",
-        "CN=system:node:w1,O=system:nodes",
+        "CN=system:node:w1,O=saltern:host:w1,O=system:nodes",
     ]
     names = [
         str(name.value)

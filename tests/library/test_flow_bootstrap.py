@@ -60,7 +60,7 @@ def test_one_host_can_hold_every_role(tmp_path):
     [(None, ["m1", "m2", "m3"]), (1, ["m1"]), (5, ["m1", "m2", "m3", "w1", "w2"])],
 )
 def test_etcd_is_placed_when_no_node_has_the_role(new, members, voters):
-    new.edit(nodes=NO_ETCD, etcd={"members": members}).run("bootstrap")
+    new.edit(nodes=NO_ETCD, etcd={"members": members, "on_workers": True}).run("bootstrap")
     assert new.fleet.voters == voters
     assert new.run("bootstrap").changed == []
 

@@ -103,7 +103,7 @@ def test_no_voter_is_given_up_beside_a_dead_one(lab):
 
 
 def test_a_node_that_took_only_etcd_keeps_its_own_role(tmp_path):
-    world = bootstrapped(tmp_path, nodes={"s1": None})
+    world = bootstrapped(tmp_path, nodes={"s1": None}, etcd={"on_workers": True})
     stopped(world, ("admin", "drain"), "removal", target="m1")
     assert len(world.fleet.voters) == 4
     world.run("removal", **CANCEL)

@@ -66,7 +66,7 @@ def test_a_worker_joins_after_the_first_node_has_left(lab):
 
 
 def test_with_no_spare_only_etcd_moves(lab):
-    outcome = lab.edit(nodes={"s1": None}).run("removal", target="m1")
+    outcome = lab.edit(nodes={"s1": None}, etcd={"on_workers": True}).run("removal", target="m1")
     assert "w1 took etcd" in outcome.text
     assert not lab.fleet.hosts["w1"].runs("kube-apiserver")
     assert_settled(lab, ["m2", "m3", "w1"])
@@ -113,7 +113,7 @@ def test_a_replacement_takes_the_recorded_settings(lab):
         ({"target": "admin", "shrink": True}, "last admin node"),
         ({"target": "s1"}, "spare"),
         ({"target": "m1", "replacement": "m2"}, "already holds"),
-        ({"target": "m1", "replacement": "w1"}, "both worker and control plane"),
+        ({"target": "w1", "replacement": "m1"}, "both worker and control plane"),
         ({"target": "m1", "replacement": "m1"}, "reinstalled"),
         ({"target": "m1", "replacment": "s1"}, "Did you mean"),
         ({}, "needs a target"),
@@ -143,7 +143,7 @@ def test_a_node_removed_while_dead_is_cleaned_when_it_comes_back(lab):
     lab.fleet.power_off("m1")
     lab.run("removal", target="m1")
     lab.fleet.power_on("m1")
-    assert "m1" in lab.fleet.nodes
+    assert "m1" not in lab.fleet.nodes
     assert "old data" in lab.refusal("bootstrap", target="m1")
     lab.run("removal", target="m1")
     assert lab.fleet.hosts["m1"].files == {}
@@ -352,7 +352,7 @@ def test_a_replacement_with_the_targets_node_name_stays_registered(lab, dead):
 
 @pytest.mark.parametrize("taken", [{"node_name": "m2"}, {"address": "192.0.2.12"}])
 def test_a_spare_takes_no_other_nodes_name_or_address(lab, taken):
-    lab.edit(nodes={"m2": None, "s1": taken})
+    lab.edit(nodes={"m2": None, "s1": taken}, etcd={"on_workers": True})
     assert "of m2, which is still a node" in lab.refusal("removal", target="m1", replacement="s1")
     assert "move etcd to" in lab.flow("removal", target="m1").preview().headline
 

@@ -76,7 +76,8 @@ def test_every_flow_works_at_once_with_a_new_default(new_default):
     assert lab.store.assignments("s1").current["scheduler"].spec.shown["--v"] == "4"
     lab.run("restore", snapshot="latest", confirm="lab")
     lab.run("update")
-    assert lab.status()["problems"] == []
+    [problem] = lab.status()["problems"]
+    assert problem["what"].startswith("m1 was removed without being cleaned")
 
 
 def test_recorded_values_win_over_defaults_and_are_not_merged_into(lab):
@@ -177,7 +178,14 @@ def test_the_first_flow_migrates_the_record_and_keeps_the_old_one(tmp_path):
         name: text for name, text in old.items() if not re.search("history|snapshots", name)
     }
     assert for_minion(world.records, "m1") == served
-    assert world.status()["pending_templates"] == ["host", "etcd", "haproxy", "addon_coredns"]
+    assert world.status()["pending_templates"] == [
+        "host",
+        "etcd",
+        "haproxy",
+        "admin",
+        "kubelet",
+        "addon_coredns",
+    ]
 
 
 @pytest.mark.parametrize("writes", range(14))

@@ -59,12 +59,21 @@ def test_a_down_host_that_replaces_itself_counts_as_rebuilt(saltern_plan):
 
 def test_etcd_is_where_bootstrap_would_put_it_and_a_deferral_is_a_warning(saltern_plan):
     pillar = lab_pillar()
-    pillar["etcd"]["members"] = 5
+    pillar["etcd"] |= {"members": 5, "on_workers": True}
     for name in ("m1", "m2", "m3"):
         pillar["nodes"][name]["roles"] = ["control-plane"]
     code, out, _ = saltern_plan("--target w1 --down w1,m2 --json", pillar)
     assert (code, membership(out)) == (0, ["etcd-remove w1"])
     assert "s1 stays reserved" in json.loads(out)["warnings"][-1]
+
+
+def test_a_worker_gets_etcd_only_with_the_setting(saltern_plan):
+    pillar = lab_pillar()
+    del pillar["nodes"]["s1"]
+    code, out, _ = saltern_plan("--target m1 --json", pillar)
+    assert (code, json.loads(out)["refused"]) == (1, "etcd would move from m1 to the worker w1.")
+    pillar["etcd"]["on_workers"] = True
+    assert "etcd-promote w1" in membership(saltern_plan("--target m1 --json", pillar)[1])
 
 
 def test_unknown_names_are_reported_together(saltern_plan):

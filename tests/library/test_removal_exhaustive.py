@@ -84,6 +84,7 @@ def begin(etcd, target, kind):
     rebuilt = etcd.dead & {target} & {named}
     silent = kind.silent | etcd.dead - rebuilt
     situation = Situation(hosts(len(etcd.voters)), members(etcd), etcd.leader, silent, rebuilt)
+    situation = replace(situation, etcd_on_workers=True)
     return situation, Request(target, named, kind.shrink), successor
 
 

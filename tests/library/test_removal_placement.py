@@ -1,6 +1,6 @@
 import pytest
 
-from saltern.errors import InvalidInput
+from saltern.errors import InvalidInput, Refused
 from saltern.model import Node
 from saltern.removal import Member, Request, Situation, pick_etcd_members, plan
 
@@ -34,7 +34,7 @@ def running(hosts, **faults):
     ],
 )
 def test_bootstrap_picks_control_plane_nodes_then_zones_then_names(hosts, count, picked):
-    assert pick_etcd_members(nodes(hosts), count) == picked.split()
+    assert pick_etcd_members(nodes(hosts), count, on_workers=True) == picked.split()
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_bootstrap_picks_control_plane_nodes_then_zones_then_names(hosts, count,
 )
 def test_a_count_that_cannot_be_met_is_an_error(count, message):
     with pytest.raises(InvalidInput, match=message):
-        pick_etcd_members(nodes("admin c1 w1 s1"), count)
+        pick_etcd_members(nodes("admin c1 w1 s1"), count, on_workers=True)
 
 
 @pytest.mark.parametrize(
@@ -58,8 +58,27 @@ def test_a_count_that_cannot_be_met_is_an_error(count, message):
     ],
 )
 def test_the_replacement_of_a_voter(others, replacement):
-    situation = running(nodes(f"admin m1:x m2:y m3:z {others}"))
+    situation = running(nodes(f"admin m1:x m2:y m3:z {others}"), etcd_on_workers=True)
     assert plan(situation, Request("m1")).replacement == replacement
+
+
+@pytest.mark.parametrize(
+    ("hosts", "picked"),
+    [("c1 w1 w2", "c1"), ("c1 c2 w1 w2", "c1"), ("c1 c2 c3 w1:x", "c1 c2 c3")],
+)
+def test_unasked_bootstrap_picks_no_worker(hosts, picked):
+    assert pick_etcd_members(nodes(hosts), None, on_workers=False) == picked.split()
+
+
+def test_a_count_that_only_workers_could_meet_is_refused():
+    with pytest.raises(Refused, match="only workers are left for 2"):
+        pick_etcd_members(nodes("c1 w1 w2"), 3, on_workers=False)
+
+
+def test_a_control_plane_node_that_takes_pods_is_no_worker_here():
+    hosts = nodes("admin m1 m2 m3 w1")
+    hosts["c1"] = Node("c1", "192.0.2.1", "c1", frozenset({"control-plane", "worker"}))
+    assert plan(running(hosts), Request("m1")).replacement == "c1"
 
 
 def test_the_admin_node_never_takes_etcd():

@@ -6,7 +6,7 @@ The input varies the lab's cluster. Beside the fields of `Request`, it may hold:
     members      by default one healthy voter for each etcd node; `?` is no known node
     learners     members that do not vote
     failing      members whose etcd fails probes
-    silent, rebuilt, reserved, leader, reservation    as in `Situation`
+    silent, rebuilt, reserved, leader, reservation, etcd_on_workers    as in `Situation`
     down         both failing and silent
 
 A member's ID is `id-` and its name, unless it is written `name=ID`.
@@ -65,6 +65,7 @@ def answer(text):
     situation = Situation(
         nodes, tuple(members), leader, silent | down, rebuilt, reserved, reservation
     )
+    situation = replace(situation, etcd_on_workers=given.pop("etcd_on_workers", False))
     try:
         return plan(situation, Request(**given)).render()
     except Refused as refusal:

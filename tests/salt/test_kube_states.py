@@ -297,3 +297,44 @@ def test_salts_jinja_renders_the_same_objects(modules, tmp_path):
             source, "jinja", {"values": values}, {}, "base"
         )
         assert text.rstrip() == apiserver.render(addon, values).rstrip()
+
+
+def test_a_node_may_leave_only_with_consent_to_what_it_has(api, run):
+    def add_volume(name, key, value, is_claimed=True, **source):
+        rule = {"key": key, "operator": "In", "values": [value]}
+        spec = {
+            "capacity": {"storage": "1Mi"},
+            "accessModes": ["ReadWriteOnce"],
+            "claimRef": {"namespace": "default", "name": name} if is_claimed else None,
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
+            **source,
+        }
+        api.request("POST", "/api/v1/persistentvolumes", {"metadata": {"name": name}, "spec": spec})
+
+    def leave(node, **consent):
+        return run("may_leave", node, address="192.0.2.21", **consent)
+
+    host, zone = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+    for name in ("has-pod", "has-disk", "has-data", "has-nothing"):
+        api.add_node(name, ready=False, labels={host: name, zone: name})
+    api.add_pod("db-0", "has-pod")
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db"}
+    owners = {"ownerReferences": [{**owner, "controller": True}]}
+    api.request("PATCH", "/api/v1/namespaces/default/pods/db-0", {"metadata": owners})
+    attached = {"volumesAttached": [{"name": "kubernetes.io/csi/x^1", "devicePath": ""}]}
+    api.request("PATCH", "/api/v1/nodes/has-disk/status", {"status": attached})
+    add_volume("unused-now", host, "has-data", local={"path": "/srv"})
+    add_volume("by-a-driver", host, "has-data", csi={"driver": "lvm", "volumeHandle": "1"})
+    api.add_pod("web", "has-nothing")
+    add_volume("empty", host, "has-nothing", is_claimed=False, local={"path": "/srv"})
+    add_volume("zonal", zone, "has-nothing", csi={"driver": "cloud", "volumeHandle": "2"})
+
+    assert leave("has-nothing").result
+    for node, thing in (("has-pod", "Pod default/db-0"), ("has-disk", "kubernetes.io/csi/x^1")):
+        refused = leave(node, abandon_volumes=True)
+        assert (refused.result, thing in refused.comment) == (False, True)
+        assert leave(node, may_be_running=False).result
+    refused = leave("has-data", may_be_running=False)
+    assert not refused.result
+    assert "volume by-a-driver and volume unused-now" in refused.comment
+    assert leave("has-data", abandon_volumes=True).result

@@ -46,6 +46,7 @@ class ApiServer:
         self._binaries = artifacts.kubernetes_bin("1.33.4")
         self._processes = []
         self._authority = Authority(directory)
+        self.ca = self._authority.cert
         self.port, self._etcd_port, self._peer_port = free_ports(3)
         self.kubectl = self.kubectl_for(self.port)
 
@@ -64,7 +65,7 @@ class ApiServer:
         path.write_text(json.dumps(kubeconfig))
         return Kubectl(str(self._binaries / "kubectl"), str(path))
 
-    def start(self):
+    def start(self, *flags, controllers=True):
         etcd, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
         self._spawn(
             artifacts.etcd_bin("3.5.16") / "etcd",
@@ -94,8 +95,11 @@ class ApiServer:
             "--service-cluster-ip-range=10.96.0.0/16",
             # Its taint is lifted by the node controller, which is not run.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *flags,
         )
         eventually("the API server", self._is_ready)
+        if not controllers:
+            return
         self._spawn(
             self._binaries / "kube-controller-manager",
             f"--kubeconfig={self.kubectl.kubeconfig}",

@@ -7,6 +7,7 @@ for the lab to show.
 
 import base64
 import copy
+import functools
 import hashlib
 import io
 import ipaddress
@@ -15,6 +16,8 @@ import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+
+from cryptography import x509
 
 from saltern import components, paths, pki, ports, tree
 from saltern.backup import chunks, encryption
@@ -25,6 +28,7 @@ from saltern.etcd.maintenance import has_room
 from saltern.etcd.survey import Member, Survey
 from saltern.host import stamps
 from saltern.kube.nodes import is_at
+from saltern.kube.workloads import IN_USE, LOST
 from saltern.observe.fleet import Reply
 from saltern.record import pillar as node_pillar
 
@@ -36,6 +40,16 @@ class StateFailed(SalternError):
 def _require(condition, otherwise):
     if not condition:
         raise StateFailed(otherwise)
+
+
+@functools.lru_cache(1000)
+def _identity(certificate):
+    subject = x509.load_pem_x509_certificate(certificate.encode()).subject
+    [user], groups = (
+        [part.value for part in subject.get_attributes_for_oid(oid)]
+        for oid in (x509.NameOID.COMMON_NAME, x509.NameOID.ORGANIZATION_NAME)
+    )
+    return user, groups
 
 
 @dataclass
@@ -77,6 +91,11 @@ class StandInHost:
     def text(self, component, path):
         return self.files.get(component, {}).get(path, "")
 
+    def identity(self, component):
+        """The user and the groups of its client certificate. kubeadm's are not played."""
+        text = self.text(component, paths.certificate(component, "client"))
+        return _identity(text) if text else ("", ())
+
     def everything(self):
         return "\n".join(text for files in self.files.values() for text in files.values())
 
@@ -105,6 +124,7 @@ class StandInFleet:
         self.leader = None
         self.nodes = {}
         self.addons = set()
+        self.rights = {"admins": [], "removed": {}}  # as the API's objects have them
         self.data = {}  # what users have written
         self.generation = None  # the token of the restore that made this etcd
         self.log = []
@@ -179,7 +199,7 @@ class StandInFleet:
         owner = json.loads(host.text("host", paths.OWNER) or "null")
         asks = "etcd" in host.files and self._answers([*host.etcd_urls, *etcd])
         api, prefix = None, 64 if ":" in host.address else 24
-        if host.name in kubectl and "admin" in host.files and self.api_works(host):
+        if host.name in kubectl and self.kubectl_works(host):
             nodes = {name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()}
             api = {"nodes": copy.deepcopy(nodes), "addons": {}, "dex_problem": ""}
             api |= {"leaders": self._leaders(), "endpoints": self._endpoints()}
@@ -244,7 +264,8 @@ class StandInFleet:
         return [
             it
             for it in self.obstacles
-            if it["node"] in drained or (it["node"] in leaving and it["kind"] == "local-volume")
+            if (it["node"] in drained and it["kind"] not in (*IN_USE, LOST))
+            or (it["node"] in leaving and it["kind"] in (*IN_USE, LOST, "local-volume"))
         ]
 
     def _sls_errors(self, host, mods, saltenv, hook=None):
@@ -281,7 +302,7 @@ class StandInFleet:
 
     def _prepare(self, host, url, timeout):
         _require((host.name, "prepare") not in self.failing, "made to fail")
-        content = json.dumps([self.data, self.nodes, sorted(self.addons)]).encode()
+        content = json.dumps([self.data, self.nodes, sorted(self.addons), self.rights]).encode()
         content += b" " * (-len(content) % 4096)
         host.outgoing = content + hashlib.sha256(content).digest()
         sha256 = hashlib.sha256(host.outgoing).hexdigest()
@@ -454,6 +475,7 @@ class StandInFleet:
             )
             if told["ETCD_INITIAL_CLUSTER_STATE"] == "new" and not is_held:
                 self.data, self.nodes, self.addons = {}, {}, set()
+                self.rights = {"admins": [], "removed": {}}
                 self.seats = [self._seat(url, learner=False) for url in peers]
             _require(peers == sorted(s.peer_url for s in self.seats), "member count is unequal")
             own = host.flag("etcd", "initial-advertise-peer-urls")
@@ -578,7 +600,8 @@ class StandInFleet:
         if self.generation != new["cluster_token"]:
             self.generation = new["cluster_token"]
             self.seats = [self._seat(url, False, name) for name, url in new["peers"].items()]
-            self.data, self.nodes, addons = json.loads(new["content"])
+            self.data, self.nodes, addons, *rights = json.loads(new["content"])
+            self.rights = rights[0] if rights else {"admins": [], "removed": {}}
             self.addons = set(addons)
         host.set_aside += filter(None, [host.etcd_data])
         [host.etcd_data] = [seat.id for seat in self.seats if seat.name == host.name]
@@ -614,9 +637,35 @@ class StandInFleet:
 
     def _require_api(self, host):
         _require("admin" in host.files and self.api_works(host), "kubectl reaches no API server")
+        _require(self.kubectl_works(host), "kubectl is forbidden")
+
+    def kubectl_works(self, host):
+        if not ("admin" in host.files and self.api_works(host)):
+            return False
+        user, groups = host.identity("admin")
+        return not user or "system:masters" in groups or user in self.rights["admins"]
+
+    def is_kept_out(self, host):
+        user, groups = host.identity("kubelet")
+        return user in self.rights["removed"] and self.rights["removed"][user] not in groups
+
+    def _do_authorize(self, host, step):
+        _require(self._serves_api(host), "its API server does not answer")
+        rights = {key: step[key] for key in self.rights}
+        if rights != self.rights:
+            self._require_writes()
+        self.rights = rights
+
+    def _do_may_leave(self, host, step):
+        found = {it["kind"] for it in self._obstacles(host, [], [step["node"]], {})}
+        node = self.nodes.get(step["node"])
+        if node and is_at(node["address"], step["address"]):
+            _require(not (step["may_be_running"] and found & {*IN_USE}), "add powered_off")
+            _require(step["abandon_volumes"] or LOST not in found, "add abandon_volumes")
 
     def _kubelets(self):
-        return {it.node_name: it for it in self.hosts.values() if it.runs("kubelet")}
+        running = (it for it in self.hosts.values() if it.runs("kubelet"))
+        return {it.node_name: it for it in running if not self.is_kept_out(it)}
 
     def _is_ready(self, name):
         host = self._kubelets().get(name)
@@ -627,7 +676,7 @@ class StandInFleet:
         if self.leader not in voters:
             self.leader = next(iter(voters), None)
         for host in self.hosts.values():
-            if not (host.runs("kubelet") and self.api_works(host)):
+            if not (host.runs("kubelet") and self.api_works(host)) or self.is_kept_out(host):
                 continue
             if not host.registered and not self.alarms:
                 host.registered = True
@@ -672,7 +721,8 @@ class StandInFleet:
         return [f"{step['host']} still runs. It must be powered off."] * is_listed
 
     def _do_verify_api(self, host, step):
-        self._require_api(host)
+        """`/readyz` is open to everybody."""
+        _require("admin" in host.files and self.api_works(host), "kubectl reaches no API server")
 
     _do_verify_dex = _do_verify_api
 

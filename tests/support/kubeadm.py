@@ -216,6 +216,9 @@ class KubeadmFleet(StandInFleet):
         change = set.difference_update if step["wanted"] else set.update
         change(self.without_proxy_pod, step["nodes"])
 
+    def _do_kubeadm_bind_admins(self, host, step):
+        self.rights = {**self.rights, "admins": step["admins"]}
+
     def _do_kubeadm_retire(self, host, step):
         self.has_tokens = False
 

@@ -1,4 +1,4 @@
-"""Nodes that a restore or a reset has to stop, and that do not answer."""
+"""Nodes that a flow has to stop, and that do not answer."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -37,13 +37,20 @@ def powered_off(
     named = [
         name for name in arguments.get("powered_off", ()) if name not in observed.state.removed
     ]
+
+    def without(name: str) -> str:
+        others = [each for each in arguments["powered_off"] if each != name]
+        changed = {**arguments, "powered_off": others}
+        return orchestrate(flow, **{key: value for key, value in changed.items() if value})
+
     for name in named:
         if name not in observed.state.nodes:
             close = values.nearest(name, observed.state.nodes)
             reason = f"powered_off names {values.show(name)}, which is no node."
             raise Refused(reason, f"Did you mean {close}?" if close else "")
         if name in observed.hosts:
-            raise Refused(f"powered_off names {name}, but it answers.", "Leave it out.")
+            reason = f"powered_off names {name}, but it answers."
+            raise Refused(reason, "Leave it out:", without(name))
         if name in observed.members and observed.members[name].reachable:
             reason = f"powered_off names {name}, but its etcd answers."
             raise Refused(reason, "Power it off, or start its minion.")

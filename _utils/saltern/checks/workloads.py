@@ -32,7 +32,7 @@ def findings(
 
     Nothing is certain on a Node in `maybe_dead`: it stays Ready for a while after its host dies.
     """
-    for obstacle in obstacles:
+    for obstacle in (each for each in obstacles if each["kind"] in _TEXTS):
         kind, node, namespace = obstacle["kind"], obstacle["node"], obstacle["namespace"]
         words = {
             "title": f"Pod {namespace}/{obstacle['pod']}",

@@ -56,6 +56,11 @@ def _haproxy(context: RenderContext) -> Spec:
     )
 
 
+def admin_user(node: Node) -> str:
+    """In no group: the rights of `system:masters` could never be taken away."""
+    return f"saltern:admin:{node.name}"
+
+
 def _kubectl(context: RenderContext) -> Spec:
     """Also holds what the final check needs to reach the cluster as its users do."""
     kubectl, port = downloads.kubernetes(context, "kubectl"), context.settings["api"]["port"]
@@ -71,7 +76,7 @@ def _kubectl(context: RenderContext) -> Spec:
     }
     return Spec(
         files={**render.api_client(context, "admin"), paths.KUBECTL: File(wrapper, "0755")},
-        identities={"client": Identity("kubernetes", "saltern-admin", "system:masters")},
+        identities={"client": Identity("kubernetes", admin_user(context.node))},
         version=context.settings["kubernetes"]["version"],
         downloads=(kubectl,),
         inputs={

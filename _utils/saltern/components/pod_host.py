@@ -44,6 +44,15 @@ def taints(node: Node) -> list[str]:
     return sorted({*reserved, *node.taints})
 
 
+def kubelet_user(node: Node) -> str:
+    return f"system:node:{node.node_name}"
+
+
+def host_group(node: Node) -> str:
+    """Tells its kubelet from that of a removed host with the same `node_name`."""
+    return f"saltern:host:{node.name}"
+
+
 def kubelet_setting(settings: Settings, node: Node, flag: str, field: str) -> str | None:
     """What the user has set, by that flag or that field of the configuration."""
     section = overlay.section(settings, "kubelet", node.pool)
@@ -92,7 +101,9 @@ def _kubelet(context: RenderContext) -> Spec:
     )
     files = {f"{directory}/config.yaml": File(text, cis.file_mode(context.settings))}
     identities = {
-        "client": Identity("kubernetes", f"system:node:{node.node_name}", "system:nodes"),
+        "client": Identity(
+            "kubernetes", kubelet_user(node), "system:nodes", more_groups=(host_group(node),)
+        ),
         "server": Identity("kubernetes", "kubelet", hosts=(node.address,), client=False),
     }
     files |= render.api_client(context, "kubelet")

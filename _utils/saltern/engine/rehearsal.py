@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from saltern import components, paths
-from saltern.checks import disks, findings, space, workloads
+from saltern.checks import disks, findings, leaving, space, workloads
 from saltern.checks.disks import Need
 from saltern.checks.findings import Finding
 from saltern.components import keepalived
@@ -55,8 +55,10 @@ class Rehearsal:
         observed = self.observed
         asked = observed.api_node or observed.kubectl_node
         drains = [drain for _, drain in self._all(actions.Drain)]
-        leaving = [deletion.node for _, deletion in self._all(actions.DeleteNode)]
-        if not drains and not (leaving and observed.api):
+        checks = [check for _, check in self._all(actions.MayLeave)]
+        deletions = [deletion for _, deletion in self._all(actions.DeleteNode)]
+        gone = sorted({*(each.node for each in deletions), *(each.node for each in checks)})
+        if not drains and not (gone and observed.api):
             return
         batches = list(dict.fromkeys(tuple(drain.nodes) for drain in drains))
         joining = {
@@ -65,10 +67,11 @@ class Rehearsal:
             for name, wanted in registration.labels_and_taints.items()
             if not (observed.api and name in observed.api.nodes)
         }
-        question = {"batches": batches, "leaving": leaving, "joining": joining}
+        question = {"batches": batches, "leaving": gone, "joining": joining}
         reply = self.fleet.call({asked: Call("saltern_host.obstacles", question)}, _ASKING)[asked]
+        self._require_consent(checks, reply)
         if not reply.ok:
-            nodes = listed({*leaving, *(name for batch in batches for name in batch)})
+            nodes = listed({*gone, *(name for batch in batches for name in batch)})
             why = reply.silence or reply.value
             yield Finding(asked, f"Could not tell what becomes of the Pods on {nodes}: {why}")
             return
@@ -80,6 +83,18 @@ class Rehearsal:
         is_allowed = any(drain.evict_bare_pods for drain in drains)
         allowing = "" if is_allowed else self.command(evict_bare_pods=True)
         yield from workloads.findings(reply.value, silent, allowing)
+
+    def _require_consent(self, checks: list[actions.MayLeave], reply: Reply) -> None:
+        """With no API yet, each check's own step decides, once the flow has brought it back."""
+        silent = {it.node: it.host for it in checks if it.may_be_running}
+        kept = {it.node: it.host for it in checks if not it.abandon_volumes}
+        off = [name for check in checks for name in check.powered_off]
+        if reply.ok:
+            leaving.require_off(reply.value, silent, off, self.command)
+            leaving.require_no_local_volumes(reply.value, kept, self.command)
+        elif silent and self.observed.api:
+            why = str(reply.silence or reply.value)
+            raise leaving.cannot_tell(sorted(silent.values()), why, off, self.command)
 
     def _user_states(self) -> Iterator[Finding]:
         mods = defaultdict(list)

@@ -43,6 +43,8 @@ _READERS: dict[str, dict[str, values.Reader[Any]]] = {
         "replacement": _NODE,
         "shrink": values.flag,
         "decommission": values.flag,
+        "powered_off": values.names,
+        "abandon_volumes": values.flag,
         "evict_bare_pods": values.flag,
         "cancel": values.flag,
     },

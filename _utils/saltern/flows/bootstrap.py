@@ -20,6 +20,7 @@ from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Step
+from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
 from saltern.removal.placement import next_etcd_host, pick_etcd_members
@@ -143,7 +144,8 @@ def _readmit(observed: ObservedState, state: State, target: str | None) -> State
             "Clean it first:",
             orchestrate("removal", target=target),
         )
-    return replace(state, removed={k: v for k, v in state.removed.items() if k != target})
+    removed = {name: node for name, node in state.removed.items() if name != target}
+    return uncleaned.cleaned(replace(state, removed=removed), target)
 
 
 def _with_etcd_picked(
@@ -155,8 +157,8 @@ def _with_etcd_picked(
     growing = nodes.keys() - state.nodes.keys() or count
     if placed or not growing:
         return nodes
-    bare = {name: replace(node, roles=node.roles - {ETCD}) for name, node in nodes.items()}
-    picked = pick_etcd_members(bare, count)
+    on_workers = observed.pillar.settings["etcd"]["on_workers"]
+    picked = pick_etcd_members(nodes, count, on_workers=on_workers)
     members = [node for node in nodes.values() if ETCD in node.roles]
     free = [nodes[name] for name in picked if ETCD not in nodes[name].roles]
     while len(members) < len(picked) and (host := next_etcd_host(free, members)):

@@ -23,7 +23,13 @@ Kind = Literal[
     "local-volume",
     "no-other-node",
     "tolerates-cordon",
+    # These are found only on a Node that leaves for good.
+    "stateful-pod",
+    "attached-volume",
+    "lost-volume",
 ]
+IN_USE: Collection[Kind] = ("stateful-pod", "attached-volume")
+LOST: Kind = "lost-volume"
 
 
 class Obstacle(TypedDict):
@@ -31,7 +37,13 @@ class Obstacle(TypedDict):
     node: str
     namespace: str
     pod: str
-    cause: str  # the name of the budget or the claim, if there is one
+    cause: str  # the name of the budget, the claim or the volume, if there is one
+
+
+def title(obstacle: Obstacle) -> str:
+    if obstacle["pod"]:
+        return f"Pod {obstacle['namespace']}/{obstacle['pod']}"
+    return f"volume {obstacle['cause']}"
 
 
 def evictable(pods: Iterable[Object]) -> list[Object]:
@@ -79,6 +91,12 @@ class Workloads:
             self._on_node[node_of(pod)].append(pod)
             self._in_namespace[namespace_of(pod)].append(pod)
         volumes = {name_of(volume): volume for volume in by_kind["PersistentVolume"]}
+        self._volumes = volumes
+        self._ephemeral = {
+            claim["spec"].get("volumeName")
+            for claim in by_kind["PersistentVolumeClaim"]
+            if objects.controller(claim).get("kind") == "Pod"
+        }
         self._claims = {
             (namespace_of(claim), name_of(claim)): volumes[claim["spec"]["volumeName"]]
             for claim in by_kind["PersistentVolumeClaim"]
@@ -137,7 +155,45 @@ class Workloads:
             others = [*self.schedulable_nodes({*batch, *leaving}), *joining]
             for node in filter(self.nodes.__contains__, batch):
                 found += self._obstacles_on(node, others, node in drained)
-        return found
+        return [*found, *self.left_behind(leaving)]
+
+    def left_behind(self, leaving: Collection[str]) -> Iterator[Obstacle]:
+        """What must not run twice, and the data that is only there, on Nodes that never return."""
+        staying = [node for name, node in self.nodes.items() if name not in leaving]
+        for name in sorted(self.nodes.keys() & {*leaving}):
+            for pod in evictable(self.on(name)):
+                if objects.controller(pod).get("kind") == "StatefulSet":
+                    yield Obstacle(
+                        kind="stateful-pod",
+                        node=name,
+                        namespace=namespace_of(pod),
+                        pod=name_of(pod),
+                        cause=min(self._lasting_volumes(pod), default=""),
+                    )
+            volumes: dict[Kind, Iterable[str]] = {
+                "attached-volume": _attached(self.nodes[name]),
+                "lost-volume": self._only_on(name, staying),
+            }
+            for kind, names in volumes.items():
+                for volume in sorted(names):
+                    yield Obstacle(kind=kind, node=name, namespace="", pod="", cause=volume)
+
+    def _only_on(self, node: str, staying: Sequence[Object]) -> set[str]:
+        """Whether or not a Pod uses them now. One that was never claimed holds nothing."""
+        mounted = (each for pod in self.on(node) for each in self._lasting_volumes(pod).values())
+        return {
+            name_of(volume)
+            for volume in mounted
+            if "nodeAffinity" not in volume["spec"] and _is_local(volume, staying)
+        } | {
+            name
+            for name, volume in self._volumes.items()
+            if "claimRef" in volume["spec"]
+            and name not in self._ephemeral
+            and _is_on_a_host(volume)
+            and _reaches(self.nodes[node], volume)
+            and _is_local(volume, staying)
+        }
 
     def _obstacles_on(self, node: str, others: Sequence[Object], drained: bool) -> list[Obstacle]:
         evicted = set(map(objects.uid, self.to_evict(node, others) if drained else ()))
@@ -211,6 +267,21 @@ def _allows(budget: Object, pod: Object) -> bool:
         budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
         or status["currentHealthy"] >= status["desiredHealthy"] > 0
     )
+
+
+def _attached(node: Object) -> set[str]:
+    status = node.get("status", {})
+    attached = (volume["name"] for volume in status.get("volumesAttached", []))
+    return {*attached, *status.get("volumesInUse", [])}
+
+
+def _is_on_a_host(volume: Object) -> bool:
+    """A network disk that is tied to a zone outlives the last node there."""
+    spec = volume["spec"]
+    terms = spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", [])
+    keys = [rule["key"] for term in terms for rules in term.values() for rule in rules]
+    is_zonal = all(key.endswith(("/zone", "/region")) for key in keys)
+    return bool(keys) and ("local" in spec or "hostPath" in spec or not is_zonal)
 
 
 def _reaches(node: Object, volume: Object) -> bool:

@@ -255,6 +255,26 @@ class Uncordon(Action):
 
 
 @dataclass(frozen=True)
+class Authorize(Action):
+    key = "authorize"
+    admins: Sequence[str]  # the users of the nodes' kubectl
+    removed: Mapping[str, str]  # each kubelet's user that stays out, with its successor's group
+
+
+@dataclass(frozen=True)
+class MayLeave(Action):
+    """Fail if the Node has what the operator has not agreed to lose, or to have started again."""
+
+    key = "may-leave"
+    host: str
+    node: str
+    address: str
+    may_be_running: bool  # its host is silent, and nobody has said that it is off
+    abandon_volumes: bool
+    powered_off: Sequence[str]  # all that the removal names, for the command in a refusal
+
+
+@dataclass(frozen=True)
 class DeleteNode(Action):
     key = "delete-node"
     node: str
@@ -386,6 +406,14 @@ class ProxyPods(Action):
     key = "kubeadm-proxy-pods"
     nodes: Sequence[str]
     wanted: bool
+
+
+@dataclass(frozen=True)
+class BindAdmins(Action):
+    """With kubeadm's `admin.conf`, as no API server is Saltern's yet."""
+
+    key = "kubeadm-bind-admins"
+    admins: Sequence[str]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from saltern import components, versions
 from saltern.errors import Refused
-from saltern.plan import kubernetes, teardown
+from saltern.plan import access, kubernetes, teardown
 from saltern.plan.desired import DesiredState
 from saltern.plan.final_check import has_pod_network
 from saltern.plan.steps import Step
@@ -39,15 +39,18 @@ def lift_cordons(desired: DesiredState, scope: Iterable[str], *, wait: bool = Tr
 
 
 def delete_departed(desired: DesiredState) -> list[Step]:
-    """The Nodes of hosts that were removed while etcd took no writes."""
+    """The Nodes and the rights of hosts that were removed while etcd took no writes."""
     observed, state = desired.observed, desired.state
-    return [
+    departed = sorted(state.leaving & state.removed.keys())
+    if not (departed and observed.is_out_of_space):
+        return []
+    deletions = [
         kubernetes.delete_node(observed, node)
-        for name in sorted(state.leaving & state.removed.keys())
-        if observed.is_out_of_space
-        and observed.kube_node(node := state.removed[name])
+        for name in departed
+        if observed.kube_node(node := state.removed[name])
         and all(entry.node.node_name != node.node_name for entry in state.nodes.values())
     ]
+    return [*deletions, *access.authorize(desired)]
 
 
 def remove_leftovers(desired: DesiredState, scope: Sequence[str]) -> list[Step]:

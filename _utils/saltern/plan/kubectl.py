@@ -41,7 +41,9 @@ def with_kubectl(plan: Plan, observed: ObservedState) -> Plan:
     if not changes:
         return plan
     rollout = Rollout(desired, changes)
-    steps = [*rollout.installs(), *rollout.control_plane()]
+    # A restore may start with no API, and gives the rights itself once there is one.
+    can_write = not (plan.done.is_unfinished("restore") or observed.is_out_of_space)
+    steps = [*rollout.installs(), *rollout.control_plane(authorizes=can_write)]
     row = row_beside(
         plan.all_steps[0], f"give {listed(lacking)} kubectl", steps, "no admin node can run it"
     )

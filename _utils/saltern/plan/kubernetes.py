@@ -1,7 +1,8 @@
 """The steps that kubectl takes on Node objects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from saltern.components import pod_host
 from saltern.model import Node
@@ -62,9 +63,37 @@ def register(observed: ObservedState, nodes: Sequence[Node]) -> list[Step]:
     return [_with_kubectl(observed, due, title, "service", actions.Register(wanted))] if due else []
 
 
-def delete_node(observed: ObservedState, node: Node, *, only_if_dead: bool = False) -> Step:
+def delete_node(
+    observed: ObservedState,
+    node: Node,
+    *,
+    only_if_dead: bool = False,
+    removal: Mapping[str, Any] | None = None,
+) -> Step:
+    """`removal` has a removal's arguments, which say what may become of the Node's workloads."""
+    checks = [] if removal is None else _may_leave(observed, node, removal)
     delete = actions.DeleteNode(node.node_name, node.address, only_if_dead)
-    return _with_kubectl(observed, [node], f"delete Node {node.node_name}", "step", delete)
+    return _with_kubectl(observed, [node], f"delete Node {node.node_name}", "step", *checks, delete)
+
+
+def require_may_leave(
+    observed: ObservedState, node: Node, removal: Mapping[str, Any]
+) -> list[Step]:
+    """For a host that loses its Node in another way than by `delete_node`."""
+    title, checks = f"check the workloads on {node.name}", _may_leave(observed, node, removal)
+    return [_with_kubectl(observed, [node], title, "step", *checks)] if checks else []
+
+
+def _may_leave(
+    observed: ObservedState, node: Node, removal: Mapping[str, Any]
+) -> list[actions.MayLeave]:
+    off, abandons = removal.get("powered_off", ()), "abandon_volumes" in removal
+    may_be_running = node.name not in observed.hosts and node.name not in off
+    if (abandons and not may_be_running) or (observed.api and not observed.kube_node(node)):
+        return []
+    return [
+        actions.MayLeave(node.name, node.node_name, node.address, may_be_running, abandons, off)
+    ]
 
 
 def node_names(nodes: Sequence[Node]) -> list[str]:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from saltern import components
 from saltern.components import Stage, addon_values, etcd
 from saltern.model import WORKER, flannel_uses_etcd
-from saltern.plan import actions, final_check, kubernetes, teardown
+from saltern.plan import access, actions, final_check, kubernetes, teardown
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.gates import Gates
 from saltern.plan.steps import Converge, Step
@@ -51,13 +51,15 @@ class Rollout:
             planned.append(replace(restart, work={change.node: work}))
         return planned
 
-    def control_plane(self) -> Sequence[Step]:
+    def control_plane(self, *, authorizes: bool = True) -> Sequence[Step]:
+        """Without `authorizes`, new nodes get their rights in the API from a later step."""
         serving = self._of(Stage.API, live=True)
         return [
             *self._start(Stage.ETCD_PROXY),
             *self._together("reload", self._of(Stage.ETCD_PROXY, live=True)),
             *self._start(Stage.API),
             *self._in_turn([change for change in serving if not change.proven]),
+            *(access.ahead_of(self._desired, self._changes) if authorizes else ()),
             # Each haproxy learns of the new API servers before the old ones take their turn.
             *self._start(Stage.ACCESS),
             *self._together("reload", self._of(Stage.ACCESS, live=True)),

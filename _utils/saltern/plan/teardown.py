@@ -1,6 +1,6 @@
 """The steps that take things off a node. Each tells the node what to prove before it deletes."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from saltern import components
@@ -63,7 +63,12 @@ def clean_in_use(
     return Step(title, work, observed.timeout("step"), drops=dict.fromkeys(nodes, names))
 
 
-def leftovers(desired: DesiredState, node: Node, keep: Collection[str]) -> list[Step]:
+def leftovers(
+    desired: DesiredState,
+    node: Node,
+    keep: Collection[str],
+    removal: Mapping[str, Any] | None = None,
+) -> list[Step]:
     """Take what its roles do not need off a node that stays, such as a replacement given up."""
     observed = desired.observed
     extra = (
@@ -74,7 +79,7 @@ def leftovers(desired: DesiredState, node: Node, keep: Collection[str]) -> list[
     planned = [stop(observed, node.name)] if "kubelet" in extra else []
     had_kubelet = "kubelet" in extra or "kubelet" in observed.record.assigned(node.name)
     if not node.runs_kubelet and (had_kubelet or observed.kube_node(node)):
-        planned.append(kubernetes.delete_node(observed, node))
+        planned.append(kubernetes.delete_node(observed, node, removal=removal))
     if extra:
         title = f"remove {listed(map(components.label, extra))} from {node.name}"
         planned.append(clean(desired, node, extra, title if keep else f"clean {node.name}"))
@@ -82,13 +87,17 @@ def leftovers(desired: DesiredState, node: Node, keep: Collection[str]) -> list[
 
 
 def release(
-    desired: DesiredState, node: Node, title: str, records: Callable[[], State]
+    desired: DesiredState,
+    node: Node,
+    title: str,
+    records: Callable[[], State],
+    removal: Mapping[str, Any],
 ) -> list[Step]:
     """Leave a replacement that is given up with what its own roles need."""
     observed = desired.observed
     keep = desired.components_of(node)
     drops = {node.name: [name for name in observed.record.assigned(node.name) if name not in keep]}
-    return [*leftovers(desired, node, keep), Step(title, drops=drops, records=records)]
+    return [*leftovers(desired, node, keep, removal), Step(title, drops=drops, records=records)]
 
 
 def decommission(observed: ObservedState, node: str) -> list[Step]:

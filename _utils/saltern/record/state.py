@@ -3,7 +3,7 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -54,6 +54,8 @@ class State:
     etcd_founded: bool = False
     established: bool = False  # the first bootstrap has put everything in place
     first_admin: str = ""  # keeps `main_admin` as it is when other nodes take that role
+    # By removed host that was not cleaned, the IDs of the shared keys of each kind that it has.
+    uncleaned: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
 
     @classmethod
     def new(cls, name: str, settings: Settings) -> "State":

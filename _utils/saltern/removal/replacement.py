@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from saltern.commands import orchestrate
 from saltern.errors import Refused
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, WORKER, Node
-from saltern.removal.placement import next_etcd_host, widest_spread
+from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
+from saltern.removal.placement import WHY_NO_WORKER, next_etcd_host, widest_spread
 from saltern.removal.situation import Request, Situation
 from saltern.wording import listed
 
@@ -22,8 +22,9 @@ def choose(situation: Situation, request: Request) -> Replacement:
     if request.shrink or not target.roles:
         choice = Replacement()
     elif request.replacement is not None:
-        _check_named(situation, target, situation.nodes[request.replacement])
-        choice = Replacement(request.replacement, target.roles)
+        named = situation.nodes[request.replacement]
+        _check_named(situation, target, named)
+        choice = Replacement(named.name, _roles_for(target, named))
     elif reservation is not None:
         choice = Replacement(reservation.replacement, reservation.roles)
     else:
@@ -39,7 +40,43 @@ def choose(situation: Situation, request: Request) -> Replacement:
     for role in sorted(target.roles - {ETCD} - choice.roles):
         if _is_last(situation, target.name, role):
             raise _last_holder(situation, target.name, role)
+    if request.replacement is None and reservation is None and not situation.etcd_on_workers:
+        _require_no_worker_for_etcd(situation, target, choice)
     return choice
+
+
+def _roles_for(target: Node, named: Node) -> frozenset[str]:
+    """A worker stays one, and takes only what can run beside that."""
+    is_for_etcd = _is_worker(named.roles) and ETCD in target.roles
+    return target.roles - KUBELET_ROLES if is_for_etcd else target.roles
+
+
+def _is_worker(roles: frozenset[str]) -> bool:
+    """A control-plane node that also takes Pods has access to etcd in any case."""
+    return WORKER in roles and CONTROL_PLANE not in roles
+
+
+def _require_no_worker_for_etcd(situation: Situation, target: Node, choice: Replacement) -> None:
+    if choice.replacement is None or ETCD not in choice.roles:
+        return
+    name = choice.replacement
+    if not _is_worker(situation.nodes[name].roles | choice.roles):
+        return
+    naming = orchestrate("removal", target=target.name, replacement=name)
+    if WORKER in choice.roles:
+        reason = f"{name} would replace {target.name} as a worker that runs etcd."
+        advice = f"Set etcd.on_workers: true, or name {name}:"
+        raise Refused(reason, advice, naming, details=[WHY_NO_WORKER])
+    reason = f"etcd would move from {target.name} to the worker {name}."
+    if any(_is_last(situation, target.name, role) for role in target.roles):
+        advice = f"Add a spare to the pillar, set etcd.on_workers: true, or name {name}:"
+        raise Refused(reason, advice, naming, details=[WHY_NO_WORKER])
+    raise Refused(
+        reason,
+        "Add a spare to the pillar, or go on with one member fewer:",
+        orchestrate("removal", target=target.name, shrink=True),
+        details=[WHY_NO_WORKER, f"To allow it, set etcd.on_workers: true, or run `{naming}`."],
+    )
 
 
 def reserved_replacement(situation: Situation) -> str | None:
@@ -97,9 +134,10 @@ def _check_named(situation: Situation, target: Node, named: Node) -> None:
 
 
 def _objection(situation: Situation, target: Node, named: Node, resuming: bool) -> str:
-    if shared := named.roles & target.roles:
+    roles = _roles_for(target, named)
+    if shared := named.roles & roles:
         return f"it already holds {listed(shared)}"
-    if named.runs_kubelet and target.runs_kubelet:
+    if named.runs_kubelet and roles & KUBELET_ROLES:
         return "it would become both worker and control plane"
     if resuming:
         return ""
@@ -129,7 +167,7 @@ def _find(situation: Situation, target: Node) -> Replacement:
     if ADMIN in target.roles:
         for name in sorted(filter(situation.is_up, situation.new_admins - taken)):
             if not _objection(situation, target, situation.nodes[name], resuming=False):
-                return Replacement(name, target.roles)
+                return Replacement(name, _roles_for(target, situation.nodes[name]))
     free = [
         node
         for name, node in situation.nodes.items()

@@ -66,6 +66,7 @@ class Situation:
     serving: frozenset[str] = frozenset()  # replacements that clients may have been sent to
     kubectl_nodes: tuple[str, ...] = ()  # those to prefer for reaching the API, the best first
     new_admins: frozenset[str] = frozenset()  # nodes that only the pillar gives that role so far
+    etcd_on_workers: bool = False  # the planner may choose a worker for etcd
     finished: bool = False  # an earlier run has removed the target, or had it replace itself
 
     def is_up(self, node: str) -> bool:

@@ -3,12 +3,19 @@
 import shlex
 from collections.abc import Iterator
 
-from saltern import components
+from saltern import components, config
 from saltern.commands import orchestrate
 from saltern.components import pod_host
 from saltern.observe.state import ObservedState
+from saltern.record import uncleaned
 from saltern.status.problem import ERROR, UNKNOWN, WARNING, Problem, fix, signs_of_life
 from saltern.wording import listed
+
+_SHARED = {
+    uncleaned.CAS: "certificates that etcd or the API accepts",
+    uncleaned.SERVICE_ACCOUNT_KEY: "the service-account key",
+    uncleaned.ENCRYPTION_KEY: "the encryption key",
+}
 
 
 def problems(observed: ObservedState) -> Iterator[Problem]:
@@ -24,6 +31,22 @@ def problems(observed: ObservedState) -> Iterator[Problem]:
     for name in sorted(filter(observed.is_ours, observed.state.removed)):
         what = f"{name} was removed, but is back with its credentials and data."
         yield Problem(ERROR, what, orchestrate("removal", target=name))
+    yield from _shared_keys(observed)
+
+
+def _shared_keys(observed: ObservedState) -> Iterator[Problem]:
+    """A removed host that answers has either been reinstalled, or is reported as being back."""
+    for name, kinds in uncleaned.still_valid(observed.record).items():
+        if config.has_own_encryption(observed.state.settings):
+            kinds = [kind for kind in kinds if kind != uncleaned.ENCRYPTION_KEY]
+        if name in observed.hosts or not kinds:
+            continue
+        what = (
+            f"{name} was removed without being cleaned, and still has "
+            f"{listed(map(_SHARED.__getitem__, kinds))}. Bring it back and clean it with "
+            f"`{orchestrate('removal', target=name)}`, or replace those keys:"
+        )
+        yield Problem(WARNING, what, orchestrate("rotate", what=kinds))
 
 
 def _components(observed: ObservedState, node: str) -> Iterator[Problem]:

@@ -11,6 +11,8 @@ Adopt the cluster:
           host: saltern.host.installed
       - Take a snapshot:
           etcd-client: saltern.etcd.client
+      - Give Saltern's kubectl its rights:
+          kubeadm-bind-admins: saltern.kubeadm.admins
       - Give the nodes outside the control plane their way to the API:
           kubeadm-set-aside: saltern.kubeadm.set_aside
           haproxy: saltern.haproxy.running
@@ -47,6 +49,7 @@ Adopt the cluster:
           etcd-step-down: saltern.etcd.dispensable
           kubeadm-put-back: saltern.kubeadm.put_back
           kubeadm-proxy-pods: saltern.kubeadm.proxy_pods
+          kubeadm-bind-admins: saltern.kubeadm.admins
           clean: saltern.absent
           verify-kubeadm: saltern.kubeadm.working
       - Past the point of no return, delete the bootstrap tokens and kube-proxy's DaemonSet:
@@ -56,6 +59,7 @@ Adopt the cluster:
           etcd: saltern.etcd.running
           gate-etcd: saltern.gates.etcd
           apiserver: saltern.apiserver.running
+          authorize: saltern.apiserver.authorized
           gate-apiserver: saltern.gates.apiserver
           yield-leases: saltern.gates.leases_yielded
           gate-leaders: saltern.gates.leaders

@@ -25,6 +25,7 @@ Bootstrap the cluster:
       - Start the control plane, and every node's way to it:
           etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
+          authorize: saltern.apiserver.authorized
           haproxy: saltern.haproxy.running
           keepalived: saltern.keepalived.running
           admin: saltern.admin.installed

@@ -9,14 +9,16 @@ Defragment etcd:
     - phases:
       - If no node that has kubectl is up, give it to a control-plane node:
           host: saltern.host.installed
+          authorize: saltern.apiserver.authorized
           admin: saltern.admin.installed
       - For each member in turn, the leader last, defragment it:
           etcd-step-down: saltern.etcd.dispensable
           etcd-defragment: saltern.etcd.defragmented
       - Disarm a NOSPACE alarm:
           etcd-disarm: saltern.etcd.disarmed
-      - Delete and label the Nodes that the alarm has held up:
+      - Finish what the alarm has held up of a removal:
           delete-node: saltern.admin.node_absent
+          authorize: saltern.apiserver.authorized
           register: saltern.admin.registered
       - Check the cluster as its users reach it:
           verify-etcd: saltern.etcd.healthy

@@ -10,6 +10,7 @@ Remove a node:
     - phases:
       - If no node that has kubectl is up, give it to a control-plane node:
           host: saltern.host.installed
+          authorize: saltern.apiserver.authorized
           admin: saltern.admin.installed
       - Disarm a NOSPACE alarm that has outlived its cause:
           etcd-disarm: saltern.etcd.disarmed
@@ -17,6 +18,7 @@ Remove a node:
           snapshot: saltern.etcd.snapshot
           etcd-remove: saltern.etcd.removed
           stop: saltern.stopped
+          may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
           clean: saltern.absent
       - Install the replacement:
@@ -39,11 +41,13 @@ Remove a node:
           etcd-step-down: saltern.etcd.dispensable
           etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
+          authorize: saltern.apiserver.authorized
           haproxy: saltern.haproxy.running
           keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
+          may-leave: saltern.admin.may_leave
           end-pods: saltern.kubelet.pods_ended
           flannel: saltern.flannel.configured
           containerd: saltern.containerd.running
@@ -65,6 +69,7 @@ Remove a node:
           drain: saltern.admin.drained
           release-virtual-ip: saltern.keepalived.released
           stop: saltern.stopped
+          may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
       - Take a healthy member out of etcd, now that no client uses it:
           snapshot: saltern.etcd.snapshot
@@ -72,6 +77,10 @@ Remove a node:
           etcd-step-down: saltern.etcd.dispensable
           etcd-release-clients: saltern.etcd.clients_released
           etcd-remove: saltern.etcd.removed
+      - Revoke the rights of a target that does not answer:
+          authorize: saltern.apiserver.authorized
+          may-leave: saltern.admin.may_leave
+          delete-node: saltern.admin.node_absent
       - Clean the target, and with `decommission` power it off:
           clean: saltern.absent
           power-off: saltern.host.off
@@ -81,7 +90,9 @@ Remove a node:
           drain: saltern.admin.drained
           workloads-ready: saltern.admin.workloads_ready
           stop: saltern.stopped
+          may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
+          authorize: saltern.apiserver.authorized
           clean: saltern.absent
           power-off: saltern.host.off
       - With `cancel`, end by pruning the replacement, and by the hooks of the target's return:

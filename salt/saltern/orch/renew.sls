@@ -8,6 +8,7 @@ Renew certificates:
     - phases:
       - If no node that has kubectl is up, give it to a control-plane node:
           host: saltern.host.installed
+          authorize: saltern.apiserver.authorized
           admin: saltern.admin.installed
       - Restart each daemon with its new certificates, one node at a time:
           etcd-step-down: saltern.etcd.dispensable

@@ -25,11 +25,14 @@ Restore the cluster:
       - Start the control plane, and every node's way to it:
           etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
+          authorize: saltern.apiserver.authorized
           haproxy: saltern.haproxy.running
           keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
+      - Give the nodes their rights, and keep out the hosts that have been removed:
+          authorize: saltern.apiserver.authorized
       - If the snapshot is from before a rotation, hand out today's CAs and tokens:
           publish-keys: saltern.rotation.published
       - Delete the Nodes that have left since the snapshot:

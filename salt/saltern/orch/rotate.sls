@@ -8,6 +8,7 @@ Rotate the keys:
     - phases:
       - If no node that has kubectl is up, give it to a control-plane node:
           host: saltern.host.installed
+          authorize: saltern.apiserver.authorized
           admin: saltern.admin.installed
       - Have every daemon trust the new keys beside the old, one node at a time: &restarts
           etcd-step-down: saltern.etcd.dispensable

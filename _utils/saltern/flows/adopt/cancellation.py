@@ -4,7 +4,7 @@ from saltern.checks import unfinished
 from saltern.commands import orchestrate
 from saltern.components import HOST
 from saltern.errors import Refused
-from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, way_back
+from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, bind_admins, way_back
 from saltern.model import CONTROL_PLANE, https_url
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
@@ -36,6 +36,7 @@ def plan(observed: ObservedState) -> Plan:
             desired, [name], TAKEN_OVER, stops_etcd="etcd" in observed.hosts[name].running
         )
     ]
+    steps += [bind_admins(observed, name, []) for name in ours[-1:] if name in servers]
     if ours:
         steps.append(teardown.clean_in_use(observed, ours, [HOST], f"clean {listed(ours)}"))
     port = state.settings["api"]["backend_port"]

@@ -11,7 +11,8 @@ from saltern.kubeadm import carried
 from saltern.kubeadm.live import Live
 from saltern.kubeadm.pillar import kubelet_of
 from saltern.model import CONTROL_PLANE
-from saltern.plan import actions, kubernetes
+from saltern.observe.state import ObservedState
+from saltern.plan import access, actions, kubernetes
 from saltern.plan.desired import NEW, Change, DesiredState, changed_values
 from saltern.plan.gates import Gates
 from saltern.plan.rollout import Rollout, batches, converge
@@ -42,6 +43,8 @@ class Takeover:
         due = (change for node in state.nodes for change in desired.changes(node))
         yield from Rollout(desired, due).installs()
         yield from self._snapshot(order)
+        admins = access.admins(desired.observed, map(desired.node, state.nodes))
+        yield bind_admins(desired.observed, order[0], admins)
         yield from self._part(others, _API)
         for node in order:
             for names in (_API, _ETCD, _CONTROLLERS, _PODS):
@@ -126,6 +129,13 @@ def _flag_changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[st
     yield from changed_values({**old, **moved}, new)
     if moved:
         yield f"{listed(moved, most=len(moved))}: files in {paths.CONFIG}"
+
+
+def bind_admins(observed: ObservedState, server: str, admins: Sequence[str]) -> Step:
+    title = (
+        "give Saltern's kubectl its rights" if admins else "revoke the rights of Saltern's kubectl"
+    )
+    return Step(title, {server: [actions.BindAdmins(admins)]}, observed.timeout("step"))
 
 
 def way_back(

@@ -15,7 +15,7 @@ from saltern.flows.removal.records import released
 from saltern.flows.removal.situation import key_of
 from saltern.model import ETCD
 from saltern.observe.state import ObservedState
-from saltern.plan import binaries, convergence, final_check, kubernetes, teardown
+from saltern.plan import access, binaries, convergence, final_check, kubernetes, teardown
 from saltern.plan.desired import DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
@@ -47,6 +47,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     steps = [
         *Membership(desired).disarm(etcd_node, limit),
         *_start_again(desired, list(flows)),
+        # A target that was silent may have lost its rights.
+        *(access.authorize(desired) if flows else ()),
         *convergence.lift_cordons(desired, flows, wait=False),
         *repointing.control_plane(),
         *repointing.pod_hosts(),
@@ -168,7 +170,7 @@ def _release(
             membership.snapshot(etcd_node),
             membership.remove(member, etcd_node, only_if_dead=False),
         ]
-    steps += teardown.release(desired, node, f"release {name}", lambda: record)
+    steps += teardown.release(desired, node, f"release {name}", lambda: record, arguments)
     if node.roles and observed.is_ours(name):
         changes = desired.changes(name)
         steps += [

@@ -1,7 +1,8 @@
-"""The work on nodes that carries out each of the planner's steps. It adds none and drops none."""
+"""The work on nodes that carries out each of the planner's steps. It drops none."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from saltern import components, removal
 from saltern.checks import space
@@ -11,12 +12,13 @@ from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of
 from saltern.model import ETCD, KUBELET_ROLES
 from saltern.observe.state import ObservedState
-from saltern.plan import actions, final_check, kubernetes, teardown, virtual_ip
+from saltern.plan import access, actions, final_check, kubernetes, teardown, virtual_ip
 from saltern.plan.desired import DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import Group, Step
+from saltern.plan.steps import Group, Step, row_beside
 from saltern.removal.steps import Action
+from saltern.wording import listed
 
 
 class Execution:
@@ -26,9 +28,9 @@ class Execution:
         situation: removal.Situation,
         decided: removal.RemovalPlan,
         records: Records,
-        evict_bare_pods: bool,
+        arguments: Mapping[str, Any],
     ) -> None:
-        self._evict_bare_pods = evict_bare_pods
+        self._arguments = arguments
         self._before = observed
         observed = replace(observed, kubectl_on=decided.steps[-1].node)
         self._observed, self._situation, self._decided, self._records = (
@@ -77,7 +79,9 @@ class Execution:
                 teardown.stop(observed, step.node),
             ],
             "delete-node": lambda step: [
-                kubernetes.delete_node(observed, target, only_if_dead=step.only_if_dead)
+                kubernetes.delete_node(
+                    observed, target, only_if_dead=step.only_if_dead, removal=self._arguments
+                )
             ],
             "etcd-move-leader": lambda step: [membership.move_leader(step.node, self._etcd_node)],
             "etcd-remove": self._remove,
@@ -105,7 +109,37 @@ class Execution:
             )
             is_past_return |= self._is_irreversible(step)
             groups.append(group.past_return() if is_past_return else group)
-        return groups
+        return self._with_revocation(groups)
+
+    def _with_revocation(self, groups: list[Step]) -> list[Step]:
+        """Last, so that a host which comes back in time has lost nothing."""
+        hosts = self._to_revoke()
+        title = f"revoke the rights of {listed(hosts)}"
+        steps = access.authorize(self._desired, self._newcomers, title) if hosts else []
+        if not steps:
+            return groups
+        if self._has("delete-node") and self._target.name in self._situation.silent:
+            again = kubernetes.delete_node(self._observed, self._target, removal=self._arguments)
+            steps.append(replace(again, title=f"{again.title}, if it has registered meanwhile"))
+        at = sum(group.kind not in ("clean", "decommission", "verify") for group in groups)
+        if not at:
+            return [row_beside(groups[0], title, steps, "its certificates stay valid"), *groups]
+        last = groups[at - 1]
+        assert isinstance(last, Group)
+        last = replace(last, steps=[*last.steps, *steps])
+        return [*groups[: at - 1], last if last.cancellable else last.past_return(), *groups[at:]]
+
+    def _to_revoke(self) -> set[str]:
+        """A host that is cleaned loses its keys, and needs nothing revoked."""
+        situation, decided, state = self._situation, self._decided, self._observed.state
+        if decided.deferred or situation.out_of_space:
+            return set()
+        if not situation.finished:
+            return {decided.target, decided.abandoned or ""} & situation.silent
+        # An earlier run may have found etcd full, and an earlier release revoked nothing.
+        node = state.removed.get(decided.target)
+        was_put_off = node and ETCD in node.roles and key_of(node.name) in state.unfinished
+        return {decided.target} if was_put_off or self._has("delete-node") else set()
 
     def _is_irreversible(self, step: removal.RemovalStep) -> bool:
         if step.action == "etcd-remove":
@@ -130,7 +164,9 @@ class Execution:
 
     def _release(self, step: removal.RemovalStep) -> list[Step]:
         node = self._situation.nodes[step.node]
-        return teardown.release(self._desired, node, step.title, lambda: self._records.reserved)
+        return teardown.release(
+            self._desired, node, step.title, lambda: self._records.reserved, self._arguments
+        )
 
     def _promote(self, step: removal.RemovalStep) -> list[Step]:
         promotion = self._membership.promote(step.node, self._etcd_node)
@@ -145,7 +181,7 @@ class Execution:
             each.action == "start" for each in later
         )
         observed = self._before if is_early else self._observed
-        return [kubernetes.drain(observed, [self._target], self._evict_bare_pods)]
+        return [kubernetes.drain(observed, [self._target], "evict_bare_pods" in self._arguments)]
 
     def _remove(self, step: removal.RemovalStep) -> list[Step]:
         observed, node = self._observed, step.node
@@ -183,7 +219,25 @@ class Execution:
         repairs = (
             [] if self._has("etcd-promote") else [*rollout.etcd_starts(), *rollout.etcd_restarts()]
         )
-        return [*repairs, *rollout.control_plane(), *rollout.pod_hosts()]
+        return [
+            *repairs,
+            *rollout.control_plane(authorizes=not self._situation.out_of_space),
+            *self._before_taking_the_node(),
+            *rollout.pod_hosts(),
+        ]
+
+    def _before_taking_the_node(self) -> list[Step]:
+        """A kubelet with the target's `node_name` starts the target's Pods, on empty disks."""
+        is_taken = any(
+            change.component == "kubelet"
+            and not change.live
+            and change.node != self._target.name
+            and self._desired.node(change.node).node_name == self._target.node_name
+            for change in self._joining
+        )
+        if not is_taken:
+            return []
+        return kubernetes.require_may_leave(self._observed, self._target, self._arguments)
 
     def _hand_over(self) -> list[Step]:
         observed, desired = self._observed, self._desired
@@ -194,7 +248,10 @@ class Execution:
             desired, [*changes, *(each for each in addons if not (each.live and each.proven))]
         )
         if self._situation.out_of_space:
-            return [*rollout.control_plane()]
+            # The update that makes room deletes the Node, and knows no removal's arguments.
+            is_asked = observed.api is not None and self._target.name not in self._newcomers
+            checks = kubernetes.require_may_leave(self._before, self._target, self._arguments)
+            return [*rollout.control_plane(authorizes=False), *(checks if is_asked else ())]
         nodes = [node for node in map(desired.node, self._newcomers) if node.runs_kubelet]
         ignored = {desired.node(name).node_name for name in self._faults.down}
         ignored |= {self._target.node_name} - {node.node_name for node in nodes}

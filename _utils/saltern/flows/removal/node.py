@@ -14,15 +14,18 @@ from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of, situation_of
 from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
+from saltern.record import uncleaned
 from saltern.record.state import State
 from saltern.wording import listed
+
+_ABOUT_WORKLOADS = ("evict_bare_pods", "powered_off", "abandon_volumes")  # not the planner's
 
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence[str] = ()) -> Plan:
     """`beside` are the other targets of the same command."""
     situation = situation_of(observed, arguments)
     _require_no_other_flow(observed, situation, arguments["target"], beside)
-    request = {key: value for key, value in arguments.items() if key != "evict_bare_pods"}
+    request = {key: value for key, value in arguments.items() if key not in _ABOUT_WORKLOADS}
     decided = removal.plan(situation, removal.Request(**request))
     _require_room(observed, situation, decided)
     if decided.target not in observed.state.nodes and not situation.finished:
@@ -31,7 +34,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence
         )
 
     records = Records.of(observed, arguments, situation, decided)
-    execution = Execution(observed, situation, decided, records, "evict_bare_pods" in arguments)
+    execution = Execution(observed, situation, decided, records, arguments)
     *steps, check = execution.steps()
 
     handed = f", {decided.replacement} took {listed(decided.roles)}," if decided.roles else ","
@@ -50,7 +53,10 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence
             *_way_in(observed.state, records.done),
             *_warnings(observed, decided.target),
         ],
-        notes=[*inventory.edits(observed.pillar, records.done), *_revocation(situation, decided)],
+        notes=[
+            *inventory.edits(observed.pillar, records.done),
+            *_revocation(observed, records.done, decided),
+        ],
         deferred=decided.deferred,
         cancel=unfinished.cancel_command(observed, records.reserved.unfinished[key]),
     )
@@ -117,9 +123,10 @@ def _way_in(before: State, after: State) -> list[str]:
     ]
 
 
-def _revocation(situation: removal.Situation, decided: removal.RemovalPlan) -> list[str]:
-    uncleaned = {decided.target, decided.abandoned or ""} & situation.silent
-    return [revocation(uncleaned)] if uncleaned else []
+def _revocation(observed: ObservedState, done: State, decided: removal.RemovalPlan) -> list[str]:
+    held = uncleaned.still_valid(replace(observed.record, state=done))
+    hosts = held.keys() & {decided.target, decided.abandoned}
+    return [revocation(hosts)] if hosts else []
 
 
 def _warnings(observed: ObservedState, target: str) -> list[str]:

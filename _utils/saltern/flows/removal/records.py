@@ -9,6 +9,7 @@ from saltern.checks import hosts as host_checks
 from saltern.flows.removal.situation import key_of
 from saltern.model import ADMIN
 from saltern.observe.state import ObservedState
+from saltern.record import uncleaned
 from saltern.record.state import Entry, State, Unfinished
 
 
@@ -33,7 +34,9 @@ class Records:
             state = state.with_unfinished(
                 key, Unfinished("removal", arguments, progress, only_check_left=True)
             )
-            return cls(state, state, state, state)
+            is_cleaned = any(step.action == "clean" for step in decided.steps)
+            done = uncleaned.cleaned(state, decided.target) if is_cleaned else state
+            return cls(state, state, state, done)
         reserved = _reserving(observed, situation, decided)
         held = decided.reservation
         progress = {
@@ -42,12 +45,15 @@ class Records:
             "old_member": held.old_member,
         }
         reserved = reserved.with_unfinished(key, Unfinished("removal", arguments, progress))
+        done = _after(reserved, decided, joined=True)
+        if all(step.action != "clean" for step in decided.steps):
+            done = uncleaned.noted(done, observed.record, [decided.target])
         return cls(
             # A replacement that is given up stays reserved until it has been released.
             begin=state if decided.abandoned else reserved,
             reserved=reserved,
             serving=_after(reserved, decided, joined=not decided.deferred),
-            done=_after(reserved, decided, joined=True),
+            done=done,
         )
 
 
@@ -75,7 +81,7 @@ def released(observed: ObservedState, state: State, node: str) -> State:
         return state
     nodes = {name: other for name, other in state.nodes.items() if name != node}
     removed = state.removed if node in observed.hosts else {**state.removed, node: entry.node}
-    return replace(state, nodes=nodes, removed=removed)
+    return uncleaned.noted(replace(state, nodes=nodes, removed=removed), observed.record, [node])
 
 
 def _after(state: State, decided: removal.RemovalPlan, *, joined: bool) -> State:

@@ -60,6 +60,7 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
         serving=frozenset(name for name in ours if "haproxy" in observed.record.assigned(name)),
         kubectl_nodes=tuple(filter(state.nodes.__contains__, observed.kubectl_nodes)),
         new_admins=new_admins,
+        etcd_on_workers=observed.pillar.settings["etcd"]["on_workers"],
         finished=target in state.removed or _has_replaced_itself(observed, arguments),
     )
 

@@ -15,6 +15,7 @@ from saltern.plan.desired import DesiredState
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import batches
 from saltern.plan.steps import Group, Step
+from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import State
 from saltern.wording import listed
@@ -38,7 +39,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
             later = [plans[other] for other in targets[targets.index(name) + 1 :]]
             steps += _retire(plans[name], later)
 
-    last, silent = plans[targets[-1]], set(targets) - observed.hosts.keys()
+    last = plans[targets[-1]]
+    holders = uncleaned.still_valid(replace(observed.record, state=last.done)).keys() & {*targets}
     return replace(
         last,
         headline=f"Remove the workers {listed(targets, most=8)} with no replacement.",
@@ -48,7 +50,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         warnings=list(dict.fromkeys(text for each in plans.values() for text in each.warnings)),
         notes=[
             *inventory.edits(observed.pillar, last.done),
-            *([revocation(silent)] if silent else []),
+            *([revocation(holders)] if holders else []),
         ],
         cancel=orchestrate("removal", target=arguments["target"], cancel=True),
     )

@@ -16,10 +16,11 @@ from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.source import Source
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node
 from saltern.observe.state import ObservedState
-from saltern.plan import convergence, final_check, kubernetes
+from saltern.plan import access, convergence, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
+from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import State, Unfinished
 from saltern.wording import counted, listed
@@ -63,7 +64,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source) 
             else data.replace_data(desired, source, members, halting, keys.were_published)
         ),
         *rollout.etcd_starts(),
-        *rollout.control_plane(),
+        *rollout.control_plane(authorizes=False),
+        *access.authorize(desired, starting=scope),  # the snapshot has the rights of its own day
         *([kubernetes.publish_keys(observed, keys.needed)] if keys.were_published else []),
         *(kubernetes.delete_node(observed, node) for node in _departed(state, source)),
         *rollout.pod_hosts(),
@@ -142,7 +144,8 @@ def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
     kept = {
         key: flow for key, flow in state.unfinished.items() if flow.flow in ("update", "rotate")
     }
-    return replace(state, nodes=nodes, removed={**state.removed, **left}, unfinished=kept)
+    state = replace(state, nodes=nodes, removed={**state.removed, **left}, unfinished=kept)
+    return uncleaned.noted(state, observed.record, left)
 
 
 def _is_in_place(observed: ObservedState, arguments: Mapping[str, Any], members: list[str]) -> bool:
