@@ -69,6 +69,12 @@ def test_a_node_that_answers_is_drained_and_cannot_be_called_off(lab):
     assert follow(lab, text) == {"target": "w2"}
 
 
+def test_pods_that_no_drain_can_end_are_ended_before_the_node_goes(lab):
+    lab.fleet.hosts["w2"].running.remove("kubelet")
+    lab.run("removal", target="w2")
+    assert lab.fleet.log.index(("w2", "end-pods")) < lab.fleet.log.index(("admin", "delete-node"))
+
+
 def test_what_status_advises_leads_through_both_refusals(lab):
     lab.fleet.obstacles = [pod(), volume("lost-volume")]
     lab.fleet.power_off("w2")

@@ -70,9 +70,11 @@ class Cluster:
 @pytest.fixture(scope="module", params=[(), WITHOUT_POLICIES], ids=["policy", "webhook"])
 def cluster(request, tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("access"), request.param)
-    request.addfinalizer(cluster.api.stop)
-    cluster.api.start(*cluster.flags, controllers=False)
-    return cluster
+    try:
+        cluster.api.start(*cluster.flags, controllers=False)
+        yield cluster
+    finally:
+        cluster.api.stop()
 
 
 @pytest.fixture

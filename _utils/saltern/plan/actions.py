@@ -294,7 +294,7 @@ class EndPods(Action):
 
     key = "end-pods"
     cluster_id: str
-    kube_node: Mapping[str, Any]
+    kube_node: Mapping[str, Any] | None  # None for a node that leaves, and could not be drained
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,17 @@ def end_pods(desired: DesiredState, node: Node) -> Step:
     )
 
 
+def end_undrained_pods(observed: ObservedState, node: Node) -> list[Step]:
+    """No drain has ended these, and Kubernetes starts them elsewhere once their Node is gone."""
+    seen, name = observed.kube_node(node), node.name
+    if not (seen and observed.is_ours(name) and "kubelet" in observed.hosts[name].components):
+        return []
+    if seen["ready"] and "kubelet" in observed.hosts[name].running:
+        return []
+    work = {name: [actions.EndPods(observed.state.id, None)]}
+    return [Step(f"end the Pods on {name}", work, observed.timeout("step"))]
+
+
 def held(observed: ObservedState, node: str) -> list[str]:
     """The components that the node or the record says it has, in the order in which they start."""
     names = {*observed.hosts[node].components, *observed.record.assigned(node), components.HOST}

@@ -1,7 +1,7 @@
 {% import 'saltern/component.jinja' as component %}
 {% set node = salt['saltern_host.assignment']('end-pods') %}
 
-This host has no Node:
+This host has no Node, or is leaving:
   saltern_host.unused:
     - name: {{ node.name | tojson }}
     - cluster_id: {{ node.step.cluster_id | tojson }}

@@ -37,6 +37,7 @@ Remove a node:
           before_drain: hook
           drain: saltern.admin.drained
           stop: saltern.stopped
+          end-pods: saltern.kubelet.pods_ended
       - Start the replacement's other roles, and point every client at it:
           etcd-step-down: saltern.etcd.dispensable
           etcd_proxy: saltern.etcd_proxy.running
@@ -69,6 +70,7 @@ Remove a node:
           drain: saltern.admin.drained
           release-virtual-ip: saltern.keepalived.released
           stop: saltern.stopped
+          end-pods: saltern.kubelet.pods_ended
           may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
       - Take a healthy member out of etcd, now that no client uses it:
@@ -90,6 +92,7 @@ Remove a node:
           drain: saltern.admin.drained
           workloads-ready: saltern.admin.workloads_ready
           stop: saltern.stopped
+          end-pods: saltern.kubelet.pods_ended
           may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
           authorize: saltern.apiserver.authorized

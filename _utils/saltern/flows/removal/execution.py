@@ -73,10 +73,14 @@ class Execution:
             "start": self._start,
             "repoint": self._repoint,
             "drain": self._drain,
-            "stop-kubelet": lambda step: [teardown.stop_kubelet(observed, step.node)],
+            "stop-kubelet": lambda step: [
+                teardown.stop_kubelet(observed, step.node),
+                *teardown.end_undrained_pods(observed, target),
+            ],
             "stop": lambda step: [
                 *virtual_ip.release(self._desired, step.node),
                 teardown.stop(observed, step.node),
+                *teardown.end_undrained_pods(observed, target),
             ],
             "delete-node": lambda step: [
                 kubernetes.delete_node(
