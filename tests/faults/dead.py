@@ -83,8 +83,9 @@ def _require_forbidden(rig, host):
 
 
 def _require_kept_out(rig, host):
-    journal = rig.output(host, "journalctl", "--boot", "--unit=kubelet", "--lines=3000")
-    is_refused = re.search("Unable to register node.*saltern-removed-hosts", journal)
+    journal = rig.output(host, "journalctl", "--boot", "--unit=kubelet")
+    # It names the policy when its events are refused, but not when its Node is.
+    is_refused = "Unable to register node" in journal and "saltern-removed-hosts" in journal
     expect(is_refused, f"The kubelet on {host} has not been turned away.")
     expect(host not in rig.operator.nodes(), f"{host} has registered.")
 
