@@ -10,6 +10,7 @@ Update the cluster:
     - phases:
       - If no node that has kubectl is up, give it to a control-plane node:
           host: saltern.host.installed
+          authorize: saltern.apiserver.authorized
           admin: saltern.admin.installed
       - Install packages and binaries:
           before_join: hook
@@ -29,6 +30,7 @@ Update the cluster:
       - For each control-plane node in turn, restart and try what has changed:
           etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
+          authorize: saltern.apiserver.authorized
           haproxy: saltern.haproxy.running
           keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
