@@ -10,12 +10,14 @@ Remove a node:
     - phases:
       - If no node that has kubectl is up, give it to a control-plane node:
           host: saltern.host.installed
+          authorize: saltern.apiserver.authorized
           admin: saltern.admin.installed
       - Disarm a NOSPACE alarm that has outlived its cause:
           etcd-disarm: saltern.etcd.disarmed
       - Release a replacement that was given up:
           etcd-remove: saltern.etcd.removed
           stop: saltern.stopped
+          may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
           clean: saltern.absent
       - Install the replacement:
@@ -32,15 +34,18 @@ Remove a node:
           before_drain: hook
           drain: saltern.admin.drained
           stop: saltern.stopped
+          end-pods: saltern.kubelet.pods_ended
       - Start the replacement's other roles, and point every client at it:
           etcd-step-down: saltern.etcd.dispensable
           etcd_proxy: saltern.etcd_proxy.running
           apiserver: saltern.apiserver.running
+          authorize: saltern.apiserver.authorized
           haproxy: saltern.haproxy.running
           keepalived: saltern.keepalived.running
           admin: saltern.admin.installed
           controller_manager: saltern.controller_manager.running
           scheduler: saltern.scheduler.running
+          may-leave: saltern.admin.may_leave
           end-pods: saltern.kubelet.pods_ended
           flannel: saltern.flannel.configured
           containerd: saltern.containerd.running
@@ -62,12 +67,18 @@ Remove a node:
           drain: saltern.admin.drained
           release-virtual-ip: saltern.keepalived.released
           stop: saltern.stopped
+          end-pods: saltern.kubelet.pods_ended
+          may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
       - Take a healthy member out of etcd, now that no client uses it:
           etcd-move-leader: saltern.etcd.leader
           etcd-step-down: saltern.etcd.dispensable
           etcd-release-clients: saltern.etcd.clients_released
           etcd-remove: saltern.etcd.removed
+      - Revoke the rights of a target that does not answer:
+          authorize: saltern.apiserver.authorized
+          may-leave: saltern.admin.may_leave
+          delete-node: saltern.admin.node_absent
       - Clean the target, and with `decommission` power it off:
           clean: saltern.absent
           power-off: saltern.host.off
@@ -77,7 +88,10 @@ Remove a node:
           drain: saltern.admin.drained
           workloads-ready: saltern.admin.workloads_ready
           stop: saltern.stopped
+          end-pods: saltern.kubelet.pods_ended
+          may-leave: saltern.admin.may_leave
           delete-node: saltern.admin.node_absent
+          authorize: saltern.apiserver.authorized
           clean: saltern.absent
           power-off: saltern.host.off
       - With `cancel`, end by pruning the replacement, and by the hooks of the target's return:
