@@ -42,10 +42,10 @@ def runner(name: str, **arguments: str) -> str:
     return _salt_run([f"saltern.{name}"], {key: _word(word) for key, word in arguments.items()})
 
 
-def revocation(uncleaned: Collection[str]) -> str:
+def revocation(cluster: str, uncleaned: Collection[str]) -> str:
     return (
         f"The credentials on {listed(uncleaned)} are still valid. Unless you know that nobody "
-        f"can read them, replace the cluster's keys: {orchestrate('rotate')}"
+        f"can read them, replace the cluster's keys: {orchestrate('rotate', confirm=cluster)}"
     )
 
 

@@ -8,7 +8,6 @@ import pytest
 from saltern_lab.layout import MASTER
 from tests.faults import disasters
 
-
 # Salt 3008 keeps the pillar that it compiles for the master itself, with what the operator wrote.
 MASTERS_OWN_PILLAR = f"/var/cache/salt/master/pillar/{MASTER}_master"
 

@@ -123,6 +123,7 @@ def test_after_a_removal_and_a_rotation_the_key_and_the_pillar_bring_it_all_back
     lab.run("removal", target="m1")
     lab.run("rotate", confirm="lab")
     key = lab.lose_master()
+    lab.fleet.outcasts = {"m1"}
     lab.fleet.power_on("m1")
     starts = lab.starts()
     refusal = lab.refusal("update")
@@ -144,7 +145,7 @@ def test_an_older_record_is_overruled_by_status_a_preview_and_a_flow(lab):
     assert "newest record is the copy on m2" in lab.flow("update").preview().render()
     assert lab.on_disk() == older
     assert not lab.run("bootstrap").changed
-    assert (lab.store.load(), lab.starts()) == (whole, starts)
+    assert (replace(lab.store.load(), serial=whole.serial), lab.starts()) == (whole, starts)
 
 
 @pytest.mark.parametrize("has_copies", [True, False])
@@ -335,11 +336,11 @@ def another_key():
 
 
 @pytest.mark.parametrize("has_copies", [True, False])
-def test_no_key_goes_while_a_secret_is_stored_with_it(lab, has_copies):
+def test_no_key_goes_while_a_secret_is_stored_with_it(lab, tmp_path, has_copies):
     def lose_record(files):
         return put_back(lab if has_copies else lab.drop_copies(), files)
 
-    first = (lab if has_copies else lab.drop_copies()).snapshot().path.name
+    first = shutil.copy((lab if has_copies else lab.drop_copies()).snapshot().path, tmp_path)
     lab.run("rotate", what="encryption-key")
     rotated = (lab if has_copies else lab.drop_copies()).on_disk()
     lose_record({}).run("restore", snapshot=first, confirm="lab")

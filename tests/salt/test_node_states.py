@@ -74,7 +74,7 @@ def played(tmp_path_factory):
         world.run("update", restart=daemons)
         world.fleet.alarms = ["NOSPACE"]
         world.run("defrag")
-        world.run("rotate")
+        world.run("rotate", confirm="lab")
         seats = world.fleet.seats
         world.run(
             "removal",

@@ -160,14 +160,18 @@ class KubeadmFleet(StandInFleet):
         return seen | {"api": None if "admin" in static else seen["api"]}
 
     def secret_readers(self):
-        found = super().secret_readers()
         return {
-            name: ("identity",) if "apiserver" in self.static[name] else found[name]
-            for name in found
+            name: ("identity",) if self._has_kubeadms_api_server(self.hosts[name]) else keys
+            for name, keys in super().secret_readers().items()
         }
 
+    def _has_kubeadms_api_server(self, host):
+        """One that is set aside serves until Saltern's starts."""
+        aside = self.aside.get((host.name, "apiserver"), {})
+        return "apiserver" in self.static[host.name] or host.files.get("apiserver") == aside
+
     def _require_no_key_lost(self, host, files):
-        if host.files.get("apiserver") is not self.aside.get((host.name, "apiserver")):
+        if not self._has_kubeadms_api_server(host):
             super()._require_no_key_lost(host, files)
 
     def _ip_addrs(self, host):
@@ -215,7 +219,8 @@ class KubeadmFleet(StandInFleet):
         if name == "etcd":
             assert "apiserver" not in self.static[host.name], "its API server would lose etcd"
         super()._component(host, it, step)
-        text, left = "".join(host.files[name].values()), set().union(*self.static.values())
+        text = "".join(host.files[name].values())
+        left = {it for node, names in self.static.items() if self.hosts[node].on for it in names}
         assert not ("etcd" in left and "peer-cert-allowed-cn" in text)
         assert not ("kubelet" in left and "kubelet-certificate-authority" in text)
 

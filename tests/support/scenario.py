@@ -247,11 +247,8 @@ class Scenario:
         self._story[-1] += f": {run.ending}"
         self._last = run
         world = self._open("world", run.left)
-        if run.harm:
-            raise self._broken(run.harm)
         is_changed = _lasting(run.left) != _lasting(before)
-        if is_changed and "Nothing was changed" in run.text:
-            raise self._broken(f"it changed something, and said:\n{run.text}")
+        self._require_no_harm(run, is_changed)
 
         self.printed_edit = advice.pillar_edit(run.text) or self.printed_edit
         nodes = self.roles.keys()
@@ -269,6 +266,12 @@ class Scenario:
             self.stopped = flow, given
             self._faults += is_changed
         return world
+
+    def _require_no_harm(self, run, is_changed):
+        if run.harm:
+            raise self._broken(run.harm)
+        if is_changed and "Nothing was changed" in run.text:
+            raise self._broken(f"it changed something, and said:\n{run.text}")
 
     def _forget_removals(self, world, flow, given):
         """Those that this command may undo, and those of which no node that answers has a copy."""

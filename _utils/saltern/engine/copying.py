@@ -45,7 +45,9 @@ class Copying:
     def require_copy(self) -> None:
         """Before a change of membership or keys, which the cluster must not make unrecorded."""
         self._refresh()
-        self._round(self._behind(self._vital), {}, _TIMEOUT)
+        # A host that is only joining gets its first copy beside the next job.
+        earlier = set(filter(self._observed.is_ours, self._keepers)) or set(self._keepers)
+        self._round(self._behind(self._vital) & earlier, {}, _TIMEOUT)
         if self._failed and all(self._held.get(node, 0) < self._vital for node in self._keepers):
             raise SalternError("\n".join(["No node could store the record.", *self.warnings]))
 

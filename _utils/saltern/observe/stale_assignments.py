@@ -43,11 +43,14 @@ def corrected(observed: ObservedState) -> ObservedState:
         for name in names:
             if recognised := _recognised(observed, renderer, node, name, before.current.get(name)):
                 current[name] = recognised
-            elif settings or name not in current:  # the next flow that needs it restarts it
+            elif (settings or name not in current) and _is_on(name, state.settings):
+                # The next flow that needs it restarts it.
                 spec = _rendered(renderer, node, name, state.settings_id)
                 current[name] = Assignment(spec, state.settings_id, {}, uuid.uuid4().hex)
-        if current != before.current:
-            held[node] = replace(before, current=current)
+        # A rollback to one of these would not be to what the node has.
+        previous = {name: it for name, it in before.previous.items() if name not in names}
+        if (after := Assignments(current, previous)) != before:
+            held[node] = after
             changed.append(node)
     if changed:
         said.append(f"a flow has changed the files on {listed(changed)}")
@@ -82,7 +85,8 @@ def _unrecorded(observed: ObservedState, node: str) -> list[str]:
     return [
         name
         for name in unknown
-        if roles.intersection(components.ALL[name].roles) and _is_on(observed, name)
+        if roles.intersection(components.ALL[name].roles)
+        and _is_on(name, *state.all_settings.values(), observed.pillar.settings)
     ]
 
 
@@ -95,8 +99,7 @@ def _is_applied_elsewhere(observed: ObservedState, component: str) -> bool:
     )
 
 
-def _is_on(observed: ObservedState, component: str) -> bool:
-    candidates = (*observed.state.all_settings.values(), observed.pillar.settings)
+def _is_on(component: str, *candidates: Settings) -> bool:
     return any(map(components.ALL[component].enabled, candidates))
 
 
@@ -150,6 +153,7 @@ def _recognised(
     candidates += [
         (key, _rendered(renderer, node, name, key))
         for key in dict.fromkeys([state.settings_id, *state.all_settings])
+        if _is_on(name, state.all_settings[key])
     ]
     for key, spec in candidates:
         same = recorded and recorded.spec.identities == spec.identities

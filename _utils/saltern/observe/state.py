@@ -65,7 +65,7 @@ class ObservedState:
         def rank(name: str) -> tuple[object, ...]:
             if name not in self.hosts:
                 return True, name
-            faults = self.is_rebuilt(name), name in leaving
+            faults = self._lacks_what_it_was_given(name), name in leaving
             lacks = KUBECTL not in self.record.assigned(name), self.hosts[name].api is None
             return False, *faults, *lacks, ADMIN not in nodes[name].roles, name
 
@@ -196,10 +196,15 @@ class ObservedState:
 
     def is_rebuilt(self, node: str) -> bool:
         """It answers, but has lost what it was given: everything, or its etcd data."""
-        assigned = self.record.assigned(node)
-        if node not in self.hosts or not assigned:
+        if node not in self.hosts or not self.record.assigned(node):
             return self.has_lost_data(node)
-        return not self.is_ours(node) or ("etcd" in assigned and not self.hosts[node].etcd_data)
+        return self._lacks_what_it_was_given(node)
+
+    def _lacks_what_it_was_given(self, node: str) -> bool:
+        """It asks nothing of `members`, which can depend on the choice of `api_node`."""
+        assigned = self.record.assigned(node)
+        has_data = "etcd" not in assigned or self.hosts[node].etcd_data
+        return bool(assigned) and not (self.is_ours(node) and has_data)
 
     def is_intact(self, node: str) -> bool:
         """It answers as this cluster's, and still has what it was given."""

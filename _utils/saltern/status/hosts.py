@@ -46,7 +46,8 @@ def _shared_keys(observed: ObservedState) -> Iterator[Problem]:
             f"{listed(map(_SHARED.__getitem__, kinds))}. Bring it back and clean it with "
             f"`{orchestrate('removal', target=name)}`, or replace those keys:"
         )
-        yield Problem(WARNING, what, orchestrate("rotate", what=kinds))
+        confirm = {"confirm": observed.state.name} if uncleaned.CAS in kinds else {}
+        yield Problem(WARNING, what, orchestrate("rotate", what=kinds, **confirm))
 
 
 def _components(observed: ObservedState, node: str) -> Iterator[Problem]:

@@ -126,7 +126,7 @@ def _way_in(before: State, after: State) -> list[str]:
 def _revocation(observed: ObservedState, done: State, decided: removal.RemovalPlan) -> list[str]:
     held = uncleaned.still_valid(replace(observed.record, state=done))
     hosts = held.keys() & {decided.target, decided.abandoned}
-    return [revocation(hosts)] if hosts else []
+    return [revocation(done.name, hosts)] if hosts else []
 
 
 def _warnings(observed: ObservedState, target: str) -> list[str]:

@@ -50,7 +50,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         warnings=list(dict.fromkeys(text for each in plans.values() for text in each.warnings)),
         notes=[
             *inventory.edits(observed.pillar, last.done),
-            *([revocation(holders)] if holders else []),
+            *([revocation(observed.state.name, holders)] if holders else []),
         ],
         cancel=orchestrate("removal", target=arguments["target"], cancel=True),
     )

@@ -100,7 +100,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
         ],
         notes=[
             *inventory.edits(observed.pillar, desired.state),
-            *([revocation(off)] if off else []),
+            *([revocation(state.name, off)] if off else []),
             *([f"Finish the adoption:\n  {orchestrate('adopt')}"] if is_adopting else []),
         ],
         settled=desired.moved if progress["goes_back"] else {},
