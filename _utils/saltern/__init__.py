@@ -2,6 +2,6 @@
 
 import time
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 IMPORTED_AT = time.time()  # a file changed since then means that a daemon holds old code

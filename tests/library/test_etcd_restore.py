@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from saltern import versions
+from saltern.backup.outbox import Outbox
 from saltern.deadline import Deadline
 from saltern.errors import SalternError
 from saltern.etcd import restore, snapshot
@@ -69,3 +70,20 @@ def test_what_goes_wrong_on_a_member_leaves_its_data_alone(tmp_path):
         with pytest.raises(SalternError, match="no snapshot has been unpacked"):
             restore.swap(etcd.directory / "a/restore")
         assert (etcd.directory / "a/member/snap/db").exists()
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+@pytest.mark.parametrize("survivor", ["running", "stopped"])
+def test_a_member_without_quorum_tells_how_new_its_data_is(tmp_path, version, survivor):
+    with Cluster(tmp_path / "etcd", version, ["a", "b"]) as etcd:
+        last = etcd["b"]
+        last.ctl("put", "precious", "kept")
+        revision = last.status()["header"]["revision"]
+        etcd["a"].kill()
+        if survivor == "stopped":
+            last.process.terminate()
+            last.process.wait()
+        outbox = Outbox(tmp_path / "out/outgoing.db", etcd.directory / "b/member/snap/db")
+        assert outbox.measure(etcd.connection("b"), etcd.bin, 30)["revision"] == revision
+        assert list(tmp_path.glob("out/*")) == []
+        assert outbox.prepare(etcd.connection("b"), etcd.bin, 30)["revision"] == revision

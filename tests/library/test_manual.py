@@ -19,7 +19,7 @@ from tests.support.clusters import lab_pillar, merged
 from tests.support.world import World
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def found(pattern):

@@ -3,12 +3,16 @@
 import base64
 import json
 from datetime import datetime, timezone
+from pathlib import Path
 
-from saltern import pki
+import pytest
+
+from saltern import paths, pki
 from saltern.deadline import Deadline
+from saltern.errors import SalternError
 from saltern.etcd import secrets
 from saltern.etcd.client import Connection
-from saltern.host import keys, volumes
+from saltern.host import encryption_keys, keys, volumes
 from tests.support.etcd import NEW, Cluster
 
 NOW = datetime.now(timezone.utc)
@@ -60,3 +64,38 @@ def test_secrets_under_another_key_are_found_on_every_page(tmp_path, monkeypatch
         etcd["m1"].ctl("put", "/registry/services/app/a", "in clear")
         found = secrets.encrypted_otherwise(Connection([etcd["m1"].url]), "new", Deadline(30))
     assert found == ["app/b", "app/d", "app/e"]
+
+
+def api_server_files(etcd, *providers):
+    flags = {"etcd-servers": etcd["m1"].url, "etcd-keyfile": etcd.tls["key"]}
+    flags |= {"etcd-cafile": "/ca", "etcd-certfile": "/cert", "encryption-provider-config": "/keys"}
+    rule = {"resources": ["secrets"], "providers": providers}
+    return {
+        paths.unit("kube-apiserver"): " ".join(f'"--{k}={v}"' for k, v in flags.items()),
+        "/keys": json.dumps({"resources": [rule]}),
+        "/ca": Path(etcd.tls["ca_bundle"]).read_text(),
+        "/cert": Path(etcd.tls["cert"]).read_text(),
+    }
+
+
+def test_an_api_server_loses_only_a_key_that_no_stored_secret_needs(tmp_path, monkeypatch):
+    def key(name, secret="a"):
+        return {"secretbox": {"keys": [{"name": name, "secret": secret}]}}
+
+    def change_to(*providers):
+        encryption_keys.require_unneeded(api_server_files(etcd, *providers), Deadline(30))
+
+    plain = {"identity": {}}
+    with Cluster(tmp_path, NEW, ["m1"], tls=True) as etcd:
+        etcd["m1"].ctl("put", "/registry/secrets/app/a", "k8s:enc:secretbox:v1:used:x")
+        etcd["m1"].ctl("put", "/registry/secrets/app/b", "k8s in clear")
+        old = api_server_files(etcd, key("used"), key("use"), plain)
+        monkeypatch.setattr(encryption_keys, "_on_disk", old.get)
+        change_to(key("new"), key("used"), plain)
+        for providers, needing in [
+            ([key("use"), plain], "app/a"),
+            ([key("used", "another secret"), plain], "app/a"),
+            ([key("used")], "app/b"),
+        ]:
+            with pytest.raises(SalternError, match=rf"stored with: {needing}\."):
+                change_to(*providers)

@@ -240,7 +240,6 @@ def test_the_membership_steps_replace_a_member_of_a_real_etcd(modules, played, t
             node = pillar["saltern_node"]
             here = {"url": operator.url, "authority": etcd.tls["ca_bundle"], "folder": tmp_path}
             node["components"]["etcd"] |= {key: str(value) for key, value in here.items()}
-            node["paths"]["snapshots"] = str(tmp_path / "snapshots")
             node["step"] |= step
             [result] = modules.state.apply(SLS[action], pillar=pillar)
             return result
@@ -251,8 +250,6 @@ def test_the_membership_steps_replace_a_member_of_a_real_etcd(modules, played, t
             return result.changes
 
         operator.ctl("put", "precious", "kept")
-        succeeds("snapshot")
-        assert len(list((tmp_path / "snapshots").iterdir())) == 1
         new.start(succeeds("etcd-add-learner", peer_url=new.peer_url)["initial_cluster"])
         eventually(lambda: operator.members().get("s1") == "learner")
         succeeds("etcd-promote", peer_url=new.peer_url)
