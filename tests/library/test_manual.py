@@ -88,7 +88,8 @@ def test_every_runner_of_a_flow_is_called_with_arguments_that_it_takes():
         targets, given = salt.utils.args.parse_input(
             shlex.split(words.removesuffix("--out=json")), condition=False
         )
-        given.pop("test", None)
+        for salts_own in ("test", "pillarenv"):
+            given.pop(salts_own, None)
         arguments.read(flows[runner], {**given, **({"target": targets} if targets else {})})
 
 

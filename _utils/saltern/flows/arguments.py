@@ -84,7 +84,8 @@ def read(flow: str, given: Mapping[str, Any]) -> dict[str, Any]:
     readers = _READERS[flow]
     written = {str(key): value for key, value in given.items() if key != OVERRIDE}
     problems = values.Problems(
-        f"{flow} takes no argument {values.show(key)}. {values.suggestion(key, readers)}"
+        f"{flow} takes no argument {values.show(key)}. "
+        + (values.suggestion(key, readers) if readers else "It takes none.")
         for key in written
         if key not in readers
     )
