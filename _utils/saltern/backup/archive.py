@@ -29,7 +29,7 @@ from saltern.errors import Refused
 from saltern.etcd.snapshot import Damaged, verify_stream
 from saltern.record import migrations, sealing
 from saltern.record.contents import Record, history_entry
-from saltern.record.shapes import require_shape
+from saltern.record.shapes import as_json, require_shape
 
 FORMAT = 3
 _DATABASE = "etcd.db"
@@ -125,9 +125,9 @@ def write(snapshot: Snapshot, database: Iterable[bytes]) -> None:
     with tempfile.TemporaryFile(dir=snapshot.path.parent) as clear:
         with zipfile.ZipFile(clear, "w") as archive:
             for name, document in documents.items():
-                archive.writestr(name, json.dumps(document, indent=1))
+                archive.writestr(name, as_json(document))
             for node, held in snapshot.record.assignments.items():
-                archive.writestr(_node_file(node), json.dumps(asdict(held), indent=1))
+                archive.writestr(_node_file(node), as_json(held))
             with archive.open(_DATABASE, "w", force_zip64=True) as file:
                 for data in database:
                     file.write(data)

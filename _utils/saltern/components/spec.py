@@ -1,7 +1,7 @@
 """What one component of one node should be, and what its builder may look at."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from typing import Any
 
@@ -88,9 +88,9 @@ class Assignment:
 
     def as_pillar(self, component: str) -> dict[str, Any]:
         spec = self.spec
-        files = {path: asdict(file) for path, file in spec.files.items()}
+        files = {path: {**vars(file)} for path, file in spec.files.items()}
         for name, certificate in self.certificates.items():
-            files[paths.certificate(component, name)] = asdict(File(certificate))
+            files[paths.certificate(component, name)] = vars(File(certificate))
         keys = [paths.key(component, name) for name in spec.identities]
         programs = [program for download in spec.downloads for program in download.programs]
         return {
@@ -102,7 +102,7 @@ class Assignment:
             "files": files,
             "key_files": keys,
             "authority": paths.certificate(component, "ca"),
-            "downloads": [asdict(download) for download in spec.downloads],
+            "downloads": [{**vars(download)} for download in spec.downloads],
             "stamped": [*files, *keys, *(programs if component == "host" else [])],
         }
 

@@ -1,10 +1,16 @@
-"""Check what was read from JSON against the annotations of its dataclass."""
+"""The record's dataclasses as JSON, and a check that what was read fits their annotations."""
 
 import functools
+import json
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    """Several times as fast as with `asdict`, which copies everything. So is no `indent`."""
+    return json.dumps(value, default=_plain, indent=indent)
 
 
 def require_shape(value: object) -> None:
@@ -13,6 +19,12 @@ def require_shape(value: object) -> None:
     for name, hint in _hints(kind).items():
         if not _fits(getattr(value, name), hint):
             raise TypeError(f"its {name} is not what a {kind.__name__} holds")
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from saltern import config
 from saltern.commands import orchestrate
 from saltern.components.spec import Machine, with_tuples
 from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
-from saltern.record.shapes import require_shape
+from saltern.record.shapes import as_json, require_shape
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class State:
         return replace(self, unfinished=left)
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(asdict(self), default=sorted)))
+        return dict(json.loads(as_json(self)))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "State":

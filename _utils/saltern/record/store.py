@@ -20,7 +20,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -39,6 +39,7 @@ from saltern.record.contents import (
 )
 from saltern.record.migrations import FORMAT, Kind
 from saltern.record.pool import Pool
+from saltern.record.shapes import as_json
 from saltern.record.state import State
 
 _ARCHIVE, _KEYS = ".archive", ".keys"
@@ -227,7 +228,7 @@ class Store:
         return self._read("keyring", self.directory / "keyring.json", keyring_from_dict)
 
     def save_keyring(self, keyring: Keyring) -> None:
-        self._write(self.directory / "keyring.json", asdict(keyring))
+        self._write(self.directory / "keyring.json", keyring)
         self.written.add("")
         self.save_key_file(keyring)
 
@@ -269,7 +270,7 @@ class Store:
 
     def save_assignments(self, name: str, assignments: Assignments) -> None:
         assignments.check(name, self.state())
-        self._write(self._node_file(name), asdict(assignments))
+        self._write(self._node_file(name), assignments, indent=None)
         self.written.add(name)
 
     def step_of(self, node: str) -> dict[str, Any] | None:
@@ -325,9 +326,9 @@ class Store:
 
         return self._read("node", self._node_file(name), parse)
 
-    def _write(self, path: Path, data: Mapping[str, Any]) -> None:
+    def _write(self, path: Path, data: object, indent: int | None = 1) -> None:
         with self._writing(path):
-            atomic.write(path, json.dumps({"format": FORMAT, "data": data}, indent=1).encode())
+            atomic.write(path, as_json({"format": FORMAT, "data": data}, indent).encode())
 
     @contextlib.contextmanager
     def _writing(self, path: Path) -> Iterator[None]:
