@@ -45,7 +45,8 @@ def test_one_command_replaces_the_admin_node_and_restarts_no_api_server(tmp_path
     assert manifest(world, "s1")
     assert is_dead or not world.fleet.hosts["admin"].files
     assert "at 192.0.2.31 from now on" in result.text
-    assert ("saltern.orch.rotate" in result.text) == is_dead
+    assert not world.fleet.kubectl_works(world.fleet.hosts["admin"])
+    assert ("saltern.orch.rotate" in result.text) == (is_dead and "etcd" in roles)
     assert_settled(world)
 
 

@@ -174,7 +174,7 @@ def set_clocks_back(world, *names, by=AHEAD):
         ("renew", {}),
         ("update", {}),
         ("bootstrap", {}),
-        ("rotate", {"what": ["cas"]}),
+        ("rotate", {"what": ["cas"], "confirm": "lab"}),
         ("removal", {"target": "m1"}),
         ("restore", {"snapshot": "latest", "confirm": "lab"}),
     ],

@@ -68,7 +68,7 @@ def test_a_ready_worker_is_drained_without_its_minion(lab):
     lab.fleet.obstacles = [obstacle("closed-budget", cause="web")]
     lab.fleet.hosts["w2"].minion_up = False
     assert "Warning: PodDisruptionBudget app/web" in lab.run("removal", target="w2").text
-    assert [action for _, action in lab.fleet.log][:2] == ["drain", "delete-node"]
+    assert [action for _, action in lab.fleet.log][:3] == ["drain", "may-leave", "delete-node"]
 
 
 def test_an_sls_that_does_not_render_is_refused_once_for_all_nodes(lab):

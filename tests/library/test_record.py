@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -117,7 +118,7 @@ def test_a_damaged_record_gives_way_to_a_nodes_copy(lab, damage):
     whole = lab.store.load()
     DAMAGE[damage](lab.store.directory)
     assert "The newest record is the copy on m1" in lab.run("bootstrap").text
-    assert lab.store.load() == whole
+    assert replace(lab.store.load(), serial=whole.serial) == whole
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

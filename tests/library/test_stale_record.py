@@ -10,6 +10,7 @@ from tests.support import advice
 from tests.support.world import bootstrapped
 
 S2 = {"s2": {"address": "192.0.2.32", "roles": []}}
+ON_WORKERS = {"etcd": {"on_workers": True}}
 UPGRADE = {"kubernetes": {"version": "1.34.3"}, "etcd": {"version": "3.5.21"}}
 
 
@@ -35,19 +36,20 @@ def put_back(world):
     return world.drop_copies()
 
 
-def assert_healthy(world, voters):
+def assert_healthy(world, voters, uncleaned=()):
     world.run("update")
-    assert world.status()["problems"] == []
+    problems = [it["what"].partition(",")[0] for it in world.status()["problems"]]
+    assert problems == [f"{name} was removed without being cleaned" for name in uncleaned]
     assert (world.fleet.voters, world.fleet.learners, world.fleet.outages) == (voters, [], [])
 
 
 def test_a_dead_voter_is_removed_and_the_unrecorded_one_keeps_its_data(stale):
     data = stale.fleet.hosts["s1"].etcd_data
     stale.fleet.power_off("m3")
-    text = stale.run("removal", target="m3").text
+    text = stale.edit(**ON_WORKERS).run("removal", target="m3").text
     assert "older than the cluster, where s1 runs as control-plane and etcd; m2 has left" in text
     assert (stale.fleet.hosts["s1"].etcd_data, stale.starts()["s1"]["etcd"]) == (data, 1)
-    assert_healthy(stale, ["m1", "s1", "w1"])
+    assert_healthy(stale, ["m1", "s1", "w1"], ["m3"])
 
 
 @pytest.mark.parametrize("dead", ["m1", "m3", "s1"])
@@ -56,7 +58,7 @@ def test_the_command_in_a_refusal_leads_to_a_healthy_cluster(stale, flow, dead):
     stale.edit(nodes=S2).fleet.power_off(dead)
     [(advised, given)] = advice.commands(stale.refusal(flow))
     stale.run(advised, **given)
-    assert_healthy(stale, sorted({"m1", "m3", "s1", "s2"} - {dead}))
+    assert_healthy(stale, sorted({"m1", "m3", "s1", "s2"} - {dead}), [dead])
 
 
 def test_the_unrecorded_voter_cannot_be_named_as_a_replacement(stale):
@@ -123,7 +125,7 @@ def test_a_node_that_was_let_back_in_is_not_cleaned_as_a_removed_one(lab):
 
 def test_a_worker_that_joined_since_is_no_spare_and_is_not_restarted_by_a_removal(lab):
     lab.edit(nodes={"s1": {"roles": ["worker"]}}).run("bootstrap")
-    put_back(lab).edit().run("removal", target="m1")
+    put_back(lab).edit(**ON_WORKERS).run("removal", target="m1")
     assert not lab.fleet.hosts["s1"].runs("kube-apiserver")
     assert lab.starts()["s1"]["kubelet"] == 1
 

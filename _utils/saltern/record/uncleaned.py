@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from saltern import pki
+from saltern.model import CONTROL_PLANE, ETCD
 from saltern.pki import Keyring
 from saltern.record.contents import Record
 from saltern.record.state import State
@@ -40,14 +41,15 @@ def still_valid(record: Record) -> dict[str, list[str]]:
 
 def _held(state: State, record: Record, host: str) -> dict[str, Sequence[str]]:
     assigned, ids = record.assigned(host), _ids(record.keyring)
-    if "apiserver" in assigned:
+    roles = state.removed[host].roles  # a record from 0.1.0 may have missed its assignments
+    if "apiserver" in assigned or CONTROL_PLANE in roles:
         return dict(ids)
     identities = [each for it in assigned.values() for each in it.spec.identities.values()]
     # No binding or policy ends these. Nor what a kubelet may read, while another has its name.
     lasts = any(each.authority == "etcd" or each.group == "system:masters" for each in identities)
     names = {entry.node.node_name for entry in state.nodes.values()}
     is_shared = "kubelet" in assigned and state.removed[host].node_name in names
-    return {CAS: ids[CAS]} if lasts or is_shared else {}
+    return {CAS: ids[CAS]} if lasts or is_shared or ETCD in roles else {}
 
 
 def _ids(keyring: Keyring) -> Mapping[str, Sequence[str]]:
