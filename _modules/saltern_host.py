@@ -1,10 +1,12 @@
 """What Saltern's flows ask of a node."""
 
+import base64
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import salt.exceptions
+import salt.pillar
 import salt.state
 
 import saltern_library
@@ -12,6 +14,7 @@ import saltern_library
 saltern_library.use_beside(__file__)
 
 from saltern import components, errors, paths, tree
+from saltern.backup import chunks
 from saltern.components.host import SYSCTLS, accept_ra
 from saltern.deadline import Deadline
 from saltern.host import cluster as host_cluster
@@ -247,6 +250,36 @@ def assignment(action: str | None = None) -> dict[str, Any]:
         for name, component in node["components"].items()
     }
     return {**node, "components": components, "step": step or {}}
+
+
+def keep_record() -> bool:
+    """Store the sealed copy of the record that a flow has put in this minion's pillar.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_host.keep_record
+    """
+    # `pillar.items` would mask it on Salt 3008.
+    pillar = salt.pillar.get_pillar(
+        __opts__, dict(__grains__), __opts__["id"], pillarenv=__opts__["pillarenv"]
+    ).compile_pillar()
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
+        record_copy.keep(base64.b64decode(pillar.get("saltern_node", {}).get("record", "")))
+    return True
+
+
+def read_record(offset: int = 0) -> str:
+    """Return as much of the sealed copy from ``offset`` on as fits in an event, in base64.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt m1 saltern_host.read_record
+    """
+    return base64.b64encode(record_copy.read()[1][offset : offset + chunks.FOR_EVENTS]).decode()
 
 
 def _containerd_package() -> str:

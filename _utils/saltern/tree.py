@@ -7,10 +7,7 @@ from saltern.errors import SalternError
 
 # What is not named here stays on the master.
 _NODE_ADAPTERS = {
-    "modules": (
-        *("etcd_member", "saltern_host", "saltern_kubeadm", "saltern_record", "saltern_snapshot"),
-        "wait_for",
-    ),
+    "modules": ("etcd_member", "saltern_host", "saltern_kubeadm", "saltern_snapshot", "wait_for"),
     "states": (
         *("etcd_member", "saltern_etcd", "saltern_gate", "saltern_host", "saltern_kube"),
         *("saltern_addons", "saltern_kubeadm", "saltern_restore", "saltern_rotation", "wait_for"),

@@ -23,6 +23,7 @@ from tests.support.outcomes import holding
 from tests.support.released import format3
 from tests.support.world import World, bootstrapped
 
+KEEP = "saltern_host.keep_record"
 SPARE = {"s2": {"address": "192.0.2.32", "roles": []}}
 VIRTUAL_IP = {"nodes": SPARE, "api": {"virtual_ip": "192.0.2.100"}}
 COMMANDS = [
@@ -57,7 +58,7 @@ def copy_on(world, node, keys=None):
 
 
 def keeps(world):
-    return [node for node, call in world.fleet.calls if call.function == "saltern_record.keep"]
+    return [node for node, call in world.fleet.calls if call.function == KEEP]
 
 
 def assert_well(world):
@@ -90,7 +91,7 @@ def test_in_a_replacement_only_the_last_copy_takes_a_round_of_its_own(lab, monke
     rounds, call = [], lab.fleet.call
     monkeypatch.setattr(lab.fleet, "call", lambda *it: rounds.append(it[0]) or call(*it))
     lab.run("removal", target="m1")
-    alone = [all(it.function.endswith(".keep") for it in each.values()) for each in rounds if each]
+    alone = [all(it.function == KEEP for it in each.values()) for each in rounds if each]
     assert sum(alone[:-1]) == 0
 
 

@@ -68,7 +68,7 @@ def played(tmp_path_factory):
         world.run("bootstrap")
         del world.fleet.hosts["m2"].stamps["etcd"]
         del world.fleet.nodes["w2"]
-        world.run("update", reboot=True)
+        world.run("update", apply=["os.patches"], reboot=True)
         world.fleet.hosts["w1"].binaries.add("/opt/saltern/cni/0.1")
         daemons = ["etcd", "api", "controller_manager", "scheduler", "kubelet", "kube_proxy"]
         world.run("update", restart=daemons)

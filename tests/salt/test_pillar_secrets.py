@@ -12,6 +12,7 @@ import sys
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -44,6 +45,7 @@ The test lets it go on:
 FLOW = """\
 import sys
 from pathlib import Path
+from unittest import mock
 
 import saltern_library
 
@@ -54,7 +56,8 @@ from saltern.record import lock, store
 from saltern_master.fleet import SaltFleet
 
 records, fleet = Path(sys.argv[3]), SaltFleet(sys.argv[2], 120)
-executor = Executor(fleet, store.Store(records / "lab"), {"apiserver": "files"}, "base", 1, print)
+table, no_copies = {"apiserver": "files"}, mock.Mock(call=fleet.call)
+executor = Executor(fleet, store.Store(records / "lab"), table, "base", 1, no_copies, print)
 with lock.held(lock.path_of(records, "lab"), "a flow"):
     executor.apply({"m1": [Configure("apiserver")]}, 120)
 """
@@ -103,7 +106,8 @@ class Site:
     def take_step(self, action):
         table = {"apiserver": "files", "restore-receive": "saltern.etcd.received"}
         with lock.held(lock.path_of(self.world.records, "lab"), "a flow"):
-            executor = Executor(self.fleet, self.world.store, table, "base", 1, print)
+            no_copies = mock.Mock(call=self.fleet.call)
+            executor = Executor(self.fleet, self.world.store, table, "base", 1, no_copies, print)
             executor.apply({"m1": [action]}, PATIENCE)
 
     def ask(self, function, **arguments):

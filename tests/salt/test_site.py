@@ -279,11 +279,12 @@ def test_a_kubeconfig_with_a_key_goes_to_its_file_alone(site, tmp_path):
 @pytest.mark.parametrize("job", ["snapshot", "renew"])
 def test_a_job_for_a_schedule_fires_an_event_when_it_fails(site, job):
     (site.world.records / "lab" / "keyring.json").unlink()
+    shutil.rmtree(site.world.records / ".keys")  # or a node's copy would take its place
     with site.bus() as bus:
         site.salt_run(f"saltern.{job}", status=1)
         event = bus.get_event(PATIENCE, "saltern/lab/*/failed", match_type="fnmatch")
     assert (event["flow"], event["outcome"]) == (job, "refused")
-    assert "keyring.json" in event["error"]
+    assert "no recovery key" in event["error"]
 
 
 def test_the_pillar_is_not_the_cached_one_and_one_that_fails_says_so(site):

@@ -308,13 +308,13 @@ class StandInFleet:
                     held[name] = pki.public_key_of(pki.new_private_key())
         return {it: {name: host.keys[it][name] for name in wanted} for it, wanted in names.items()}
 
-    def _keep(self, host):
+    def _keep_record(self, host):
         _require((host.name, "keep") not in self.failing, "made to fail")
         _require("host" in host.files, "it is not this cluster's")
         host.record = base64.b64decode(node_pillar.for_minion(self.records, host.name)["record"])
         assert record_copy.split(host.record)[0]
 
-    def _read(self, host, offset):
+    def _read_record(self, host, offset):
         _require((host.name, "read") not in self.failing, "made to fail")
         piece = record_copy.split(host.record)[1][offset : offset + chunks.FOR_EVENTS]
         return base64.b64encode(piece).decode()

@@ -10,7 +10,7 @@ from saltern.observe.state import ObservedState
 from saltern.record import copies
 from saltern.record.store import Store
 
-_KEEP = Call("saltern_record.keep", fresh_pillar=True)
+_KEEP = Call("saltern_host.keep_record", fresh_pillar=True)
 _TIMEOUT = 120.0
 
 

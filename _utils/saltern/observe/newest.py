@@ -112,7 +112,7 @@ def _copy_on(observed: ObservedState, node: str) -> Label | None:
 def _download(fleet: Fleet, node: str, size: int) -> bytes:
     sealed = bytearray()
     while len(sealed) < size:
-        call = Call("saltern_record.read", {"offset": len(sealed)}, bulky=True)
+        call = Call("saltern_host.read_record", {"offset": len(sealed)}, bulky=True)
         reply = fleet.call({node: call}, _ASKING)[node]
         if not (reply.ok and reply.value):
             raise SalternError(reply.silence or reply.value or "its copy has changed meanwhile")
