@@ -19,7 +19,7 @@ def test_one_host_grows_into_three_members(disposable_hosts):
     rig.write(MASTER, PILLAR, yaml.safe_dump({"saltern": pillar}))
     rig.configure(
         kubernetes={"version": "1.34.3"},
-        etcd={"version": "3.4.23"},
+        etcd={"version": "3.4.23", "on_workers": True},
         flannel={"subnet_manager": "etcd", "give_every_node_full_etcd_access": True},
         kube_proxy={"mode": "nftables"},
     )

@@ -43,19 +43,18 @@ def test_a_silent_replacement_is_refused(cluster, replacement):
     assert f"the replacement {replacement.spare} does not answer" in output
 
 
-def test_without_its_record_no_flow_touches_the_cluster(cluster, replacement):
+def test_without_its_record_a_flow_takes_a_nodes_copy_or_asks_for_the_key(cluster, replacement):
+    keys = "/var/lib/saltern/.keys"
     cluster.output(MASTER, "mv", RECORD, "/root/record")
     try:
-        lost = refusal(cluster, "bootstrap")
-        cluster.output(MASTER, "cp", "-a", "/root/record", RECORD)
-        cluster.output(MASTER, "truncate", "--size=100", f"{RECORD}/cluster.json")
-        damaged = refusal(cluster, "removal", replacement.arguments)
+        preview = cluster.attempt("removal", replacement.arguments, test=True)
+        cluster.output(MASTER, "mv", keys, "/root/keys")
+        refused = refusal(cluster, "bootstrap")
     finally:
-        cluster.output(MASTER, "sh", "-c", f"rm -rf {RECORD} && mv /root/record {RECORD}")
-    assert "this master has no record of it" in lost
-    assert "the record is damaged" in damaged
-    assert '"record_only": true' in lost
-    assert '"record_only": true' in damaged
+        cluster.output(MASTER, "sh", "-c", f"mv /root/record {RECORD} && mv /root/keys {keys}")
+    assert (preview.returncode, "The newest record is the copy on" in preview.output) == (0, True)
+    assert "no recovery key that opens it" in refused
+    assert '"record_only": true' in refused
 
 
 def test_a_preview_shows_the_plan_and_changes_nothing(cluster, replacement):

@@ -6,14 +6,18 @@ _PLACES = (
     *("/etc/saltern", "/etc/systemd/system", "/etc/haproxy", "/etc/containerd", "/etc/sysctl.d"),
     *("/opt/saltern", "/usr/local/bin", "/var/lib/saltern-node"),
 )
-_RECORD = "/var/lib/saltern"
+_RECORD, _COPY = "/var/lib/saltern", "/etc/saltern/record"
 
 
 def fingerprint(rig, record=True):
-    """Each running host's files, and the IDs that change whenever one of its units starts."""
+    """Each running host's files, and the IDs that change whenever one of its units starts.
+
+    Without `record`, the record and the nodes' copies of it are left out.
+    """
     places = " ".join([*_PLACES, _RECORD] if record else _PLACES)
+    but = "" if record else f"! -path {_COPY}"
     script = (
-        f"find {places} ! -type d -printf '%p %m %s %T@\\n' 2>/dev/null | sort;"
+        f"find {places} ! -type d {but} -printf '%p %m %s %T@\\n' 2>/dev/null | sort;"
         f"systemctl show --property=Id,InvocationID {' '.join(UNITS)}"
     )
     hosts = [host for host in rig.lab.hosts if host not in rig.down]
