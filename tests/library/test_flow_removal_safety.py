@@ -278,3 +278,16 @@ def test_members_on_workers_stay_when_the_setting_is_off(tmp_path):
     world.edit(nodes=nodes, etcd={"members": 3, "on_workers": True}).run("bootstrap")
     world.edit(nodes=nodes | W3, etcd={"members": 3}).run("bootstrap")
     assert world.fleet.voters == ["m1", "w1", "w2"]
+
+
+@pytest.mark.parametrize("name", ["m1", "w2"])
+def test_what_status_prints_cleans_a_host_that_comes_back_after_new_cas(lab, name):
+    lab.fleet.power_off(name)
+    lab.run("removal", target=name)
+    lab.run("rotate", what="cas", confirm="lab")
+    lab.fleet.outcasts = {name}
+    lab.fleet.power_on(name)
+    [problem] = [it for it in lab.status()["problems"] if "is back" in it["what"]]
+    [(flow, given)] = advice.commands(problem["command"])
+    lab.run(flow, **given)
+    assert (lab.fleet.hosts[name].files, lab.state.distrusted) == ({}, [])

@@ -31,7 +31,7 @@ from saltern.kube.nodes import is_at
 from saltern.kube.workloads import IN_USE, LOST
 from saltern.observe.fleet import Reply
 from saltern.record import pillar as node_pillar
-from tests.support.cluster_model import secret_keys
+from tests.support.cluster_model import distrust, secret_keys
 
 
 class StateFailed(SalternError):
@@ -845,6 +845,10 @@ class StandInFleet:
     def _require_unused(self, host, step):
         owner = json.loads(host.text("host", paths.OWNER) or "null")
         _require(not owner or owner["id"] == step["cluster_id"], "it is another cluster's")
+        if host.name in self.outcasts and (step.get("etcd_endpoints") or step["kube_node"]):
+            members = [it for it in self._reachable() if it.name not in self.outcasts]
+            problems = distrust([host, *members[:1]])
+            _require(not any(" CA" in it for it in problems), "its certificate is not accepted")
         if host.etcd_data and (endpoints := step.get("etcd_endpoints")) is not None:
             _require("etcd" in host.files and self._answers(endpoints), "no endpoint answers")
             safety.require_no_member(self.survey(), host.name)

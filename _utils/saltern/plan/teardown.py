@@ -54,12 +54,16 @@ def held(observed: ObservedState, node: str) -> list[str]:
 
 
 def clean(desired: DesiredState, node: Node, names: Sequence[str], title: str) -> Step:
-    """Delete these components. The node refuses while it is a member, or has a Node."""
+    """Delete these components. The node refuses while it is a member, or has a Node.
+
+    One that a rotation has left behind can be neither, and has no way to ask.
+    """
+    asks = node.name not in desired.observed.state.distrusted
     action = actions.Clean(
         _without_addons(names),
         desired.state.id,
-        _etcd_endpoints(desired, node.name) if "etcd" in names else None,
-        _kube_node(desired, node) if "kubelet" in names else None,
+        _etcd_endpoints(desired, node.name) if asks and "etcd" in names else None,
+        _kube_node(desired, node) if asks and "kubelet" in names else None,
         list(filter(components.is_addon, names)),
     )
     timeout = desired.observed.timeout("step")

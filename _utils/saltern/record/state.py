@@ -58,6 +58,8 @@ class State:
     first_admin: str = ""  # keeps `main_admin` as it is when other nodes take that role
     # By removed host that was not cleaned, the IDs of the shared keys of each kind that it has.
     uncleaned: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+    # The removed hosts whose certificates a rotation of the CAs has ended.
+    distrusted: Sequence[str] = field(default_factory=list)
 
     @classmethod
     def new(cls, name: str, settings: Settings) -> "State":

@@ -24,7 +24,11 @@ def noted(state: State, record: Record, hosts: Iterable[str]) -> State:
 
 
 def cleaned(state: State, host: str) -> State:
-    return replace(state, uncleaned={k: v for k, v in state.uncleaned.items() if k != host})
+    return replace(
+        state,
+        uncleaned={name: held for name, held in state.uncleaned.items() if name != host},
+        distrusted=[name for name in state.distrusted if name != host],
+    )
 
 
 def still_valid(record: Record) -> dict[str, list[str]]:
