@@ -102,7 +102,7 @@ def _lacking(saltern: metadata.Distribution, packages: Path) -> list[str]:
 def _install(salt: Path, target: Path, *arguments: str) -> None:
     call(
         *(sys.executable, "-m", "uv", "pip", "install", "--link-mode=copy"),
-        *("--python", salt / "bin/python3", "--target", target, *arguments),
+        *(f"--python={salt / 'bin/python3'}", f"--target={target}", *arguments),
         timeout=DOWNLOAD_TIMEOUT,
     )
 

@@ -398,3 +398,13 @@ def test_an_adoption_goes_on_after_a_restore_when_quorum_is_lost(adopting):
     adopting.run("adopt")
     assert (adopting.fleet.voters, adopting.fleet.data) == (["m1"], {"last": "acknowledged"})
     assert list(cluster_model.outage(adopting.fleet)) == []
+
+
+def test_an_adoption_goes_on_without_a_control_plane_node_that_has_died(adopting):
+    adopting.fleet.data["last"] = "acknowledged"
+    adopting.fleet.power_off("m2")
+    [(flow, given)] = advice.commands(adopting.refusal("adopt"))
+    [(flow, given)] = advice.commands(adopting.refusal(flow, **given))
+    adopting.run(flow, **given)
+    adopting.run("adopt")
+    assert (adopting.fleet.voters, adopting.fleet.data) == (["m1", "m3"], {"last": "acknowledged"})

@@ -523,6 +523,7 @@ class StandInFleet:
             if told["ETCD_INITIAL_CLUSTER_STATE"] == "new" and not is_held:
                 self.data, self.nodes, self.addons, self.secrets = {}, {}, set(), set()
                 self.rights = {"admins": [], "removed": {}}
+                self.alarms, self.db_size = [], self.db_size_in_use
                 self.seats = [self._seat(url, learner=False) for url in peers]
             _require(peers == sorted(s.peer_url for s in self.seats), "member count is unequal")
             own = host.flag("etcd", "initial-advertise-peer-urls")
@@ -629,8 +630,8 @@ class StandInFleet:
         host.stamps = {name: it for name, it in host.stamps.items() if name not in step["stamps"]}
 
     def _is_lost(self, host):
-        """It was removed while its minion was silent, so no flow can stop what it still runs."""
-        return not (
+        """It was removed while its minion was silent, so no flow has stopped what it still runs."""
+        return host.name in self.outcasts or not (
             host.minion_up
             or host in self._reachable()
             or node_pillar.for_minion(self.records, host.name)
@@ -755,7 +756,7 @@ class StandInFleet:
         return {
             host.name: secret_keys(host.files["apiserver"])
             for host in self.hosts.values()
-            if host.name not in self.outcasts and self._serves_api(host) and not self._is_lost(host)
+            if self._serves_api(host) and not self._is_lost(host)
         }
 
     def _mark(self, host, marks):

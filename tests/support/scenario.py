@@ -136,8 +136,10 @@ class Scenario:
     def put_record_back(self, world, move):
         self._story[-1] = f"put back the record from {f'move {move}' if move else 'the start'}"
         self._faults += 1
-        pillar, _, fleet = world.capture()
-        world = self._open("world", (pillar, dict(self.records)[move], fleet))
+        pillar, files, fleet = world.capture()
+        # To lose the only copy of the key is `lose_master`.
+        kept = {name: it for name, it in files.items() if ".keys/" in name and not self.key}
+        world = self._open("world", (pillar, dict(self.records)[move] | kept, fleet))
         self.roles = _recorded_roles(world)
         return world
 
@@ -194,7 +196,7 @@ class Scenario:
             host.minion_up = True
             world.fleet.power_on(*[name] * (not host.on))
         world.fleet.deleted_keys, self._faults = [], 2
-        waiting, seen = [], set()  # commands that were refused, and wait for those that they name
+        waiting, seen = [], set()  # each command was printed by the one before it
         for _ in range(_MOST_COMMANDS):
             if not waiting:
                 self.export_key(world)
@@ -203,18 +205,17 @@ class Scenario:
             self._story.append("")
             world = self.run(world, *(command := waiting[-1]))
             if self._last.ending == "exit 0":
-                waiting.pop()
-                seen.clear()
+                waiting, seen = [], set()
                 continue
+            if self._last.ending == "exit 1":  # what was refused before may be accepted now
+                seen.clear()
             seen.add(advice.show(*command))
             printed = advice.commands(self._last.text, self.key)
             if others := [it for it in printed if advice.show(*it) not in seen]:
                 waiting.append(others[0])
             elif advice.is_for_a_human(self._last.text):
                 return world
-            elif self._last.ending == "exit 1" and f"again {command}" not in seen:
-                seen.add(f"again {command}")
-            else:
+            elif self._last.ending != "exit 1":
                 break
         raise self._broken(f"the printed commands lead nowhere:\n{self._last.text}")
 

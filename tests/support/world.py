@@ -104,6 +104,7 @@ class World:
 
     def export_key(self):
         """The path of a new file with the recovery key, outside the master's records."""
+        self.directory.mkdir(parents=True, exist_ok=True)
         path = Path(tempfile.mkdtemp(dir=self.directory), "recovery.key")
         recovery_key.export(self.master(), self.pillar, str(path), served=())
         return str(path)

@@ -7,7 +7,7 @@ from saltern.checks import fencing
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.errors import Refused
-from saltern.model import ADMIN, WORKER, Cluster, Node
+from saltern.model import ADMIN, SURVIVOR, WORKER, Cluster, Node
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
 from saltern.wording import listed
@@ -88,16 +88,25 @@ def require_answers(
         raise Refused(reason, f"Bring {listed(silent)} back, or go on without:", command)
     has_lost_quorum = observed.data_holders and observed.etcd and not observed.has_quorum
     if flow == "adopt" and not observed.state.established and not has_lost_quorum:
-        cancel = orchestrate(flow, cancel=True) if observed.state.nodes else ""
-        raise Refused(
-            reason, f"Bring {listed(vital)} back, then run:", orchestrate(flow), cancel=cancel
-        )
+        raise _in_adoption(observed, reason, vital)
     if vital[0] in observed.members and not observed.has_quorum:
         raise fencing.restore_needed(observed, f"{reason} etcd has no quorum.")
     if vital[0] in observed.members or (flow not in _SKIPPING and vital[0] in observed.state.nodes):
         command = orchestrate("removal", target=vital[0])
         raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
     raise Refused(reason, f"Bring {listed(vital)} back, then run the same command again.")
+
+
+def _in_adoption(observed: ObservedState, reason: str, silent: list[str]) -> Refused:
+    """No removal runs beside it. A cancel stops members, which etcd cannot spare with one dead."""
+    again = f"Bring {listed(silent)} back, then run the same command again."
+    off = [name for name in fencing.servers(observed) if name not in observed.hosts]
+    if off and observed.data_holders:
+        advice = f"{again} Or make sure that the power is off on {listed(off)}, and restore etcd:"
+        command = orchestrate("restore", snapshot=SURVIVOR, powered_off=sorted(off))
+        return Refused(reason, advice, command)
+    cancel = orchestrate("adopt", cancel=True) if observed.state.nodes else ""
+    return Refused(reason, again, cancel=cancel)
 
 
 def edits(pillar: Cluster, state: State) -> list[str]:

@@ -70,9 +70,10 @@ def _keys(read: Read) -> set[tuple[str, str]]:
     try:
         rules = yaml.safe_load(read(path) or _on_disk(path) or "")["resources"]
         covering = (rule["providers"] for rule in rules if _ALL_SECRETS & {*rule["resources"]})
+        providers: list[Mapping[str, Any]] = next(covering, [{"identity": {}}])
         return {
             key
-            for provider in next(covering, [{"identity": {}}])
+            for provider in providers
             for kind, options in provider.items()
             for key in _of_provider(kind, options)
         }
