@@ -208,3 +208,16 @@ def test_a_snapshot_from_a_full_etcd_is_restored(tmp_path, in_use):
     if not result.ok:
         follow(world.edit(**quota(2**25)), result.text)
     assert (world.fleet.alarms, world.status()["healthy"]) == ([], True)
+
+
+def test_a_survivor_is_saved_anew_if_what_an_earlier_run_saved_is_gone(lab):
+    lab.fleet.data["last"] = "acknowledged"
+    lab.fleet.power_off("m1", "m2")
+    given = {"snapshot": "survivor", "powered_off": ["m1", "m2"]}
+    lab.fleet.failing = {("m3", "restore-swap")}
+    assert not lab.attempt("restore", **given).ok
+    lab.fleet.failing.clear()
+    for path in lab.store.snapshots.glob("*survivor*"):
+        path.unlink()
+    lab.run("restore", **given)
+    assert lab.fleet.data["last"] == "acknowledged"

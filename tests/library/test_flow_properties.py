@@ -62,7 +62,7 @@ openings = weighted(
     (1, [("run", "removal", {"target": "m1", "shrink": True})]),
     (1, [("reinstall", "m2"), ("run", "removal", {"target": "m2", "replacement": "m2"})]),
     (1, [ROTATION]),
-    (2, [ROTATION, ("lose_record",), ("run", "restore", OLDEST)]),
+    (2, [ROTATION, ("lose_record",), ("run", "restore", OLDEST), ("put_record_back", 1)]),
     (1, [REPLACEMENT, ("run", "rotate", {"confirm": "lab"})]),
     (1, [("run", "rotate", {"confirm": "lab"}, 300)]),
     (1, [*ADOPTION, ("export_key",)]),
@@ -226,6 +226,15 @@ class Operator(RuleBasedStateMachine):
     def lose_the_record(self, loss, then):
         self.play(loss)
         self.recover(then, None)
+
+    @precondition(lambda self: self.now.records)
+    @rule(then=convergences)
+    def find_the_lost_record_after_a_restore(self, then):
+        found, _ = self.now.records[-1]
+        self.play("lose_record")
+        self.run("restore", OLDEST)
+        self.play("put_record_back", found)
+        self.run(*then)
 
     @rule(then=convergences | recoveries)
     def fill_etcd(self, then):

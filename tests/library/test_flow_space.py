@@ -111,3 +111,13 @@ def test_a_silent_member_is_not_something_to_skip(lab):
     assert not lab.attempt("removal", target="m1").ok
     lab.fleet.hosts["s1"].minion_up = False
     assert advice.commands(lab.refusal("defrag")) == [("removal", {"target": "s1"})]
+
+
+def test_defrag_runs_beside_a_bootstrap_whose_member_has_not_joined(tmp_path):
+    lab = bootstrapped(tmp_path).edit(nodes={"s1": {"roles": ["etcd"]}})
+    lab.fleet.failing = {("s1", "host")}
+    assert not lab.attempt("bootstrap").ok
+    lab.fleet.failing, lab.fleet.alarms = set(), ["NOSPACE"]
+    lab.run("defrag")
+    lab.run("bootstrap")
+    assert lab.fleet.voters == ["m1", "m2", "m3", "s1"]

@@ -59,6 +59,9 @@ def _checked(observed: ObservedState, arguments: Mapping[str, Any]) -> list[str]
     else:
         unfinished.require_none(observed, ())
     changing = [*observed.state.reserved, *observed.state.leaving]
+    if observed.state.is_unfinished("bootstrap"):
+        members = observed.members
+        changing += (it for it in observed.state.nodes if it not in members or members[it].learner)
     etcd_checks.require_healthy(observed, joining=changing, repaired=())
     voters = [name for name in observed.members if observed.is_healthy_voter(name)]
     needed = {name: observed.state.nodes[name].node for name in voters}

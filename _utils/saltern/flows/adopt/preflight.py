@@ -23,7 +23,8 @@ def nodes(observed: ObservedState) -> dict[str, Node]:
     state = observed.state
     if problems := config.obstacles(observed.pillar):
         raise Refused("\n".join(problems))
-    inventory.require_consistent(observed.pillar, state)
+    for found in inventory.contradictions(observed.pillar, state):
+        raise Refused(found.reason, "Put that back in the pillar until every node is adopted.")
     names = state.nodes or [name for name, node in observed.pillar.nodes.items() if node.roles]
     return {name: observed.pillar.nodes[name] for name in sorted(names)}
 

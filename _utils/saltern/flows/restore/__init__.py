@@ -56,6 +56,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
         changes = [change for change in changes if adoption.is_due(observed, change)]
     rollout = Rollout(desired, changes)
     pod_hosts = [node for node in map(desired.node, scope) if node.runs_kubelet]
+    is_saved = is_in_place or (_has_halted(observed) and not source.survivor)
     replacing = [
         *data.send(desired, source, members, halting),
         *(adoption.set_aside(desired, changes) if is_adopting else []),
@@ -63,7 +64,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
     ]
     steps = [
         *rollout.installs(),
-        *([] if is_in_place or _has_halted(observed) else data.save(observed, source)),
+        *([] if is_saved else data.save(observed, source)),
         *keys.saving(),
         *([] if is_in_place else replacing),
         *rollout.etcd_starts(),
