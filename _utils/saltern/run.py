@@ -91,7 +91,7 @@ class Flow:
             progress.require_states(plan, executor)
             planned = Result.planned(self._name, plan)
             master.say(f"{planned.plan}\n\n")
-            if plan.ends_cluster and self._store.is_empty():
+            if plan.ends_cluster and self._store.is_empty() and not observed.origin:
                 return replace(
                     planned, outcome="complete", steps=[], has_changes=False, summary=plan.summary
                 )

@@ -379,7 +379,15 @@ def adopting(tmp_path):
 def test_an_adoption_goes_on_or_back_when_its_record_is_lost(adopting, given):
     shutil.rmtree(adopting.store.directory)
     adopting.run("adopt", **given)
+    hosts = adopting.fleet.hosts.values()
     assert any(adopting.fleet.static.values()) == bool(given)
+    assert any("host" in host.files for host in hosts) != bool(given)
+
+
+def test_a_reset_cleans_the_nodes_when_only_they_have_the_record(lab):
+    shutil.rmtree(lab.store.directory)
+    lab.run("reset", confirm="lab")
+    assert not any(host.files or host.record for host in lab.fleet.hosts.values())
 
 
 def test_an_adoption_goes_on_from_a_new_master(adopting):
