@@ -13,7 +13,7 @@ saltern_library.use_beside(__file__)
 from saltern import components, paths, states
 from saltern.components import keepalived
 from saltern.deadline import Deadline
-from saltern.host import facts, guards, placed, pods, secrets, stamps, units, virtual_ip
+from saltern.host import facts, guards, placed, pods, programs, secrets, stamps, units, virtual_ip
 from saltern.host import keys as tls_keys
 from saltern.wording import listed
 
@@ -252,6 +252,44 @@ def unused(
     if node is not None:
         guards.require_no_node(node["name"], node["address"], node["servers"], deadline.remaining)
     return states.succeeded(name, "The cluster does not use it.")
+
+
+@states.explained
+def unit_stopped(name: str) -> states.Result:
+    """Stop and disable the systemd unit ``name``, if there is one.
+
+    ``service.dead`` takes a unit that is between two crashes for a stopped one, and leaves it.
+
+    .. code-block:: yaml
+
+        kubelet:
+          saltern_host.unit_stopped
+    """
+    if units.shown(name, "LoadState") != "loaded":
+        return states.succeeded(name, "There is no such unit.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be stopped and disabled.", {"stopped": name})
+    programs.output("systemctl", "disable", "--now", "--", name, timeout=None)
+    return states.succeeded(name, "Stopped and disabled.", {"stopped": name})
+
+
+@states.explained
+def emptied(name: str) -> states.Result:
+    """Delete what is in the directory ``name``, but nothing that is mounted below it.
+
+    The directory itself stays, since it may be a mount point.
+
+    .. code-block:: yaml
+
+        /var/lib/kubelet:
+          saltern_host.emptied
+    """
+    if not (found := sorted(path.name for path in Path(name).glob("*"))):
+        return states.succeeded(name, "Nothing is in it.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be emptied.", {"deleted": found})
+    programs.output("find", f"{name}/", "-xdev", "-mindepth", "1", "-delete", timeout=None)
+    return states.succeeded(name, "Emptied.", {"deleted": found})
 
 
 @states.explained

@@ -376,10 +376,12 @@ def pods_restarted(
     timeout: float = _TIMEOUT,
     kubectl: str = Kubectl.binary,
     kubeconfig: str = Kubectl.kubeconfig,
+    skip_without_kubeconfig: bool = False,
 ) -> states.Result:
     """Delete a node's matching Pods, if it has any, and wait for ready successors.
 
     None is awaited on a Node that is not registered, or lacks the labels that the Pods select.
+    ``skip_without_kubeconfig`` is for a host whose kubelet may not have been set up yet.
 
     .. code-block:: yaml
 
@@ -389,6 +391,8 @@ def pods_restarted(
             - selector: app.kubernetes.io/name=dex
             - node: m1
     """
+    if skip_without_kubeconfig and not Path(kubeconfig).exists():
+        return states.succeeded(name, f"Skipped, since there is no {kubeconfig}.")
     api, deadline = _connect(kubectl, kubeconfig, timeout)
     if not (namespace and selector and node):
         raise InvalidInput("None of namespace, selector and node may be empty.")

@@ -21,3 +21,8 @@ The live cluster can do without what is deleted here:
 {% for name in node.step.addons %}
 {{ component.absent(node, name) }}
 {% endfor %}
+
+systemd has forgotten the deleted units:
+  cmd.run:
+    - name: systemctl daemon-reload
+    - order: last

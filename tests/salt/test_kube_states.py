@@ -22,7 +22,7 @@ def run(states, api):
     def run(state, name="test", timeout=apiserver.PATIENCE, **arguments):
         connection = {"kubectl": api.kubectl.binary, "kubeconfig": api.kubectl.kubeconfig}
         function = getattr(states.saltern_kube, state)
-        return function(name=str(name), timeout=timeout, **connection, **arguments)
+        return function(name=str(name), timeout=timeout, **connection | arguments)
 
     return run
 
@@ -230,6 +230,13 @@ def test_a_pod_left_by_an_earlier_node_of_that_name_needs_no_successor(api, run,
     assert (done.result, done.changes) == (True, {"deleted": ["Pod default/left"]}), done.comment
     assert "No successor is due" in done.comment
     assert api.pods("default") == []
+
+
+def test_a_missing_kubeconfig_fails_a_restart_unless_it_is_expected(api, run, tmp_path):
+    chosen = {"namespace": "default", "selector": "app=agent", "node": "m1", "timeout": 5}
+    chosen["kubeconfig"] = str(tmp_path / "missing")
+    assert run("pods_restarted", **chosen).result is False
+    assert run("pods_restarted", **chosen, skip_without_kubeconfig=True).result is True
 
 
 def test_a_pod_that_belongs_on_its_node_must_get_a_successor(api, run):

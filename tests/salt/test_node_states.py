@@ -6,6 +6,7 @@ They are compiled and not applied, except those that only talk to etcd.
 import copy
 import inspect
 import itertools
+import re
 import shutil
 
 import pytest
@@ -13,7 +14,7 @@ import salt.loader
 import salt.state
 from saltfactories.utils.functional import Loaders
 
-from saltern import components
+from saltern import components, tree
 from saltern.observe.fleet import Call
 from saltern.run import FLOWS
 from tests.support.etcd import NEW, Cluster, eventually
@@ -187,7 +188,7 @@ def test_names_that_look_like_yaml_stay_text(modules, played):
 
 def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(modules, played):
     node = played[0]["clean"]
-    guard, *chunks = sorted(
+    guard, *chunks, reload = sorted(
         compiled(modules, "clean", in_step(node)), key=lambda chunk: chunk["order"]
     )
     assert (guard["fun"], guard["failhard"]) == ("unused", True)
@@ -196,6 +197,35 @@ def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(mod
     order = [chunk["__sls__"].split(".")[1] for chunk in chunks]
     assert list(dict.fromkeys(order)) == node["step"]["components"]
     assert order[-1] == "host"
+    assert [it for it in (*chunks, reload) if "daemon-reload" in it["name"]] == [reload]
+
+
+def test_a_host_is_rebooted_only_once(modules, played):
+    node = copy.deepcopy(played[0]["reboot"])
+    assert [it["fun"] for it in compiled(modules, "reboot", in_step(node))] == ["nop"]
+    node["step"]["boot_ids"] = [modules.saltern_host.boot_id()]
+    [chunk] = compiled(modules, "reboot", in_step(node))
+    assert chunk["name"].endswith("systemctl reboot")
+
+
+def test_a_directory_is_emptied_and_stays(states, tmp_path):
+    data = tmp_path / "data"
+    assert states.saltern_host.emptied(str(data)).changes == {}
+    (data / "member").mkdir(parents=True)
+    (data / ".hidden").touch()
+    (data / "link").symlink_to(tmp_path)
+    assert states.saltern_host.emptied(str(data), test=True).result is None
+    done = states.saltern_host.emptied(str(data))
+    assert done.changes == {"deleted": [".hidden", "link", "member"]}
+    assert list(data.iterdir()) == []
+
+
+def test_no_sls_has_a_condition():
+    """Salt looks for a `mod_run_check` that is not there, and the miss loads every module: 2 s."""
+    files = [it for it in (tree.root() / "salt").rglob("*") if it.suffix in (".sls", ".jinja")]
+    assert files
+    condition = re.compile(r"\b(onlyif|unless|creates|check_cmd)\b[\"']?:")
+    assert [it for it in files if condition.search(it.read_text())] == []
 
 
 @pytest.mark.parametrize("action", sorted(SLS.keys() - HARMLESS))

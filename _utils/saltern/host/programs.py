@@ -7,9 +7,10 @@ from saltern.errors import SalternError
 _TIMEOUT = 60  # twice the units' TimeoutStopSec
 
 
-def output(*command: str) -> str:
+def output(*command: str, timeout: float | None = _TIMEOUT) -> str:
+    """With no `timeout`, the step's deadline is the only one."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     except subprocess.TimeoutExpired:
         raise SalternError(f"{' '.join(command)} did not end in time.") from None
     except OSError as error:

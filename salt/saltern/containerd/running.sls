@@ -29,8 +29,10 @@ No container is left from another release of containerd:
 
 A kubelet that was stopped for that runs again:
   cmd.run:
-    - name: systemctl start kubelet
-    - onlyif: systemctl is-enabled --quiet kubelet && ! systemctl is-active --quiet kubelet
+    - name: if systemctl is-enabled --quiet kubelet; then systemctl start kubelet; fi
+    - onchanges:
+      - saltern_host: containerd is due
+      - saltern_host: No container is left from another release of containerd
 
 containerd is healthy:
   wait_for.service:

@@ -4,7 +4,7 @@
 {% set join = node.step.get('join') %}
 
 {{ component.files(etcd) }}
-{% if 'user' in etcd %}
+{% if 'user' in etcd and not salt['user.info'](etcd.user) %}
 
 etcd has a user of its own:
   user.present:
@@ -14,7 +14,6 @@ etcd has a user of its own:
     - home: {{ node.paths.etcd_data }}
     - createhome: false
     - shell: /usr/sbin/nologin
-    - unless: id {{ etcd.user }}
     - failhard: true
 {% endif %}
 

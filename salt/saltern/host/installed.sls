@@ -33,12 +33,13 @@ The network's tools are installed:
   pkg.installed:
     - pkgs: {{ host.tools | tojson }}
     - failhard: true
+{% if not salt['file.file_exists']('/proc/sys/net/bridge/bridge-nf-call-iptables') %}
 
 Bridged traffic can be filtered:
   cmd.run:
     - name: modprobe br_netfilter
-    - creates: /proc/sys/net/bridge/bridge-nf-call-iptables
     - failhard: true
+{% endif %}
 {% endif %}
 {% for name, value in host.sysctls.items() %}
 

@@ -5,8 +5,9 @@
 
 kube-proxy's rules are gone:
   cmd.run:
-    - name: $(ls -v {{ node.paths.binaries }}/kubernetes/*/kube-proxy | tail -n 1) --cleanup
-    - onlyif: ls {{ node.paths.binaries }}/kubernetes/*/kube-proxy
+    - name: >-
+        for newest in $(ls -v {{ node.paths.binaries }}/kubernetes/*/kube-proxy | tail -n 1);
+        do "$newest" --cleanup; done
     # It also tries the modes that this kernel lacks, and reports those as a failure.
     - success_retcodes: [0, 1]
 

@@ -9,8 +9,7 @@ No Pod is left:
 
 No Pod's cgroup is left:
   cmd.run:
-    - name: systemctl stop kubepods.slice
-    - onlyif: systemctl is-active kubepods.slice
+    - name: if systemctl is-active kubepods.slice; then systemctl stop kubepods.slice; fi
 
 {{ component.emptied(node.paths.kubelet_data) }}
 {{ component.emptied(node.paths.cni_config) }}
