@@ -48,6 +48,19 @@ def test_a_flow_killed_before_the_gate_does_not_pass_it(lab, section):
     assert holding(lab, "--bad=") == []
 
 
+def test_a_gate_whose_minion_goes_silent_rolls_nothing_back(lab):
+    admin = lab.fleet.hosts["admin"]
+    lab.fleet.after["m1", "kubelet"] = lambda: setattr(admin, "minion_up", False)
+    outcome = lab.edit(kubelet=VERBOSE).attempt("update")
+    assert "Could not tell whether this gate passes: the kubelet" in outcome.text
+    assert "  kubelet: new but unproven on m1; old on" in outcome.text
+    assert "The gate failed" not in outcome.text
+    assert holding(lab, "--v=7") == ["m1"]
+    admin.minion_up = True
+    lab.run("update")
+    assert_settled(lab)
+
+
 def test_only_the_first_changed_instance_is_tried_as_the_leader(lab):
     lab.edit(scheduler=VERBOSE).run("update", only=["m2", "m3"])
     assert [

@@ -21,3 +21,7 @@ class StepFailed(SalternError):
         super().__init__("\n".join(lines))
         self.causes = causes
         self.silent = silent
+
+
+class NoVerdict(StepFailed):
+    """The nodes that try a gate went silent, which says nothing about the daemons on trial."""

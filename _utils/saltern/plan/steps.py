@@ -11,7 +11,7 @@ from saltern import components
 from saltern.pki import Keyring
 from saltern.plan import actions
 from saltern.plan.desired import NEW, Change
-from saltern.plan.failure import StepFailed
+from saltern.plan.failure import NoVerdict, StepFailed
 from saltern.record.state import State
 from saltern.wording import listed
 
@@ -193,7 +193,7 @@ class Gated(Converge):
 
     def _failed_on(self, failure: StepFailed) -> set[str]:
         """None of them has passed, wherever the failure showed."""
-        return set(self.work)
+        return set() if isinstance(failure, NoVerdict) else set(self.work)
 
     def _act(self, executor: Executor) -> None:
         prepared = [
@@ -208,6 +208,10 @@ class Gated(Converge):
             try:
                 executor.apply(work, gate.timeout)
             except StepFailed as failure:
+                if set(failure.causes) <= set(failure.silent):
+                    unknown = f"Could not tell whether this gate passes: {gate.title}."
+                    causes = {node: f"{why}\n{unknown}" for node, why in failure.causes.items()}
+                    raise NoVerdict(causes, failure.silent) from failure
                 node = self.changes[0].node
                 cause = (
                     f"The gate failed: {gate.title}.\n{failure}\n{self._journal(executor, node)}"
