@@ -12,6 +12,7 @@ from saltern.etcd.survey import survey
 from saltern.etcd.watch import Watch
 from tests.support.certificates import Authority
 from tests.support.etcd import NEW, OLD, Cluster, Relay, eventually, free_port
+from tests.support.servers import answer, serve
 
 AMPLE = 20
 
@@ -41,6 +42,38 @@ def test_each_endpoint_has_its_cause():
         with pytest.raises(Unreachable) as failure:
             survey(Connection([silent, closed]), 1)
     assert f"{silent}: timed out after 1 s\n  {closed}: connection refused" in str(failure.value)
+
+
+HEADER = {"header": {"cluster_id": "1"}}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"members": [1], **HEADER},
+        {"members": {"ID": "1"}, **HEADER},
+        {"members": [{"ID": "one"}], **HEADER},
+        {"members": [{"ID": "1", "name": 7}], **HEADER},
+        {"members": [{"ID": "1", "clientURLs": "http://"}], **HEADER},
+        {"members": [{"ID": "1"}], "header": []},
+        {"members": [{"ID": "1"}], "header": {"cluster_id": None}},
+    ],
+)
+def test_another_servers_json_is_not_taken_for_etcds(reply):
+    with (
+        serve(answer(body=json.dumps(reply))) as server,
+        pytest.raises(Unreachable, match="the answer is not etcd's"),
+    ):
+        survey(Connection([server.url]), 5)
+
+
+@pytest.mark.parametrize("reply", [{"members": [{}], **HEADER}, {"members": [{"ID": "1"}]}])
+def test_a_list_without_ids_lists_no_members(reply):
+    with (
+        serve(answer(body=json.dumps(reply))) as server,
+        pytest.raises(Unreachable, match="lists no members"),
+    ):
+        survey(Connection([server.url]), 5)
 
 
 def test_an_untrusted_server_is_not_waited_for(secure, tmp_path):

@@ -17,6 +17,19 @@ from saltern.errors import InvalidInput, SalternError, TimedOut
 Reply = dict[str, Any]
 
 _CHUNK = 64 * 1024
+# What etcd's answers hold, wherever they have these keys. It sends 64-bit numbers as text.
+_SHAPE = {
+    "header": {"cluster_id": int, "member_id": int, "revision": int},
+    "members": [
+        {"ID": int, "name": str, "peerURLs": [str], "clientURLs": [str], "isLearner": bool}
+    ],
+    "alarms": [{"memberID": int, "alarm": str}],
+    "kvs": [{"key": str, "value": str}],
+    "errors": [str],
+    "result": {"blob": str},
+    "version": str,
+    **dict.fromkeys(("leader", "raftIndex", "raftTerm", "dbSize", "dbSizeInUse"), int),
+}
 
 
 class CallFailed(SalternError):
@@ -179,9 +192,19 @@ def _decode(content: bytes) -> Reply:
         reply = json.loads(content)
     except ValueError:
         reply = None
-    if not isinstance(reply, dict):
+    if not (isinstance(reply, dict) and _fits(reply, _SHAPE)):
         raise Unanswered(f"the answer is not etcd's: {content[:80]!r}")
     return reply
+
+
+def _fits(value: object, shape: object) -> bool:
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(
+            _fits(value[key], shape[key]) for key in shape.keys() & value.keys()
+        )
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+    return str(value).isdecimal() if shape is int else type(value) is shape
 
 
 def _complaint(reply: Reply) -> str:

@@ -140,9 +140,11 @@ def require_in_quorum(connection: Connection, url: str, status: Reply, deadline:
 def _list(connection: Connection, url: str, timeout: float) -> _Listing:
     def ask(seconds: float, current: bool) -> _Listing:
         reply = connection.call(url, "cluster/member/list", {}, seconds)
-        if not reply.get("members") or "header" not in reply:
+        listed = reply.get("members", ())
+        has_ids = all("ID" in each for each in listed) and "cluster_id" in reply.get("header", ())
+        if not (listed and has_ids):
             raise Unanswered("the answer lists no members")
-        members = sorted(map(_member, reply["members"]), key=lambda m: (m.name, m.id))
+        members = sorted(map(_member, listed), key=lambda m: (m.name, m.id))
         return _Listing(_hex(reply["header"]["cluster_id"]), tuple(members), current)
 
     deadline = Deadline(timeout)
