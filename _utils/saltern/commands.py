@@ -1,6 +1,5 @@
 """What messages tell an operator to do next."""
 
-import json
 import re
 import shlex
 from collections.abc import Collection, Iterable
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from saltern.errors import Refused
 from saltern.model import SURVIVOR
+from saltern.quoting import to_json
 from saltern.wording import listed
 
 _PLAIN = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
@@ -31,7 +31,7 @@ ROUTE: ContextVar[Route] = ContextVar("route", default=Route())  # noqa: B039 (i
 def orchestrate(flow: str, **arguments: object) -> str:
     """The command that runs a flow."""
     if not ROUTE.get().is_runner:
-        pillar = {"pillar": json.dumps(arguments)} if arguments else {}
+        pillar = {"pillar": to_json(arguments)} if arguments else {}
         return _salt_run(["state.orchestrate", f"saltern.orch.{flow}"], pillar)
     words = {key: _word(value) for key, value in arguments.items()}
     target = [shlex.quote(words.pop("target"))] if flow == "removal" else []
@@ -94,4 +94,6 @@ def _word(value: object) -> str:
     names = value if isinstance(value, list) else [value]
     is_plain = all(isinstance(name, str) and _PLAIN.fullmatch(name) for name in names)
     text = ",".join(map(str, names))
-    return text if is_plain and text.lower() not in _YAML_WORDS else json.dumps(value)
+    if is_plain and text.lower() not in _YAML_WORDS:
+        return text
+    return to_json(value).replace("#", r"\u0023")  # with a `#` in it, the quotes would stay

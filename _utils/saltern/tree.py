@@ -16,6 +16,7 @@ _NODE_ADAPTERS = {
 _NODE_PACKAGES = ("components", "etcd", "host", "kube", "waits")
 _NODE_MODULES = (
     *("__init__", "atomic", "deadline", "errors", "images", "model", "paths", "pki", "ports"),
+    "quoting",
     *("addon_manifest", "flags", "overlay", "states", "tokens", "tree", "versions", "wording"),
     *("backup/__init__", "backup/chunks", "backup/encryption", "backup/outbox"),
 )

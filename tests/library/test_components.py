@@ -120,6 +120,14 @@ def test_hostile_text_stays_text_in_documents(tmp_path):
     )
 
 
+@pytest.mark.parametrize("text", ["🧂", "a\x85b", "a\u2028 b", "\x7f\x9f", "\ufeff\uffff", HOSTILE])
+def test_any_text_arrives_whole_in_yaml(text):
+    assert yaml.safe_load(render.document({text: [text]})) == {text: [text]}
+    values = {"kubelet_client": "c", "bindings": [{"name": "n", "role": "r", "groups": [text]}]}
+    manifest = render.template("addons/files/access.yaml.j2", values=values)
+    assert [*yaml.safe_load_all(manifest)][-1]["subjects"][0]["name"] == text
+
+
 def test_hostile_text_is_quoted_for_systemd():
     assert render.unit_word('a "b" $X %h \\ ;\n') == r'"a \"b\" $$X %%h \\ ;\n"'
 

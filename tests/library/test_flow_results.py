@@ -95,7 +95,8 @@ def test_an_entry_of_the_first_format_is_shown(lab):
 
 
 @pytest.mark.parametrize(
-    "name", ["w1", "007", "no", "None", "1e3", "a b", "a=b", "-x", "é", "it's"]
+    "name",
+    ["w1", "007", "no", "None", "1e3", "a b", "a=b", "-x", "é", "it's", "/a #b", "a: #", "🧂"],
 )
 def test_salt_run_reads_a_printed_command_back_as_it_was_meant(name):
     def printed(flow, **given):

@@ -12,6 +12,7 @@ from saltern import overlay, paths, tree
 from saltern.components.spec import File, RenderContext
 from saltern.flags import Flags, each
 from saltern.model import https_url
+from saltern.quoting import to_json
 
 _UNIT_ESCAPES = str.maketrans(
     {"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -20,12 +21,14 @@ _UNIT_ESCAPES = str.maketrans(
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(tree.root() / "salt" / "saltern"),
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         auto_reload=False,
     )
+    environment.policies["json.dumps_function"] = to_json
+    return environment
 
 
 def template(path: str, /, **context: object) -> str:
@@ -34,7 +37,7 @@ def template(path: str, /, **context: object) -> str:
 
 def document(data: object) -> str:
     """JSON, which every reader of YAML accepts, and in which text can only be text."""
-    return json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
+    return to_json(data, indent=2, sort_keys=True) + "\n"
 
 
 def unit_word(text: str) -> str:

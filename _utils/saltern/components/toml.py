@@ -1,9 +1,10 @@
 """Write TOML. Python only reads it, and a master that runs a checkout has no other library."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from saltern.quoting import to_json
 
 
 def document(data: Mapping[str, Any]) -> str:
@@ -33,6 +34,4 @@ def _value(value: object) -> str:
         return "{" + ", ".join(_pair(*pair) for pair in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_value, value)) + "]"
-    # TOML's scalars are JSON's, but for DEL. Salt would write the others as line breaks.
-    text = json.dumps(value, ensure_ascii=False)
-    return re.sub(r"[\x7f\x85\u2028\u2029]", lambda odd: f"\\u{ord(odd[0]):04x}", text)
+    return to_json(value)  # TOML's scalars are JSON's
