@@ -1,7 +1,11 @@
-"""Run one of Saltern's flows, on the master, from an orchestration."""
+"""The states of a flow's orchestration: `planned`, a `phase` for each of its phases, and `ended`.
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+They run on the master. Those of one flow are in one SLS file.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import saltern_library
@@ -9,82 +13,175 @@ import saltern_library
 saltern_library.use_beside(__file__, master=True)
 
 from saltern import commands, interrupts, states
-from saltern.engine import events
-from saltern.engine.phases import Phases, default_table, sls_table
-from saltern.engine.result import Result
-from saltern.errors import InvalidInput, SalternError
+from saltern.engine import events, sls
+from saltern.engine.result import Result, StepResult
+from saltern.engine.run import Run
+from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.flows import arguments
-from saltern.run import FLOWS, Flow
-from saltern.wording import listed
+from saltern.observe.master import Master
+from saltern.run import FLOWS, PHASES, Flow
+from saltern.wording import counted, listed
 from saltern_master import caller, connection, pillar
 
+__context__: dict[str, Any]
 __env__: str
 __grains__: dict[str, Any]
 __low__: dict[str, Any]
+__lowstate__: Sequence[sls.Chunk]
 __opts__: dict[str, Any]
+__running__: Mapping[str, sls.Chunk]
 
 
-def run(name: str, actions: Mapping[str, str] | None = None, phases: Phases = ()) -> dict[str, Any]:
-    """Plan the flow ``name`` and carry it out, or in test mode show the plan.
+@dataclass
+class _Started:
+    """What `planned` leaves for the states after it."""
 
-    ``phases`` names the SLS that carries out each action of the plan. ``actions`` does the same
-    with no phases. An action that neither names has the SLS that Saltern's own files give it.
-    The whole result is under ``saltern``, beside ``comment`` and ``changes``.
+    run: Run
+    route: commands.Route
+    master: Master | None = None  # until it has been told of the flow's end
+
+
+def planned(name: str) -> dict[str, Any]:
+    """Take the cluster's lock, observe it, and plan the flow ``name``. This changes nothing.
+
+    It is refused unless the same file has all of the flow's phases, in order.
+
+    .. code-block:: yaml
+
+        Plan the removal:
+          saltern_flow.planned:
+            - name: removal
+    """
+    route = replace(commands.ROUTE.get(), pillarenv=__opts__.get("pillarenv"), saltenv=__env__)
+    if not route.is_runner:
+        # A rerun must have the site's states again.
+        outermost = [__low__["__sls__"], *__low__.get("__sls_included_from__", ())][-1]
+        route = replace(route, flow=name, sls=outermost)
+    started = __context__[_key()] = _Started(Run(_refusal(name, "planning has failed."), {}), route)
+    with _going_on(started):
+        _plan(name, started)
+    result = started.run.result
+    if not result.ok:
+        return _failed(name, result)
+    return {**states.succeeded(name, f"The plan has {counted(len(result.steps), 'step')}.")}
+
+
+def phase(name: str) -> dict[str, Any]:
+    """Carry out the steps that the plan has for the phase ``name``, or in test mode list them.
+
+    .. code-block:: yaml
+
+        Drain the target:
+          saltern_flow.phase:
+            - name: drain
+            - require: [Join the replacement]
+    """
+    started: _Started | None = __context__.get(_key())
+    if not (started and name in started.run.phases):
+        return {**states.failed(name, "No flow with this phase has been planned before it.")}
+    run, own = started.run, started.run.phases[name]
+    if not __opts__["test"]:
+        with _going_on(started):
+            run.take(name)
+    steps = [run.result.steps[position] for position in own.steps]
+    nodes = {node for step in steps for node in step.nodes}
+    changes = _changes(nodes, steps) if own.has_changes else {}
+    if not run.result.ok:
+        return _failed(name, run.result, changes)
+    comment = f"{counted(len(steps), 'step')}." if steps else "Nothing to do."
+    is_pending = changes and steps[0].result is None
+    return {**(states.pending if is_pending else states.succeeded)(name, comment, changes)}
+
+
+def ended(name: str) -> dict[str, Any]:
+    """Report on the whole flow ``name``, with its result as data under the key ``saltern``.
+
+    It takes no requisite, so that it also runs after a failure. If a state between two phases has
+    failed, it stops the flow and releases the lock.
 
     .. code-block:: yaml
 
         Remove a node:
-          saltern_flow.run:
+          saltern_flow.ended:
             - name: removal
-            - phases:
-              - Drain the target:
-                  drain: saltern.admin.drained
+            - order: last
     """
-    route = commands.ROUTE.get()
-    commands.ROUTE.set(replace(route, pillarenv=__opts__.get("pillarenv"), saltenv=__env__))
+    causes = "\n".join(sls.failures(__running__)) or f"`{__low__['__id__']}` came too early."
+    started: _Started | None = __context__.get(_key())
+    if started is None:
+        return _report(name, _refusal(name, f"the flow was not planned.\n{causes}"))
+    with _going_on(started):
+        started.run.stop(SalternError(causes))
+    return _report(name, started.run.result)
+
+
+def _key() -> str:
+    return f"saltern_flow.{__low__['__sls__']}"
+
+
+def _refusal(name: str, reason: str) -> Result:
+    return Result.refused(name, None, Refused(reason))
+
+
+@contextmanager
+def _going_on(started: _Started) -> Iterator[None]:
+    commands.ROUTE.set(started.route)
+    try:
+        with interrupts.deferred():
+            yield
+    finally:
+        if started.master and started.run.result.outcome != "planned":
+            events.end(started.master, started.run.result)
+            started.master = None
+
+
+def _plan(name: str, started: _Started) -> None:
+    cluster = None
     try:
         if name not in FLOWS or __opts__.get("__role") != "master":
             raise InvalidInput(f"The flows are {listed(FLOWS, most=10)}, and run on the master.")
-        with interrupts.deferred():
-            result = _run(name, {**sls_table(phases), **(actions or {})})
-    except SalternError as error:
-        result = Result.refused(name, None, error)
-    state = _as_state(name, result)
-    caller.show_once(__opts__, state, is_printed=route.is_runner)
-    return {**state, "saltern": result.to_dict()}
-
-
-def _run(name: str, table: Mapping[str, str]) -> Result:
-    own = caller.own_pillar()
-    pillarenv = pillar.environment(__opts__, None, __env__)
-    cluster = pillar.cluster(__opts__, __grains__, pillarenv, own)
-    master = connection.master(
-        __opts__,
-        silence=cluster.options["timeouts"]["silence"],
-        saltenv=__env__,
-        jid=__low__.get("__orchestration_jid__"),
-        user=__opts__.get("user"),
-    )
-    try:
+        own = caller.own_pillar()
+        cluster = pillar.cluster(
+            __opts__, __grains__, pillar.environment(__opts__, None, __env__), own
+        )
+        master = connection.master(
+            __opts__,
+            silence=cluster.options["timeouts"]["silence"],
+            saltenv=__env__,
+            jid=__low__.get("__orchestration_jid__"),
+            user=__opts__.get("user"),
+        )
+        started.master = None if __opts__["test"] else master
+        sls.require_whole(__low__, __lowstate__, PHASES[name])
         flow = Flow(master, name, cluster, arguments.read(name, own))
-        if __opts__["test"]:
-            result = Result.planned(name, flow.preview())
-        else:
-            result = flow.run({**default_table(FLOWS), **table})
+        started.run = flow.show() if __opts__["test"] else flow.start()
     except SalternError as error:
-        result = Result.refused(name, cluster.name, error)
-    if not __opts__["test"]:
-        events.end(master, result)
-    return result
+        started.run = Run(Result.refused(name, cluster.name if cluster else None, error), {})
 
 
-def _as_state(name: str, result: Result) -> states.Result:
+def _changes(nodes: set[str], steps: Sequence[StepResult]) -> dict[str, Any]:
     # Salt would print a dozen lines for each step, and push the comment off the screen.
-    steps = [str(step) if caller.is_person(__opts__) else asdict(step) for step in result.steps]
-    changes = {"nodes": listed(result.changed, most=20), "steps": steps}
-    if not result.has_changes:
-        changes = {}
-    if not result.ok:
-        return states.failed(name, result.text, changes)
+    shown = [str(step) if caller.is_person(__opts__) else asdict(step) for step in steps]
+    return {"nodes": listed(nodes, most=20), "steps": shown}
+
+
+def _failed(name: str, result: Result, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """`ended` has the whole story, unless `failhard` keeps it from running."""
+    if __low__.get("failhard", __opts__.get("failhard")):
+        return _report(name, result)
+    state = states.failed(name, f"The flow is {result.outcome}. Its last state says why.", changes)
+    caller.keep_out_of_log(__opts__, state)
+    return {**state}
+
+
+def _report(name: str, result: Result) -> dict[str, Any]:
+    changes = _changes({*result.changed}, result.steps) if result.has_changes else {}
+    if caller.is_person(__opts__):
+        changes.pop("steps", None)  # the phases have shown them
     is_pending = result.outcome == "planned" and result.has_changes
-    return (states.pending if is_pending else states.succeeded)(name, result.text, changes)
+    outcome = states.pending if is_pending else states.succeeded if result.ok else states.failed
+    state = outcome(name, result.text, changes)
+    caller.keep_out_of_log(__opts__, state)
+    if not commands.ROUTE.get().is_runner:  # a runner prints it
+        caller.show_if_hidden(__opts__, state)
+    return {**state, "saltern": result.to_dict()}

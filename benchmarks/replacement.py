@@ -91,7 +91,7 @@ def _with_saltern(cluster: Cluster, leader: Server) -> Iterator[str]:
             yield "removed"
 
 
-def _plan(cluster: Cluster, leader: Server) -> removal.Plan:
+def _plan(cluster: Cluster, leader: Server) -> removal.RemovalPlan:
     seen = Watch(cluster.connection(), goals.TIMEOUT).look()
     members = tuple(removal.Member(m.id, m.name, m.learner, m.healthy) for m in seen.members)
     situation = removal.Situation(clusters.cluster().nodes, members, leader.name)

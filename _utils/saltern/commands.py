@@ -23,6 +23,8 @@ class Route:
     pillarenv: str | None = None
     saltenv: str = "base"
     is_runner: bool = False  # eauth may grant this caller the runners alone
+    flow: str | None = None
+    sls: str | None = None  # the file that was called for that flow, which may be the site's
 
 
 ROUTE: ContextVar[Route] = ContextVar("route", default=Route())  # noqa: B039 (it is frozen)
@@ -30,9 +32,11 @@ ROUTE: ContextVar[Route] = ContextVar("route", default=Route())  # noqa: B039 (i
 
 def orchestrate(flow: str, **arguments: object) -> str:
     """The command that runs a flow."""
-    if not ROUTE.get().is_runner:
+    if not (route := ROUTE.get()).is_runner:
+        is_rerun = flow == route.flow and "cancel" not in arguments
+        sls = route.sls if is_rerun and route.sls else f"saltern.orch.{flow}"
         pillar = {"pillar": to_json(arguments)} if arguments else {}
-        return _salt_run(["state.orchestrate", f"saltern.orch.{flow}"], pillar)
+        return _salt_run(["state.orchestrate", shlex.quote(sls)], pillar)
     words = {key: _word(value) for key, value in arguments.items()}
     target = [shlex.quote(words.pop("target"))] if flow == "removal" else []
     return _salt_run([f"saltern.{RUNNERS.get(flow, flow)}", *target], words)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from saltern import restoring
+from saltern import interrupts, restoring
 from saltern.backup import catalog, encryption
 from saltern.backup.download import SnapshotDownloader
 from saltern.checks import disks, unfinished
@@ -16,13 +16,14 @@ from saltern.checks import record as record_checks
 from saltern.commands import orchestrate
 from saltern.config import values
 from saltern.deadline import Deadline
-from saltern.engine import events, history, progress, stop
+from saltern.engine import events, history, phases, stop
 from saltern.engine.copying import Copying
 from saltern.engine.executor import Executor
 from saltern.engine.progress import Progress
 from saltern.engine.rehearsal import Rehearsal
 from saltern.engine.result import Result
-from saltern.errors import UNCHANGED, Interrupted, Refused, SalternError
+from saltern.engine.run import LockedRun, Run
+from saltern.errors import UNCHANGED, Interrupted, Refused
 from saltern.flows import adopt, bootstrap, defrag, removal, renew, reset, restore, rotate, update
 from saltern.flows.arguments import targets_of
 from saltern.flows.restore.source import Source
@@ -48,7 +49,18 @@ _PLANNERS: dict[str, Callable[[ObservedState, Mapping[str, Any]], Plan]] = {
     "renew": renew.plan,
     "reset": reset.plan,
 }
-FLOWS = (*_PLANNERS, "adopt", "restore", "rotate")
+PHASES: dict[str, tuple[str, ...]] = {
+    "bootstrap": ("install", "etcd", "control-plane", "kubelets", "addons", "check"),
+    "removal": ("join", "drain", "leave", "clean", "check"),
+    "update": ("install", "etcd", "control-plane", "kubelets", "addons", "patch", "check"),
+    "defrag": ("defragment", "check"),
+    "renew": ("renew", "check"),
+    "reset": ("snapshot", "stop", "clean", "check"),
+    "adopt": ("take-over", "protect", "check"),
+    "restore": ("save", "replace", "start", "check"),
+    "rotate": ("trust", "sign", "reissue", "drop", "check"),
+}
+FLOWS = tuple(PHASES)
 _ROLLOUTS = ("adoption", "bootstrap", "update")  # the keys of the plans that follow the pillar
 
 
@@ -64,46 +76,55 @@ class Flow:
         lock.refuse_if_held(self._lock)
         return self._plan(*self._observe())
 
-    def run(self, sls_table: Mapping[str, str]) -> Result:
-        """Raises if the flow is refused."""
-        try:
-            return self._run(sls_table)
-        except (Interrupted, OSError) as error:
-            text = self._stopped(f"Stopped before the first step. {UNCHANGED}", error)
-            return Result(cluster=self._pillar.name, flow=self._name, outcome="stopped", error=text)
+    def show(self) -> Run:
+        """The preview, in phases."""
+        plan = self.preview()
+        return Run(Result.planned(self._name, plan), self._phases(plan))
 
-    def _stopped(self, headline: str, error: SalternError | OSError) -> str:
-        return "\n".join([headline, stop.cause(error), *stop.ways_on(error, self._command())])
+    def start(self) -> Run:
+        """Lock the cluster and plan, with no change yet. Raises if the flow is refused."""
+        try:
+            with contextlib.ExitStack() as held:
+                return self._start(held)
+        except (Interrupted, OSError) as error:
+            text = stop.text(f"Stopped before the first step. {UNCHANGED}", error, self._command())
+            name = self._pillar.name
+            return Run(Result(cluster=name, flow=self._name, outcome="stopped", error=text), {})
 
     def _command(self, **more: object) -> str:
         return orchestrate(self._name, **{**self._arguments, **more})
 
-    def _run(self, sls_table: Mapping[str, str]) -> Result:
-        master, clock = self._master, Deadline(0)
+    def _start(self, held: contextlib.ExitStack) -> Run:
+        master, clock, started = self._master, Deadline(0), now()
         holder = (
-            f"{self._name}, run by {master.user} since {now():%H:%M:%S} UTC "
+            f"{self._name}, run by {master.user} since {started:%H:%M:%S} UTC "
             f"(job {master.jid}, process {os.getpid()})"
         )
-        with lock.held(self._lock, holder):
-            observed, source = self._observe_when_idle()
-            plan = self._plan(observed, source)
-            executor = self._executor(sls_table, observed)
-            progress.require_states(plan, executor)
-            planned = Result.planned(self._name, plan)
-            master.say(f"{planned.plan}\n\n")
-            if plan.ends_cluster and self._store.is_empty() and not observed.origin:
-                return replace(
-                    planned, outcome="complete", steps=[], has_changes=False, summary=plan.summary
-                )
-            step_ended = partial(events.step, master, planned)
-            run = Progress(plan, planned, executor, self._command(), master.say, step_ended)
+        held.enter_context(lock.held(self._lock, holder))
+        observed, source = self._observe_when_idle()
+        plan = self._plan(observed, source)
+        planned = Result.planned(self._name, plan)
+        master.say(f"{planned.plan}\n\n")
+        if plan.ends_cluster and self._store.is_empty() and not observed.origin:
+            done = replace(planned, outcome="complete", steps=[], has_changes=False)
+            nothing = dict.fromkeys(PHASES[self._name], phases.Phase(range(0), False))
+            return Run(replace(done, summary=plan.summary), nothing)
+        save = partial(history.save, self._store, master.jid, master.user, self._arguments, started)
+
+        def begin() -> None:
             events.start(master, planned)
-            try:
-                self._save(observed, source)
-                return self._carry_out(run, plan, planned, clock)
-            except (SalternError, OSError) as error:
-                text = self._stopped("Stopped: the record could not be kept.", error)
-                return run.ended("stopped", error=text, duration=round(clock.elapsed, 3))
+            self._save(observed, source)
+            save(planned)
+
+        step_ended, executor = partial(events.step, master, planned), self._executor(observed)
+        progress = Progress(plan, planned, executor, self._command(), master.say, step_ended, clock)
+        end = partial(self._end, plan, save)
+        interrupts.check()  # the first phase would not know of it
+        return LockedRun(planned, self._phases(plan), progress, held.pop_all(), begin, end)
+
+    def _phases(self, plan: Plan) -> dict[str, phases.Phase]:
+        divide = phases.all_in_first if "cancel" in self._arguments else phases.divide
+        return divide(plan, PHASES[self._name])
 
     def _nodes(self, state: State) -> set[str]:
         nodes = {*self._pillar.nodes, *state.nodes} - {
@@ -158,7 +179,7 @@ class Flow:
             disks.require_room_for_snapshot(observed, self._store.snapshots)
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
-    def _executor(self, sls_table: Mapping[str, str], observed: ObservedState) -> Executor:
+    def _executor(self, observed: ObservedState) -> Executor:
         master, store = self._master, self._store
         days = self._pillar.options["certificates"]["days"]
         downloader = SnapshotDownloader.on(master, self._pillar)
@@ -170,7 +191,7 @@ class Flow:
             downloader.take(record, member, label, prunes=prunes)
 
         copying = Copying(master.fleet, store, observed)
-        return Executor(master.fleet, store, sls_table, master.saltenv, days, copying, download)
+        return Executor(master.fleet, store, master.saltenv, days, copying, download)
 
     def _save(self, observed: ObservedState, source: Source | None) -> None:
         """Put on disk the record that the plan was made from."""
@@ -180,16 +201,12 @@ class Flow:
             # It leaves nodes behind whose copies may have any number so far, and must never win.
             self._store.save_serial(max(self._store.serial()[0], time.time_ns() // 1000))
 
-    def _carry_out(self, run: Progress, plan: Plan, planned: Result, clock: Deadline) -> Result:
-        master, started = self._master, now()
-        save = partial(history.save, self._store, master.jid, master.user, self._arguments, started)
-        save(planned)
-        result = replace(run.run(), duration=round(clock.elapsed, 3))
+    def _end(self, plan: Plan, save: Callable[[Result], None], result: Result) -> Result:
         result = replace(result, notes=[*result.notes, *self._last_notes(plan, result)])
         with contextlib.suppress(OSError):  # on a full disk, the outcome matters more
             save(result)
         if result.ok and plan.ends_cluster:
-            kept = f"Its record and snapshots are in {self._store.archive(master.jid)}."
+            kept = f"Its record and snapshots are in {self._store.archive(self._master.jid)}."
             return replace(result, notes=[*result.notes, kept])
         return result
 

@@ -54,23 +54,21 @@ def is_person(opts: Mapping[str, Any]) -> bool:
     return opts.get("__cli") == "salt-run" and opts.get("output") in (None, "highstate")
 
 
-def show_once(opts: Mapping[str, Any], state: Mapping[str, Any], *, is_printed: bool) -> None:
-    """Have `salt-run` show the comment of a flow's state, and only once.
-
-    Salt logs a failure to the terminal that then prints it again, and most values of `state_output`
-    leave some comments out. `is_printed` is for a caller that prints the comment itself.
-    """
-    if opts.get("__cli") != "salt-run":
-        return
+def keep_out_of_log(opts: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    """Salt logs a failed state to the terminal that `salt-run` then prints it on again."""
 
     def demote(record: logging.LogRecord) -> bool:
         if str(record.msg) in (state["comment"], str(state["changes"])):
             record.levelno, record.levelname = logging.INFO, "INFO"
         return True
 
-    if state["result"] is False:
+    if opts.get("__cli") == "salt-run" and state["result"] is False:
         logging.getLogger("salt.state").addFilter(demote)
-    if not is_printed and is_person(opts) and _is_hidden(opts, state):
+
+
+def show_if_hidden(opts: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    """Most values of `state_output` leave some comments out."""
+    if is_person(opts) and _is_hidden(opts, state):
         say(f"{state['comment']}\n")
 
 

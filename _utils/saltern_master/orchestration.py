@@ -1,10 +1,12 @@
 """A flow's runner goes through the flow's own SLS file."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from saltern import commands
 from saltern.config import values
+from saltern.engine import sls
 from saltern.engine.result import Result
 from saltern.errors import Refused, SalternError
 from saltern.flows import arguments
@@ -54,7 +56,12 @@ def _result_in(states: Any) -> Result:
         raise pillar.unrendered(states[1:])
     if not isinstance(states, Mapping):
         raise Refused(f"the flow's SLS file cannot run: {states}", "See `saltern setup`.")
-    [state] = states.values()
-    if "saltern" not in state:
-        raise RuntimeError(state["comment"])  # a traceback: nobody knows what was changed
-    return Result.from_dict(state["saltern"])
+    failures = "\n".join(sls.failures(states))
+    reports = [state for state in states.values() if "saltern" in state]
+    if not reports:  # nobody knows what was changed
+        raise RuntimeError(failures or "The flow's SLS file has no saltern_flow.ended state.")
+    result = Result.from_dict(max(reports, key=lambda state: state["__run_num__"])["saltern"])
+    if failures and result.ok:
+        error = f"{result.text}\nBut a state beside the flow has failed:\n{failures}"
+        return replace(result, outcome="stopped", error=error, notes=[])
+    return result

@@ -107,7 +107,7 @@ import os, salt.config, salt.loader
 opts = salt.config.apply_master_config({"root_dir": os.getcwd(), "id": "master"})
 for function in (
     salt.loader.runner(opts)["saltern.remove"],
-    salt.loader.states(opts, {}, salt.loader.utils(opts), {})["saltern_flow.run"],
+    salt.loader.states(opts, {}, salt.loader.utils(opts), {})["saltern_flow.planned"],
     salt.loader.pillars(opts, {})["saltern_node"],
     salt.loader.outputters(opts)["saltern_text"],
     salt.loader.fileserver(opts, ["saltern"])["saltern.envs"],

@@ -31,9 +31,10 @@ def refusal(master, records):
         assert ran.returncode == 1, ran
         assert "Traceback" not in ran.stdout + ran.stderr
         assert not any(records.glob("*"))
-        [[state]] = (states.values() for states in ran.data["data"].values())
-        assert (state["result"], state["changes"]) == (False, {})
-        return state["comment"]
+        [states] = (list(states.values()) for states in ran.data["data"].values())
+        assert all((it["result"], it["changes"]) == (False, {}) for it in states)
+        [report] = (it for it in states if "saltern" in it)
+        return report["comment"]
 
     return run
 

@@ -16,14 +16,14 @@ from saltfactories.utils.functional import Loaders
 
 from saltern import components, tree
 from saltern.observe.fleet import Call
-from saltern.run import FLOWS
+from saltern.plan.actions import Action
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
 from tests.support.kubeadm import KubeadmWorld
-from tests.support.world import World, actions, bootstrapped
+from tests.support.world import World, bootstrapped
 
 SLS = {name: component.sls for name, component in components.ALL.items()}
-SLS |= {action: sls for flow in FLOWS for action, sls in actions(flow).items()}
+SLS |= {it.key: it.sls for it in Action.__subclasses__() if isinstance(it.sls, str)}
 HARMLESS = {*components.ALL, "verify-api", "verify-dex"}  # they only restate the record
 REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
 OURS = ("etcd_member", "saltern_", "wait_for")

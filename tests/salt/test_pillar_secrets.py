@@ -56,8 +56,8 @@ from saltern.record import lock, store
 from saltern_master.fleet import SaltFleet
 
 records, fleet = Path(sys.argv[3]), SaltFleet(sys.argv[2], 120)
-table, no_copies = {"apiserver": "files"}, mock.Mock(call=fleet.call)
-executor = Executor(fleet, store.Store(records / "lab"), table, "base", 1, no_copies, print)
+Configure.sls, no_copies = "files", mock.Mock(call=fleet.call)
+executor = Executor(fleet, store.Store(records / "lab"), "base", 1, no_copies, print)
 with lock.held(lock.path_of(records, "lab"), "a flow"):
     executor.apply({"m1": [Configure("apiserver")]}, 120)
 """
@@ -104,10 +104,12 @@ class Site:
         self.world.store.save_assignments("m1", replace(held, current=current))
 
     def take_step(self, action):
-        table = {"apiserver": "files", "restore-receive": "saltern.etcd.received"}
-        with lock.held(lock.path_of(self.world.records, "lab"), "a flow"):
+        with (
+            mock.patch.object(actions.Configure, "sls", "files"),
+            lock.held(lock.path_of(self.world.records, "lab"), "a flow"),
+        ):
             no_copies = mock.Mock(call=self.fleet.call)
-            executor = Executor(self.fleet, self.world.store, table, "base", 1, no_copies, print)
+            executor = Executor(self.fleet, self.world.store, "base", 1, no_copies, print)
             executor.apply({"m1": [action]}, PATIENCE)
 
     def ask(self, function, **arguments):

@@ -26,6 +26,7 @@ from saltern.deadline import Deadline
 from saltern.observe.fleet import Call
 from saltern.observe.observation import Observer
 from saltern.observe.sync import RetryingFleet
+from saltern.record import lock
 from saltern_cli.main import main
 from tests.support.clusters import lab_pillar, merged
 from tests.support.salt_site import site_code, write_site
@@ -157,6 +158,12 @@ def site(running):
 
 def words(function, keywords):
     return [function, *(f"{key}={json.dumps(value)}" for key, value in keywords.items())]
+
+
+def states_in(ran):
+    """By ID, in the order in which they ran."""
+    [states] = json.loads(ran.stdout)["data"].values()
+    return {it["__id__"]: it for it in sorted(states.values(), key=lambda it: it["__run_num__"])}
 
 
 def command_line(site, form):
@@ -327,6 +334,107 @@ def test_a_real_minion_in_a_locked_environment_takes_its_steps(site, fleet_class
 
 def test_an_orchestration_has_the_steps_in_its_changes(site):
     ran = site.salt_run(*words(*CALLS["orchestration"]), "--out=json")
-    [[state]] = (states.values() for states in json.loads(ran.stdout)["data"].values())
+    state = states_in(ran)["Update the cluster"]
     assert state["changes"]["steps"] == state["saltern"]["steps"]
     assert ["apply", ["w1"]] in [[it["action"], it["nodes"]] for it in state["changes"]["steps"]]
+
+
+REMOVAL = (CHECKOUT / "salt/saltern/orch/removal.sls").read_text()
+PHASES = list(yaml.safe_load(REMOVAL))[1:-1]
+
+
+def remove_m1(site, sls, *more, status=0):
+    arguments = {"mods": sls, "pillar": {"target": "m1"}}
+    return site.salt_run(*words("state.orchestrate", arguments), *more, status=status)
+
+
+def write_flow(site, name, text):
+    site.write(f"base/{name}", text)
+    shutil.rmtree(Path(site.opts["cachedir"], "file_lists"), ignore_errors=True)
+
+
+def with_own_state(site, function, *more):
+    """The manual's example, with another function in its state."""
+    flow = yaml.safe_load(example("salt://site/removal.sls"))
+    [own] = flow.keys() - {"include"}
+    [arguments] = flow[own].values()
+    requisites = [it for it in arguments if it.keys() <= {"require", "require_in"}]
+    flow[own] = {function: [*requisites, *more]}
+    write_flow(site, "site/removal.sls", yaml.safe_dump(flow))
+    return own
+
+
+@pytest.mark.parametrize("test", [False, True])
+def test_each_phase_is_a_state_with_its_own_steps(site, test):
+    own = with_own_state(site, "test.succeed_without_changes")
+    states = states_in(remove_m1(site, "site.removal", f"test={test}", "--out=json"))
+    assert [*states] == ["Plan the removal", *PHASES[:2], own, *PHASES[2:], "Remove a node"]
+    *working, check = (states[name] for name in PHASES)
+    assert {it["result"] for it in working} == {None if test else True}
+    assert (check["result"], check["changes"]) == (True, {})
+    steps = [step for it in working for step in it["changes"]["steps"]]
+    assert steps == states["Remove a node"]["saltern"]["steps"][:-1]
+    assert [it["action"] for it in states["Drain the target"]["changes"]["steps"]] == ["drain"]
+    assert (site.played() == []) is test
+
+
+@pytest.mark.parametrize("failhard", [False, True])
+def test_a_failing_state_stops_the_flow_with_the_node_still_a_member(site, failhard):
+    own = with_own_state(site, "test.fail_without_changes", {"failhard": failhard})
+    states = states_in(remove_m1(site, "site.removal", "--out=json", status=1))
+    played = {action for _, action in site.played()}
+    assert "drain" in played
+    assert not played & {"stop", "delete-node", "etcd-remove"}
+    assert not lock.is_held(lock.path_of(site.world.records, "lab"))
+    if not failhard:
+        error = states["Remove a node"]["saltern"]["error"]
+        assert f"stop Kubernetes on m1.\n  {own}: Failure!" in error
+        rerun, cancel = re.findall(r"state.orchestrate (\S+)", error)
+        assert (rerun, cancel) == ("site.removal", "saltern.orch.removal")
+        assert [*site.world.store.history().values()][-1]["outcome"] == "stopped"
+
+
+def without(name):
+    def edit(flow):
+        following = [*flow][[*flow].index(name) + 1]
+        flow[following]["saltern_flow.phase"][1] = flow.pop(name)["saltern_flow.phase"][1]
+
+    return edit
+
+
+def swapped(flow):
+    one, other = (flow[name]["saltern_flow.phase"][0] for name in PHASES[1:3])
+    one["name"], other["name"] = other["name"], one["name"]
+
+
+EDITS = {
+    "no saltern_flow.phase state with the name drain": without("Drain the target"),
+    "no saltern_flow.phase state with the name check": lambda flow: [*map(flow.pop, PHASES)],
+    "`Drain the target` must require `Take the target out of the cluster`": swapped,
+    "`Clean the target` must require": lambda flow: flow[PHASES[3]]["saltern_flow.phase"].pop(),
+    "takes no onlyif": lambda flow: flow[PHASES[1]]["saltern_flow.phase"].append(
+        {"onlyif": "true"}
+    ),
+    "`Mine` is no part of it": lambda flow: flow.update(Mine={"saltern_flow.phase": []}),
+}
+
+
+@pytest.mark.parametrize("problem", EDITS)
+def test_a_missing_or_misplaced_phase_is_refused(site, problem):
+    EDITS[problem](flow := yaml.safe_load(REMOVAL))
+    write_flow(site, "site/copy.sls", yaml.safe_dump(flow, sort_keys=False))
+    before = site.world.on_disk()
+    result = states_in(remove_m1(site, "site.copy", "--out=json", status=1))["Remove a node"]
+    assert problem in result["saltern"]["error"]
+    assert (site.played(), site.world.on_disk()) == ([], before)
+
+
+def test_a_second_state_runs_and_counts_through_the_runner(site):
+    stock = (CHECKOUT / "salt/saltern/orch/defrag.sls").read_text()
+    write_flow(site, "saltern/orch/defrag.sls", f"{stock}\nMine:\n  test.fail_without_changes\n")
+    try:
+        shown = site.salt_run("saltern.defrag", status=1).stdout
+    finally:
+        (site.directory / "base/saltern/orch/defrag.sls").unlink()
+    assert shown.startswith("Cluster lab works")
+    assert "Mine: Failure!" in shown

@@ -1,7 +1,6 @@
 """An operator's master, pillar and stand-in hosts, on which tests run whole flows."""
 
 import copy
-import functools
 import itertools
 import json
 import shutil
@@ -11,11 +10,9 @@ from pathlib import Path
 
 from saltern import recovery_key, tree
 from saltern.backup import archive, snapshot
-from saltern.engine import phases
 from saltern.errors import SalternError
 from saltern.flows import arguments
 from saltern.observe.master import Master
-from saltern.plan.actions import ApplyUserState, RunHook
 from saltern.record.store import Store
 from saltern.run import Flow
 from saltern.status import report
@@ -25,32 +22,15 @@ from tests.support.fleet import StandInFleet
 _JIDS = itertools.count(20260101000000000000)
 
 
-@functools.cache
-def actions(flow):
-    """The table in the flow's own SLS file."""
-    return phases.sls_table(_phases(flow))
-
-
-_phases = functools.cache(phases.shipped)
-
-
-def assert_in_order(flow, plan):
-    """The flow's SLS file tells the truth: each action comes in a phase that lists it."""
-    left = [set(listed) for phase in _phases(flow) for listed in phase.values()]
-    for step in (part for row in plan.all_steps for part in row.parts):
-        for _, action in step.all_actions:
-            name = step.action if isinstance(action, RunHook) else action.name
-            while left and name not in left[0] and not isinstance(action, ApplyUserState):
-                left.pop(0)
-            assert left, f"{flow}.sls has no place for {name} in:\n{plan.render()}"
-
-
 class _Flow(Flow):
-    def _plan(self, *arguments):
-        plan = super()._plan(*arguments)
-        if "cancel" not in self._arguments:
-            assert_in_order(self._name, plan)
-        return plan
+    def _phases(self, plan):
+        """Whatever the plan, no step is put off to a later phase than the one that it names."""
+        found = super()._phases(plan)
+        is_batched = isinstance(self._arguments.get("target"), list)
+        for name, phase in found.items():
+            named = {plan.all_steps[position].phase for position in phase.steps}
+            assert is_batched or named <= {"", name}, f"{named} in {name}:\n{plan.render()}"
+        return found
 
 
 class World:
@@ -134,7 +114,10 @@ class World:
 
     def attempt(self, name, **given):
         self.fleet.log.clear()
-        return self.flow(name, **given).run(actions(name))
+        run = self.flow(name, **given).start()
+        for phase in run.phases:
+            run.take(phase)
+        return run.result
 
     def run(self, name, **given):
         outcome = self.attempt(name, **given)

@@ -46,15 +46,11 @@ _MEMBERSHIP = (AddLearner, Promote, RemoveMember, Register, DeleteNode, Halt, Sw
 class Executor:
     fleet: Fleet
     store: Store
-    sls_table: Mapping[str, str]  # from the flow's SLS file: which SLS carries out each action
     saltenv: str
     certificate_days: int
     copying: Copying
     download: Callable[[str, str, bool], object]  # a member, a label, and whether to prune
     warnings: list[str] = field(default_factory=list)  # from the states that have run
-
-    def sls_for(self, action: Action) -> str | None:
-        return self.sls_table.get(action.name, action.sls)
 
     def apply(self, work: Work, timeout: float) -> None:
         if not work:
@@ -71,7 +67,7 @@ class Executor:
             for key, value in action.arguments.items()
         }
         calls = {
-            node: self._state_run(list(map(self.sls_for, actions)), token)
+            node: self._state_run([action.sls for action in actions], token)
             for node, actions in work.items()
         }
         names = {node: [action.name for action in actions] for node, actions in work.items()}
@@ -192,7 +188,7 @@ class Executor:
                     node, Assignments({**held.current, name: given}, previous)
                 )
 
-    def _state_run(self, mods: Sequence[str | None], token: str | None, **pillar: object) -> Call:
+    def _state_run(self, mods: Sequence[str], token: str | None, **pillar: object) -> Call:
         arguments = {
             "mods": mods,
             "saltenv": self.saltenv,

@@ -1,32 +1,34 @@
-"""A flow's SLS file lists its phases, each with the SLS that carries out each of its actions."""
+"""Divide a plan into the phases that a flow's SLS file has a state for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
-import yaml
-
-from saltern import tree
-from saltern.errors import InvalidInput
-from saltern.plan.actions import RunHook
-
-# Each is its title, with its actions. A hook has the word `hook`: the pillar names its SLS files.
-Phases = Sequence[Mapping[str, Mapping[str, str]]]
+from saltern.plan.plan import Plan
 
 
-def shipped(flow: str) -> Phases:
-    path = tree.root() / "salt" / "saltern" / "orch" / f"{flow}.sls"
-    [state] = yaml.safe_load(path.read_bytes()).values()
-    phases: Phases = next(each["phases"] for each in state["saltern_flow.run"] if "phases" in each)
+@dataclass(frozen=True)
+class Phase:
+    steps: range  # positions in the plan
+    has_changes: bool
+
+
+def divide(plan: Plan, names: Sequence[str]) -> dict[str, Phase]:
+    """The last of `names` has the final check, and the steps that follow it.
+
+    Phases never go back: a step that names an earlier one, or none, stays in the current one.
+    """
+    named = [names.index(step.phase) if step.phase else 0 for step in plan.steps]
+    positions = [*accumulate(named, max), *[len(names) - 1] * (1 + len(plan.after))]
+    phases, start = {}, 0
+    for position, name in enumerate(names):
+        steps = range(start, start := start + positions.count(position))
+        phases[name] = Phase(steps, any(map(plan.changes_at, steps)))
     return phases
 
 
-def default_table(flows: Iterable[str]) -> dict[str, str]:
-    return sls_table([phase for flow in flows for phase in shipped(flow)])
-
-
-def sls_table(phases: Phases) -> dict[str, str]:
-    table: dict[str, str] = {}
-    for actions in (actions for phase in phases for actions in phase.values()):
-        for action, sls in actions.items():
-            if sls != RunHook.key and table.setdefault(action, sls) != sls:
-                raise InvalidInput(f"The phases give {action} both {table[action]} and {sls}.")
-    return table
+def all_in_first(plan: Plan, names: Sequence[str]) -> dict[str, Phase]:
+    """For a cancel, which no failing state between two phases may hold up."""
+    count = len(plan.all_steps)
+    whole = Phase(range(count), any(map(plan.changes_at, range(count))))
+    return {names[0]: whole, **dict.fromkeys(names[1:], Phase(range(count, count), False))}

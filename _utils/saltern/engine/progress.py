@@ -9,16 +9,9 @@ from saltern.deadline import Deadline
 from saltern.engine import stop
 from saltern.engine.executor import Executor
 from saltern.engine.result import Outcome, Result, StepResult
-from saltern.errors import Refused, SalternError
+from saltern.errors import UNCHANGED, SalternError
 from saltern.plan.plan import Plan
-from saltern.plan.steps import Group, Step
-from saltern.wording import listed
-
-
-def require_states(plan: Plan, executor: Executor) -> None:
-    planned = (action for step in plan.all_steps for _, action in step.all_actions)
-    if missing := {action.name for action in planned if not executor.sls_for(action)}:
-        raise Refused(f"the flow's SLS file names no state for {listed(missing)}.")
+from saltern.plan.steps import Step
 
 
 class Progress:
@@ -32,19 +25,26 @@ class Progress:
         command: str,
         say: Callable[[str], None],
         step_ended: Callable[[StepResult], None],
+        clock: Deadline,
     ) -> None:
+        self._clock = clock
         self._plan, self._planned, self._executor = plan, planned, executor
         self._command, self._say, self._step_ended = command, say, step_ended
         self._results = list(planned.steps)
         self._taken: list[Step] = []
         self._changed: set[str] = set()
         self._has_changes = False
+        self.position = 0  # of the next step
 
-    def run(self) -> Result:
-        plan, executor = self._plan, self._executor
-        executor.store.clear_step()
-        executor.record(plan.begin)
-        for index, step in enumerate(plan.all_steps):
+    def begin(self) -> None:
+        self._executor.store.clear_step()
+        self._executor.record(self._plan.begin)
+
+    def take(self, positions: range) -> Result:
+        """Its outcome stays `planned` while steps are left."""
+        plan, executor, steps = self._plan, self._executor, self._plan.all_steps
+        for index in positions:
+            step, self.position = steps[index], index + 1
             if step is plan.check and not plan.deferred:
                 executor.settle(plan.settled)
                 executor.record(plan.done.awaiting_check(plan.key))
@@ -55,23 +55,43 @@ class Progress:
             )
             self._step_ended(self._results[index])
             if failure:
-                with contextlib.suppress(SalternError, OSError):  # the first failure says more
-                    executor.copying.finish()
-                return self.ended("stopped", error=failure)
+                return self._stopped_with_copies(failure)
+        if self.position < len(steps):
+            return self._result("planned")
         if not plan.ends_cluster:
             executor.copying.finish()
         if plan.deferred:
-            return self.ended("deferred", error=f"Not finished: {plan.deferred}")
+            return self._result("deferred", error=f"Not finished: {plan.deferred}")
         executor.record(plan.done.awaiting_check(plan.key).checked())
-        return self.ended("complete", summary=plan.summary, notes=list(plan.notes))
+        return self._result("complete", summary=plan.summary, notes=list(plan.notes))
 
-    def ended(self, outcome: Outcome, **fields: Any) -> Result:
+    def stopped_between(self, cause: SalternError, *, has_begun: bool) -> Result:
+        if not has_begun:
+            return self.stopped(f"Stopped before the first step. {UNCHANGED}", cause)
+        plan, index = self._plan, self.position
+        step = plan.all_steps[index]
+        reached = self._taken[-1] if self._taken else step
+        cancel = plan.cancel if reached.cancellable and index < len(plan.steps) else ""
+        headline = f"Stopped before step {index + 1} of {len(self._results)}: {step.title}."
+        lines = [headline, stop.cause(cause), *stop.ways_on(cause, self._command, cancel)]
+        return self._stopped_with_copies("\n".join(lines))
+
+    def stopped(self, headline: str, cause: SalternError | OSError) -> Result:
+        return self._result("stopped", error=stop.text(headline, cause, self._command))
+
+    def _stopped_with_copies(self, error: str) -> Result:
+        with contextlib.suppress(SalternError, OSError):  # the first failure says more
+            self._executor.copying.finish()
+        return self._result("stopped", error=error)
+
+    def _result(self, outcome: Outcome, **fields: Any) -> Result:
         executor = self._executor
         warnings = [*self._planned.warnings, *executor.warnings, *executor.copying.warnings]
         return replace(
             self._planned,
             outcome=outcome,
-            steps=self._results,
+            steps=list(self._results),
+            duration=round(self._clock.elapsed, 3),
             warnings=list(dict.fromkeys(warnings)),
             changed=sorted(self._changed),
             has_changes=self._has_changes,
@@ -82,7 +102,7 @@ class Progress:
         """Run each of its parts. Return what to tell the operator if one fails."""
         plan, total = self._plan, len(self._results)
         is_work = index < len(plan.steps)
-        self._has_changes |= is_work and not (isinstance(step, Group) and not step.steps)
+        self._has_changes |= plan.changes_at(index)
         for part in step.parts:
             title = step.title if part.title == step.title else f"{step.title}: {part.title}"
             self._changed.update(part.work if is_work else ())

@@ -34,6 +34,10 @@ def ways_on(error: SalternError | OSError, command: str, cancel: str = "") -> li
     return [*lines, "Or cancel it:", f"  {cancel}"] if cancel else lines
 
 
+def text(headline: str, error: SalternError | OSError, command: str) -> str:
+    return "\n".join([headline, cause(error), *ways_on(error, command)])
+
+
 def undo(
     plan: Plan, taken: Sequence[Step], failed: Step, executor: Executor, error: Exception
 ) -> Undone:

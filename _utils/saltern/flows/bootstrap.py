@@ -19,7 +19,7 @@ from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import Step
+from saltern.plan.steps import Step, in_phases
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
@@ -39,17 +39,22 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     rollout = Rollout(desired, changes)
     members = [node.name for node in desired.topology.etcd_members]
     etcd_node = min(members, key=lambda name: name in progress["learners"])
-    steps = [
-        *rollout.installs(),
-        *_etcd_steps(desired, changes, progress, etcd_node),
-        *Membership(desired).disarm(etcd_node, space.require_room(observed)),
-        *rollout.control_plane(),
-        *rollout.pod_hosts(),
-        *convergence.register(desired, scope),
-        *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
-        *convergence.lift_cordons(desired, scope),
-        *convergence.remove_leftovers(desired, scope),
-    ]
+    steps = in_phases(
+        {
+            "install": rollout.installs(),
+            "etcd": [
+                *_etcd_steps(desired, changes, progress, etcd_node),
+                *Membership(desired).disarm(etcd_node, space.require_room(observed)),
+            ],
+            "control-plane": rollout.control_plane(),
+            "kubelets": [*rollout.pod_hosts(), *convergence.register(desired, scope)],
+            "addons": [
+                *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
+                *convergence.lift_cordons(desired, scope),
+                *convergence.remove_leftovers(desired, scope),
+            ],
+        }
+    )
     check = final_check.step(
         desired, etcd_node, final_check.Faults(skipped), members, progress["newcomers"]
     )

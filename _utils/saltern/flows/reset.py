@@ -11,7 +11,7 @@ from saltern.errors import Refused
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.plan import Plan
-from saltern.plan.steps import DownloadSnapshot, Step
+from saltern.plan.steps import DownloadSnapshot, Step, in_phases
 from saltern.record.state import State, Unfinished
 from saltern.wording import counted, listed
 
@@ -32,11 +32,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     done = state.with_unfinished(KEY, Unfinished(KEY, arguments))
 
     snapshot = _last_snapshot(observed, done)
-    steps = [
-        *snapshot,
-        *([teardown.stop(observed, *nodes)] if nodes else []),
-        *_clean(observed, nodes),
-    ]
+    stop = [teardown.stop(observed, *nodes)] if nodes else []
+    steps = in_phases({"snapshot": snapshot, "stop": stop, "clean": _clean(observed, nodes)})
     vacant = {name: [actions.VerifyVacant()] for name in nodes}
     check = Step(
         "check that nothing of the cluster is left",

@@ -1,7 +1,6 @@
 """What a step can ask of a node.
 
-An action's `name` is its key in the flow's SLS file, which says which SLS carries it out. Its
-fields are what that SLS reads as `node.step`.
+An action's `sls` carries it out, and reads its fields as `node.step`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -23,9 +22,8 @@ class Action:
         return self.key
 
     @property
-    def sls(self) -> str | None:
-        """The SLS for an action that the flow's SLS file does not name."""
-        return None
+    def sls(self) -> str:
+        raise NotImplementedError
 
     @property
     def arguments(self) -> Mapping[str, Any]:
@@ -63,17 +61,20 @@ class Configure(Action):
 @dataclass(frozen=True)
 class Stamp(Action):
     key = "stamp"
+    sls = "saltern.stamped"
     passed: Mapping[str, Sequence[str]]  # by node, its components
 
 
 @dataclass(frozen=True)
 class GateEtcd(Action):
     key = "gate-etcd"
+    sls = "saltern.gates.etcd"
 
 
 @dataclass(frozen=True)
 class GateApiServer(Action):
     key = "gate-apiserver"
+    sls = "saltern.gates.apiserver"
     server: str
     peer: str | None
     image: str
@@ -84,6 +85,7 @@ class YieldLeases(Action):
     """Stop these components until their instances on the host `to` lead."""
 
     key = "yield-leases"
+    sls = "saltern.gates.leases_yielded"
     leases: Mapping[str, str]  # by component
     to: str
 
@@ -91,6 +93,7 @@ class YieldLeases(Action):
 @dataclass(frozen=True)
 class GateLeaders(Action):
     key = "gate-leaders"
+    sls = "saltern.gates.leaders"
     leases: Mapping[str, str]  # by component
     hostname: str
     node: str
@@ -100,6 +103,7 @@ class GateLeaders(Action):
 @dataclass(frozen=True)
 class GateKubelets(Action):
     key = "gate-kubelets"
+    sls = "saltern.gates.kubelets"
     nodes: Sequence[str]
     unproven: Sequence[str]  # the change may have harmed these already, so they have no excuse
     image: str
@@ -115,6 +119,7 @@ class GateKubelets(Action):
 @dataclass(frozen=True)
 class GateKubeProxies(Action):
     key = "gate-kube-proxies"
+    sls = "saltern.gates.kube_proxies"
     nodes: Sequence[str]
     image: str
 
@@ -122,6 +127,7 @@ class GateKubeProxies(Action):
 @dataclass(frozen=True)
 class Prune(Action):
     key = "prune"
+    sls = "saltern.host.pruned"
     directories: Sequence[str]
 
 
@@ -152,6 +158,7 @@ class RunHook(Action):
 @dataclass(frozen=True)
 class AddLearner(Action):
     key = "etcd-add-learner"
+    sls = "saltern.etcd.learner"
     member: str
     peer_url: str
 
@@ -159,6 +166,7 @@ class AddLearner(Action):
 @dataclass(frozen=True)
 class Promote(Action):
     key = "etcd-promote"
+    sls = "saltern.etcd.voter"
     member: str
     peer_url: str
 
@@ -166,12 +174,14 @@ class Promote(Action):
 @dataclass(frozen=True)
 class MoveLeader(Action):
     key = "etcd-move-leader"
+    sls = "saltern.etcd.leader"
     member: str
 
 
 @dataclass(frozen=True)
 class RemoveMember(Action):
     key = "etcd-remove"
+    sls = "saltern.etcd.removed"
     member: str  # its ID
     only_if_dead: bool
 
@@ -181,6 +191,7 @@ class StepDown(Action):
     """Wait until etcd can do without this member for a moment, and take leadership from it."""
 
     key = "etcd-step-down"
+    sls = "saltern.etcd.dispensable"
     member: str
     endpoints: Sequence[str]
 
@@ -188,47 +199,55 @@ class StepDown(Action):
 @dataclass(frozen=True)
 class ReleaseClients(Action):
     key = "etcd-release-clients"
+    sls = "saltern.etcd.clients_released"
 
 
 @dataclass(frozen=True)
 class ReleaseVirtualIp(Action):
     key = "release-virtual-ip"
+    sls = "saltern.keepalived.released"
     port: int
 
 
 @dataclass(frozen=True)
 class Defragment(Action):
     key = "etcd-defragment"
+    sls = "saltern.etcd.defragmented"
     programs: str
 
 
 @dataclass(frozen=True)
 class Disarm(Action):
     key = "etcd-disarm"
+    sls = "saltern.etcd.disarmed"
     quota: int
 
 
 @dataclass(frozen=True)
 class WriteFlannelNetwork(Action):
     key = "flannel-network"
+    sls = "saltern.flannel.network"
     network: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Register(Action):
     key = "register"
+    sls = "saltern.admin.registered"
     labels_and_taints: Mapping[str, Mapping[str, Any]]  # by Node
 
 
 @dataclass(frozen=True)
 class AwaitReady(Action):
     key = "ready"
+    sls = "saltern.admin.ready"
     nodes: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Drain(Action):
     key = "drain"
+    sls = "saltern.admin.drained"
     nodes: Sequence[str]
     evict_bare_pods: bool = False
 
@@ -238,6 +257,7 @@ class AwaitWorkloads(Action):
     """Wait for what was drained from these nodes to be ready again, or else only forget it."""
 
     key = "workloads-ready"
+    sls = "saltern.admin.workloads_ready"
     nodes: Sequence[str]
     wait: bool = True
 
@@ -245,12 +265,14 @@ class AwaitWorkloads(Action):
 @dataclass(frozen=True)
 class Uncordon(Action):
     key = "uncordon"
+    sls = "saltern.admin.uncordoned"
     nodes: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Authorize(Action):
     key = "authorize"
+    sls = "saltern.apiserver.authorized"
     admins: Sequence[str]  # the users of the nodes' kubectl
     removed: Mapping[str, str]  # each kubelet's user that stays out, with its successor's group
 
@@ -260,6 +282,7 @@ class MayLeave(Action):
     """Fail if the Node has what the operator has not agreed to lose, or to have started again."""
 
     key = "may-leave"
+    sls = "saltern.admin.may_leave"
     host: str
     node: str
     address: str
@@ -271,6 +294,7 @@ class MayLeave(Action):
 @dataclass(frozen=True)
 class DeleteNode(Action):
     key = "delete-node"
+    sls = "saltern.admin.node_absent"
     node: str
     address: str
     only_if_dead: bool
@@ -279,6 +303,7 @@ class DeleteNode(Action):
 @dataclass(frozen=True)
 class Stop(Action):
     key = "stop"
+    sls = "saltern.stopped"
     units: Sequence[str]
 
 
@@ -287,6 +312,7 @@ class EndPods(Action):
     """Stop the kubelet and end its Pods, once the API confirms that its Node is gone."""
 
     key = "end-pods"
+    sls = "saltern.kubelet.pods_ended"
     cluster_id: str
     kube_node: Mapping[str, Any] | None  # None for a node that leaves, and could not be drained
 
@@ -296,6 +322,7 @@ class Clean(Action):
     """Delete components, once etcd and the API confirm that this host has left them."""
 
     key = "clean"
+    sls = "saltern.absent"
     components: Sequence[str]  # in the order in which they go
     cluster_id: str
     etcd_endpoints: Sequence[str] | None = None
@@ -306,17 +333,20 @@ class Clean(Action):
 @dataclass(frozen=True)
 class Reboot(Action):
     key = "reboot"
+    sls = "saltern.host.rebooted"
     boot_ids: Sequence[str]  # a host with another has rebooted already
 
 
 @dataclass(frozen=True)
 class PowerOff(Action):
     key = "power-off"
+    sls = "saltern.host.off"
 
 
 @dataclass(frozen=True)
 class Receive(Action):
     key = "restore-receive"
+    sls = "saltern.etcd.received"
     offset: int = 0
     piece: str = ""  # a chunk of the snapshot, in base64
     directory: str = paths.RESTORE
@@ -325,6 +355,7 @@ class Receive(Action):
 @dataclass(frozen=True)
 class Unpack(Action):
     key = "restore-unpack"
+    sls = "saltern.etcd.unpacked"
     sha256: str
     peers: Mapping[str, str]
     programs: Mapping[str, str]
@@ -336,6 +367,7 @@ class Unpack(Action):
 @dataclass(frozen=True)
 class Halt(Action):
     key = "restore-halt"
+    sls = "saltern.halted"
     units: Sequence[str]
     stamps: Sequence[str]
 
@@ -343,35 +375,41 @@ class Halt(Action):
 @dataclass(frozen=True)
 class Swap(Action):
     key = "restore-swap"
+    sls = "saltern.etcd.swapped"
     directory: str = paths.RESTORE
 
 
 @dataclass(frozen=True)
 class PublishKeys(Action):
     key = "publish-keys"
+    sls = "saltern.rotation.published"
     key_id: str  # of the service-account key
 
 
 @dataclass(frozen=True)
 class ReplacePods(Action):
     key = "replace-pods"
+    sls = "saltern.rotation.pods_replaced"
     nodes: Sequence[str]
 
 
 @dataclass(frozen=True)
 class RewriteSecrets(Action):
     key = "rewrite-secrets"
+    sls = "saltern.rotation.secrets_rewritten"
 
 
 @dataclass(frozen=True)
 class VerifySecrets(Action):
     key = "verify-secrets"
+    sls = "saltern.rotation.secrets_encrypted"
     key_name: str
 
 
 @dataclass(frozen=True)
 class VerifyVolumes(Action):
     key = "verify-volumes"
+    sls = "saltern.rotation.volumes_current"
     key_id: str
     ca: str  # its fingerprint
 
@@ -381,11 +419,13 @@ class ConfigureEtcdClient(Action):
     """Of the member's files, only those that a client needs."""
 
     key = "etcd-client"
+    sls = "saltern.etcd.client"
 
 
 @dataclass(frozen=True)
 class SetAside(Action):
     key = "kubeadm-set-aside"
+    sls = "saltern.kubeadm.set_aside"
     displacing: Sequence[tuple[str, Sequence[int]]]  # components, each with its ports
     ahead: bool = False  # also those that start in a later step
 
@@ -393,12 +433,14 @@ class SetAside(Action):
 @dataclass(frozen=True)
 class PutBack(Action):
     key = "kubeadm-put-back"
+    sls = "saltern.kubeadm.put_back"
     displacing: Sequence[tuple[str, Sequence[int]]]
 
 
 @dataclass(frozen=True)
 class ProxyPods(Action):
     key = "kubeadm-proxy-pods"
+    sls = "saltern.kubeadm.proxy_pods"
     nodes: Sequence[str]
     wanted: bool
 
@@ -408,17 +450,20 @@ class BindAdmins(Action):
     """With kubeadm's `admin.conf`, as no API server is Saltern's yet."""
 
     key = "kubeadm-bind-admins"
+    sls = "saltern.kubeadm.admins"
     admins: Sequence[str]
 
 
 @dataclass(frozen=True)
 class RetireKubeadm(Action):
     key = "kubeadm-retire"
+    sls = "saltern.kubeadm.retired"
 
 
 @dataclass(frozen=True)
 class VerifyKubeadm(Action):
     key = "verify-kubeadm"
+    sls = "saltern.kubeadm.working"
     servers: Mapping[str, str]  # by node
     nodes: Sequence[str]
 
@@ -426,6 +471,7 @@ class VerifyKubeadm(Action):
 @dataclass(frozen=True)
 class VerifyEtcd(Action):
     key = "verify-etcd"
+    sls = "saltern.etcd.healthy"
     members: Sequence[str] | None
     dead_members: Sequence[str]
 
@@ -433,22 +479,26 @@ class VerifyEtcd(Action):
 @dataclass(frozen=True)
 class VerifyApi(Action):
     key = "verify-api"
+    sls = "saltern.apiserver.wait"
 
 
 @dataclass(frozen=True)
 class VerifyDex(Action):
     key = "verify-dex"
+    sls = "saltern.dex.wait"
 
 
 @dataclass(frozen=True)
 class VerifyIssuer(Action):
     key = "verify-issuer"
+    sls = "saltern.dex.reachable"
     issuer: str
 
 
 @dataclass(frozen=True)
 class VerifyPods(Action):
     key = "verify-pods"
+    sls = "saltern.admin.pods_connect"
     nodes: Sequence[str]
     newcomers: Sequence[str]
     image: str
@@ -460,6 +510,7 @@ class VerifyGone(Action):
     """Warn if a removed host that no flow could stop still serves the API."""
 
     key = "verify-gone"
+    sls = "saltern.admin.server_gone"
     host: str
     address: str
 
@@ -467,3 +518,4 @@ class VerifyGone(Action):
 @dataclass(frozen=True)
 class VerifyVacant(Action):
     key = "verify-vacant"
+    sls = "saltern.host.vacant"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from saltern.plan.steps import Step
+from saltern.plan.steps import Group, Step
 from saltern.record.state import State
 from saltern.wording import Row, plan_text
 
@@ -30,6 +30,13 @@ class Plan:
     @property
     def all_steps(self) -> list[Step]:
         return [*self.steps, self.check, *self.after]
+
+    def changes_at(self, position: int) -> bool:
+        """Not in the final check, after it, or in a row whose work is done."""
+        if position >= len(self.steps):
+            return False
+        step = self.steps[position]
+        return not isinstance(step, Group) or bool(step.steps)
 
     def render(self) -> str:
         rows = [Row(step.title, step.columns, list(step.details())) for step in self.all_steps]

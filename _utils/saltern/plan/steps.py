@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -59,6 +59,7 @@ class Step:
     # The record once it has succeeded. A function, as thousands of steps cannot each hold one.
     records: Callable[[], State] | None = None
     cancellable: bool = True  # False from the flow's point of no return on
+    phase: str = ""  # of the flow; if none, that of the step before it
     kind: str = ""  # its `action`, if not that of its work
     about: Sequence[str] = ()  # its `nodes`, if others do the work
     # The record holds who is owed `after_return`: from before one step until after another.
@@ -271,10 +272,14 @@ class Hook(Step):
         executor.run_hook(self.runs, self.timeout)
 
 
+def in_phases(phases: Mapping[str, Iterable[Step]]) -> list[Step]:
+    return [replace(step, phase=name) for name, steps in phases.items() for step in steps]
+
+
 def row_beside(neighbour: Step, title: str, steps: Sequence[Step], why: str) -> Step:
-    """A row with its neighbour's columns, and on the same side of the point of no return."""
+    """A row with its neighbour's columns and phase, on the same side of the point of no return."""
     shown = {key: why if key == "why" else cell for key, cell in neighbour.columns.items()}
-    row = Group(title, steps=steps, shown=shown, kind=steps[-1].action)
+    row = Group(title, steps=steps, shown=shown, kind=steps[-1].action, phase=neighbour.phase)
     return row if neighbour.cancellable else row.past_return()
 
 

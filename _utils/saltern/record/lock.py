@@ -39,7 +39,8 @@ def held(path: Path, holder: str, patience: float = _PATIENCE) -> Iterator[None]
                     os.write(stream.fileno(), holder.encode())
                 yield
             finally:
-                path.unlink()
+                if os.fstat(stream.fileno()).st_nlink:  # or the path is another flow's by now
+                    path.unlink(missing_ok=True)
             return
 
 

@@ -5,19 +5,13 @@ from saltern.removal.planner import plan
 from saltern.removal.situation import Member, Request, Reservation, Situation
 from saltern.removal.steps import RemovalPlan, RemovalStep
 
-# The names that were released.
-Plan = RemovalPlan
-Step = RemovalStep
-
 __all__ = [
     "Member",
-    "Plan",
     "RemovalPlan",
     "RemovalStep",
     "Request",
     "Reservation",
     "Situation",
-    "Step",
     "pick_etcd_members",
     "plan",
 ]

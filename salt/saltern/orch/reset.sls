@@ -1,18 +1,32 @@
-# End the cluster, and leave its hosts fit for a new one.
-#
-# The phases are in order, each with the SLS behind its actions. A plan leaves out what has nothing
-# to do; `test=True` shows it. A hook's SLS files are in the pillar, under saltern:hooks.
+# End the cluster, and leave every host fit for a new bootstrap.
 
-Reset the cluster:
-  saltern_flow.run:
+Plan the reset:
+  saltern_flow.planned:
     - name: reset
-    - phases:
-      - Bring a last snapshot to the master: {}
-      - Stop Kubernetes on every node:
-          stop: saltern.stopped
-      - Clean every node:
-          clean: saltern.absent
-      - Check that nothing of the cluster is left:
-          verify-vacant: saltern.host.vacant
-      - Run the site's last hooks:
-          after_flow: hook
+
+# It stays on the master.
+Take a last snapshot:
+  saltern_flow.phase:
+    - name: snapshot
+    - require: [Plan the reset]
+
+Stop every node:
+  saltern_flow.phase:
+    - name: stop
+    - require: [Take a last snapshot]
+
+Clean every node:
+  saltern_flow.phase:
+    - name: clean
+    - require: [Stop every node]
+
+Check that nothing is left:
+  saltern_flow.phase:
+    - name: check
+    - require: [Clean every node]
+
+# With no requisite, this also runs after a failure, and says how to go on.
+Reset the cluster:
+  saltern_flow.ended:
+    - name: reset
+    - order: last

@@ -25,7 +25,7 @@ from saltern.plan import actions, convergence, final_check
 from saltern.plan.desired import Change, DesiredState, differences
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import DownloadSnapshot, SaveKeyring, Step
+from saltern.plan.steps import DownloadSnapshot, SaveKeyring, Step, in_phases
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
 from saltern.wording import counted
@@ -168,7 +168,7 @@ def _plan(
         headline=f"Adopt Kubernetes {state.settings['kubernetes']['version']} from kubeadm.",
         key=KEY,
         begin=state,
-        steps=[*takeover, *(step.past_return() for step in steps)],
+        steps=in_phases({"take-over": takeover, "protect": (step.past_return() for step in steps)}),
         done=state,
         check=final_check.step(desired, members[0], final_check.Faults(), members, admins),
         summary=(

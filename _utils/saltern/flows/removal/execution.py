@@ -20,6 +20,12 @@ from saltern.plan.steps import Group, Step, row_beside
 from saltern.removal.steps import Action
 from saltern.wording import listed
 
+_PHASES = {
+    "drain": "drain",
+    **dict.fromkeys(("stop-kubelet", "stop", "delete-node"), "leave"),
+    **dict.fromkeys(("clean", "decommission"), "clean"),
+}
+
 
 class Execution:
     def __init__(
@@ -110,6 +116,7 @@ class Execution:
                 steps=[*([] if groups else disarm), *parts],
                 shown=step.columns,
                 kind=step.action,
+                phase=self._phase(step),
             )
             is_past_return |= self._is_irreversible(step)
             groups.append(group.past_return() if is_past_return else group)
@@ -144,6 +151,14 @@ class Execution:
         node = state.removed.get(decided.target)
         was_put_off = node and ETCD in node.roles and key_of(node.name) in state.unfinished
         return {decided.target} if was_put_off or self._has("delete-node") else set()
+
+    def _phase(self, step: removal.RemovalStep) -> str:
+        """A dead member's seat only costs quorum, so it goes before the replacement joins."""
+        if step.action in ("etcd-move-leader", "etcd-remove"):
+            is_target = step.member in (None, self._decided.reservation.old_member)
+            is_alive = self._before.is_healthy_voter(self._target.name)
+            return "leave" if is_target and is_alive else ""
+        return _PHASES.get(step.action, "")
 
     def _is_irreversible(self, step: removal.RemovalStep) -> bool:
         if step.action == "etcd-remove":

@@ -14,7 +14,7 @@ from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import batches
-from saltern.plan.steps import Group, Step
+from saltern.plan.steps import Group, Step, in_phases
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import State
@@ -37,7 +37,9 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         steps += _drain(observed, {name: plans[name] for name in batch}, arguments, is_last)
         for name in batch:
             later = [plans[other] for other in targets[targets.index(name) + 1 :]]
-            steps += _retire(plans[name], later)
+            own = _retire(plans[name], later)
+            # What is left of an earlier run must not take the flow past the first drain's phase.
+            steps += own if name in present else in_phases({"join": own})
 
     last = plans[targets[-1]]
     holders = uncleaned.still_valid(replace(observed.record, state=last.done)).keys() & {*targets}
@@ -95,9 +97,8 @@ def _drain(
     parts = [kubernetes.drain(observed, nodes, "evict_bare_pods" in arguments)]
     if not is_last:
         parts.append(kubernetes.await_workloads(observed, nodes))
-    return [
-        Group(parts[0].title, steps=parts, shown=next(iter(drains.values())).columns, kind="drain")
-    ]
+    shown = next(iter(drains.values())).columns
+    return [Group(parts[0].title, steps=parts, shown=shown, kind="drain", phase="drain")]
 
 
 def _retire(one: Plan, later: Sequence[Plan]) -> list[Step]:

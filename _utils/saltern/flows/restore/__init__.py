@@ -20,6 +20,7 @@ from saltern.plan import access, convergence, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
+from saltern.plan.steps import in_phases
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import State, Unfinished
@@ -62,11 +63,12 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
         *(adoption.set_aside(desired, changes) if is_adopting else []),
         *data.swap(desired, source, members, keys.were_published),
     ]
-    steps = [
+    saving = [
         *rollout.installs(),
         *([] if is_saved else data.save(observed, source)),
         *keys.saving(),
-        *([] if is_in_place else replacing),
+    ]
+    starting = [
         *rollout.etcd_starts(),
         *room.steps(for_etcd, members, size),
         *rollout.control_plane(authorizes=False),
@@ -87,7 +89,9 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
         key=KEY,
         # Until something is stopped, nothing commits the operator to going on.
         begin=desired.state if is_in_place else begin,
-        steps=steps,
+        steps=in_phases(
+            {"save": saving, "replace": [] if is_in_place else replacing, "start": starting}
+        ),
         done=desired.state,
         check=final_check.step(desired, members[0], faults, members),
         summary=(

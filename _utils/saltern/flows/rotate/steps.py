@@ -63,7 +63,8 @@ class Rotation:
 
     def _phase(self, keyring: Keyring, restarts: Sequence[Step]) -> Iterator[Step]:
         observed = self._observed
-        yield SaveKeyring(f"record the phase: {_TITLES[keyring.phase]}", keyring=keyring)
+        title = f"record the phase: {_TITLES[keyring.phase]}"
+        yield SaveKeyring(title, keyring=keyring, phase=keyring.phase)
         # Each phase leaves a snapshot that fits its keys. No earlier one makes way.
         member = observed.data_holders[0]
         snapshot = DownloadSnapshot(

@@ -24,6 +24,7 @@ from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
+from saltern.plan.steps import in_phases
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
 from saltern.wording import counted, listed
@@ -69,22 +70,29 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         change.live and change.component in ("etcd", "apiserver") for change in changes
     )
     label = BEFORE_UPGRADE if upgrades and changes and not _has_upgraded_some(observed) else ""
-    steps = [
-        *rollout.installs(),
-        *rollout.etcd_starts(),
-        *([membership.snapshot(members[0], label)] if risks_data or label else []),
-        *rollout.etcd_restarts(),
-        *membership.disarm(members[0], limit),
-        *convergence.delete_departed(desired),
-        *rollout.control_plane(),
-        *rollout.pod_hosts(held, evict_bare_pods="evict_bare_pods" in arguments),
-        *convergence.register(desired, scope),
-        *rollout.addons(members[0], convergence.not_awaited(desired, skipped)),
-        *convergence.remove_leftovers(desired, scope),
-        *etcd_port.close_old(desired, scope),
-        *patches,
-        *binaries.prune(desired, scope, changes),
-    ]
+    steps = in_phases(
+        {
+            "install": rollout.installs(),
+            "etcd": [
+                *rollout.etcd_starts(),
+                *([membership.snapshot(members[0], label)] if risks_data or label else []),
+                *rollout.etcd_restarts(),
+                *membership.disarm(members[0], limit),
+                *convergence.delete_departed(desired),
+            ],
+            "control-plane": rollout.control_plane(),
+            "kubelets": [
+                *rollout.pod_hosts(held, evict_bare_pods="evict_bare_pods" in arguments),
+                *convergence.register(desired, scope),
+            ],
+            "addons": [
+                *rollout.addons(members[0], convergence.not_awaited(desired, skipped)),
+                *convergence.remove_leftovers(desired, scope),
+                *etcd_port.close_old(desired, scope),
+            ],
+            "patch": [*patches, *binaries.prune(desired, scope, changes)],
+        }
+    )
     check = final_check.step(desired, members[0], final_check.Faults(skipped), members)
 
     if is_whole:

@@ -31,11 +31,8 @@ class PatchPackages(actions.Action):
     """Upgrade packages that Saltern holds, and hold them again."""
 
     key = "patch-packages"
+    sls = "saltern.host.patched"
     packages: Mapping[str, Sequence[str]]  # by node
-
-    @property
-    def sls(self) -> str:
-        return "saltern.host.patched"
 
 
 def require_no_minor(

@@ -1,2 +1,0 @@
-# Sites' own copies of the flows' SLS files merge this into `actions`, which have defaults.
-{}
