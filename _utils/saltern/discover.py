@@ -58,7 +58,7 @@ def report(master: Master, minion: str, accepted: Collection[str]) -> tuple[dict
 
 def _observed(master: Master, minions: Collection[str]) -> dict[str, Host]:
     """This also gives them Saltern's modules."""
-    seen = Observer(master.fleet, master.saltenv).observe(minions, {"kubectl": {}})
+    seen = Observer(master.fleet).observe(minions, {"kubectl": {}})
     if seen.silent:
         silent = (f"{name} ({why})" for name, why in seen.silent.items())
         raise Refused(f"no answer from {listed(silent)}.")

@@ -67,7 +67,7 @@ def write(
         return {"path": str(path)}, f"Wrote {path}, which logs in through Dex."
     # The API servers are the ones that judge it. It may be needed most when no minion answers.
     servers = record.state.holders(CONTROL_PLANE)
-    hosts = Observer(master.fleet, master.saltenv).observe(servers, {"kubectl": {}}).hosts
+    hosts = Observer(master.fleet).observe(servers, {"kubectl": {}}).hosts
     clocks.require_agreement(pillar, hosts, recipients=())
     ca, key, issued = record.keyring.authorities["kubernetes"], pki.new_private_key(), now()
     identity = pki.Identity("kubernetes", asked["user"])

@@ -147,7 +147,7 @@ class Flow:
         master, (observed, source) = self._master, self._observe()
         if jobs := {node: host.jobs for node, host in observed.hosts.items() if host.jobs}:
             master.say(f"Waiting for an earlier flow's jobs on {listed(jobs)}.\n")
-            Observer(master.fleet, master.saltenv).wait_for_jobs(jobs, observed.timeout("install"))
+            Observer(master.fleet).wait_for_jobs(jobs, observed.timeout("install"))
             return self._observe()
         return observed, source
 

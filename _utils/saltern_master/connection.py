@@ -30,7 +30,7 @@ def master(
         )
 
     return Master(
-        fleet=RetryingFleet(SaltFleet(opts["conf_file"], silence), saltenv),
+        fleet=RetryingFleet(SaltFleet(opts["conf_file"], silence)),
         records=store.root(opts),
         saltenv=saltenv,
         user=caller.user(opts, user),

@@ -23,14 +23,11 @@ def salt_factories_config(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def file_roots(tmp_path_factory):
-    """Salt's `file_roots`. Tests may add SLS files to the first directory."""
+    """The masterless minion's. Tests may add SLS files to the first directory."""
     root = tmp_path_factory.mktemp("file-root")
     for tree in SYNCED_TREES:
         shutil.copytree(CHECKOUT / tree, root / tree, ignore=shutil.ignore_patterns("__pycache__"))
-    return {
-        "base": [str(root), str(CHECKOUT / "salt")],
-        "prod": [str(tmp_path_factory.mktemp("prod"))],
-    }
+    return {"base": [str(root), str(CHECKOUT / "salt")]}
 
 
 @pytest.fixture(scope="session")
@@ -85,12 +82,13 @@ def records(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def master(salt_factories, file_roots, pillar_roots, records, not_installed):
-    """Saltern is in its `module_dirs` and `file_roots`, as the released `saltern setup` put it."""
+def master(salt_factories, tmp_path_factory, pillar_roots, records, not_installed):
+    """It runs Saltern from this checkout, configured as the manual says."""
     daemon = salt_factories.salt_master_daemon(
         "master",
         overrides={
-            "file_roots": file_roots,
+            "file_roots": {name: [str(tmp_path_factory.mktemp(name))] for name in ("base", "prod")},
+            "fileserver_backend": ["roots", "saltern"],
             "module_dirs": [str(CHECKOUT)],
             "enable_fqdns_grains": False,
             "pillar_roots": {name: [str(root)] for name, root in pillar_roots.items()},

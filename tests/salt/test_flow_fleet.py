@@ -105,9 +105,7 @@ def test_a_busy_event_bus_neither_hides_a_minion_nor_keeps_a_dead_one_waiting(
     assert "silent" in replies["cp1"].silence
 
 
-def test_both_sets_of_modules_survive_where_saltern_is_served_in_base_alone(
-    fleet, master, minion, file_roots
-):
+def test_modules_that_have_gone_are_synced_again_beside_the_sites(fleet, master, minion):
     def answer(function, **arguments):
         reply = retrying.call({minion.id: Call(function, arguments)}, PATIENCE)[minion.id]
         assert reply.ok, reply
@@ -116,19 +114,19 @@ def test_both_sets_of_modules_survive_where_saltern_is_served_in_base_alone(
     def clear_file_lists():
         shutil.rmtree(Path(master.config["cachedir"], "file_lists"), ignore_errors=True)
 
-    root, retrying = Path(file_roots["prod"][0]), RetryingFleet(fleet, "base")
+    root, retrying = Path(master.config["file_roots"]["prod"][0]), RetryingFleet(fleet)
     ours = Path(minion.config["extension_modules"], "modules/saltern_host.py")
     write_site(root, minion.id)
     clear_file_lists()
     try:
         answer("state.highstate")
-        assert not ours.exists()
+        ours.unlink()
         # As between two steps: the next job has to render one of Saltern's SLS files.
         rendered = retrying.call({minion.id: Call("state.apply", {"mods": "saltern.stopped"})}, 120)
         assert "no saltern_node pillar" in rendered[minion.id].value[0]
         assert site_code(minion) == [True, True]
         answer("state.highstate")
-        assert Observer(retrying, "base").observe([minion.id], {}).silent == {}
+        assert Observer(retrying).observe([minion.id], {}).silent == {}
         assert site_code(minion) == [True, True]
     finally:
         (root / "top.sls").unlink()

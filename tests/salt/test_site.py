@@ -311,14 +311,14 @@ def test_a_real_minion_in_a_locked_environment_takes_its_steps(site, fleet_class
     locked = {"saltenv": "prod", "lock_saltenv": True, "enable_fqdns_grains": False}
     minion = site.master.salt_minion_daemon("real", overrides=locked)
     minion.environ.update(not_installed)
-    fleet = RetryingFleet(fleet_class(site.master.config_file, PATIENCE), "base")
+    fleet = RetryingFleet(fleet_class(site.master.config_file, PATIENCE))
 
     def answer(function, fresh_pillar=False, **arguments):
         call = Call(function, arguments, fresh_pillar=fresh_pillar)
         return fleet.call({"real": call}, PATIENCE)["real"].value
 
     with minion.started(start_timeout=PATIENCE):
-        assert Observer(fleet, "base").observe(["real"], {}).silent == {}
+        assert Observer(fleet).observe(["real"], {}).silent == {}
         fetched = [it for it in Path(minion.config["cachedir"], "files").rglob("*") if it.is_file()]
         assert len(fetched) <= 20
         for token in ("first", "second"):

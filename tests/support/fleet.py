@@ -295,11 +295,6 @@ class StandInFleet:
     def _sync_all(self, host, saltenv=None):
         return {}
 
-    _sync_utils = _sync_states = _sync_modules = _sync_all
-
-    def _show_top(self, host, concurrent):
-        return {}
-
     def _public_keys(self, host, names, new=()):
         for component, wanted in names.items():
             held = host.keys.setdefault(component, {})

@@ -116,7 +116,7 @@ class Master:
 
         def ask(minions: Collection[str], at_api: Collection[str]) -> Observation:
             question = _question(record, at_api if api else ()) | runtime
-            return Observer(self.fleet, self.saltenv).observe(minions, question)
+            return Observer(self.fleet).observe(minions, question)
 
         elsewhere = {
             node: other.directory.name

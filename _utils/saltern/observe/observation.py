@@ -104,9 +104,8 @@ class Observation:
 
 
 class Observer:
-    def __init__(self, fleet: Fleet, saltenv: str) -> None:
+    def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._saltenv = saltenv
         self._code = tree.code_digest()
 
     def observe(self, nodes: Collection[str], question: Mapping[str, Any]) -> Observation:
@@ -115,11 +114,9 @@ class Observer:
         def ask(minions: Collection[str]) -> None:
             replies.update(self._fleet.call(dict.fromkeys(minions, call), _ASKING))
 
-        def stale() -> list[str]:
-            return [node for node, reply in replies.items() if self._is_stale(reply)]
-
         ask(nodes)
-        sync.sync_and_resend(self._fleet, self._saltenv, stale, ask)
+        stale = [node for node, reply in replies.items() if self._is_stale(reply)]
+        sync.sync_and_resend(self._fleet, stale, ask)
         hosts, silent = {}, {}
         for node, reply in replies.items():
             if problem := self._problem(reply):

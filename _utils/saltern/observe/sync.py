@@ -14,44 +14,19 @@ _CACHED = re.compile(r"This job's step is over|has no saltern_node pillar")
 
 
 def sync_and_resend(
-    fleet: Fleet,
-    saltenv: str,
-    lacking: Callable[[], Collection[str]],
-    resend: Callable[[Collection[str]], None],
+    fleet: Fleet, minions: Collection[str], resend: Callable[[Collection[str]], None]
 ) -> None:
-    """Sync the minions that are `lacking` as a highstate would, and failing that from `saltenv`."""
-    if minions := lacking():
+    """The sync is the one that a highstate would do, so the site's own modules stay."""
+    if minions:
         fleet.call(dict.fromkeys(minions, Call("saltutil.sync_all")), _ASKING)
         resend(minions)
-    if minions := lacking():
-        _sync_with(fleet, minions, saltenv)
-        resend(minions)
-
-
-def _sync_with(fleet: Fleet, minions: Collection[str], saltenv: str) -> None:
-    """For a master that serves Saltern in `saltenv` alone.
-
-    A sync deletes what its environments lack, so it names the minion's own too.
-    """
-    asked = dict.fromkeys(minions, Call("state.show_top", {"concurrent": True}))
-    environments = {
-        minion: ",".join([saltenv, *(name for name in reply.value if name != saltenv)])
-        for minion, reply in fleet.call(asked, _ASKING).items()
-        if isinstance(reply.value, dict)
-    }
-    for kind in ("utils", "states", "modules"):
-        calls = {
-            minion: Call(f"saltutil.sync_{kind}", {"saltenv": names})
-            for minion, names in environments.items()
-        }
-        fleet.call(calls, _ASKING)
 
 
 class RetryingFleet:
     """Sends a job again when the site's own Salt has kept it from starting."""
 
-    def __init__(self, fleet: Fleet, saltenv: str) -> None:
-        self._fleet, self._saltenv = fleet, saltenv
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
         self._locked: set[str] = set()  # minions that take no `saltenv` but their own
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
@@ -62,8 +37,7 @@ class RetryingFleet:
             replies.update(self._fleet.call(own, timeout))
 
         send(calls)
-        # A highstate deletes the modules of every environment but the minion's own.
-        sync_and_resend(self._fleet, self._saltenv, lambda: _failed(replies, _MISSING), send)
+        sync_and_resend(self._fleet, _failed(replies, _MISSING), send)
         if locked := _failed(replies, _LOCKED):
             self._locked.update(locked)
             send(locked)
