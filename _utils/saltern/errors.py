@@ -31,6 +31,14 @@ class MemberFailed(SalternError):
     """An etcd member gave no snapshot. Another may do better."""
 
 
+class NodeFailed(SalternError):
+    """Of several Nodes that one state has tried, this one is at fault."""
+
+    def __init__(self, node_name: str, cause: SalternError) -> None:
+        super().__init__(str(cause))
+        self.node_name = node_name
+
+
 class Interrupted(SalternError):
     """The operator, or a service manager, has asked this process to stop."""
 

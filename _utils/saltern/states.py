@@ -15,13 +15,14 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict
 
-from saltern.errors import SalternError
+from saltern.errors import NodeFailed, SalternError
 
 P = ParamSpec("P")
 
 
 class _Optional(TypedDict, total=False):
     warnings: list[str]
+    failed_node: str
 
 
 class Result(_Optional):
@@ -60,6 +61,9 @@ def explained(state: Callable[P, Result]) -> Callable[P, Result]:
         try:
             return state(*args, **kwargs)
         except SalternError as error:
-            return failed(str(args[0] if args else kwargs["name"]), str(error))
+            result = failed(str(args[0] if args else kwargs["name"]), str(error))
+            if isinstance(error, NodeFailed):
+                result["failed_node"] = error.node_name
+            return result
 
     return run

@@ -61,6 +61,18 @@ def test_a_gate_whose_minion_goes_silent_rolls_nothing_back(lab):
     assert_settled(lab)
 
 
+def test_the_node_of_a_batch_that_fails_its_gate_is_the_one_to_be_named(tmp_path):
+    third = {"w3": {"address": "192.0.2.23", "roles": ["worker"], "node_name": "third"}}
+    pools = {"pools": {"bad": {"kubelet": BAD}}, "update": {"max_unavailable": 2}}
+    lab = bootstrapped(tmp_path, nodes=third)
+    lab.fleet.useless = "--bad="
+    lab.edit(nodes={"w3": {**third["w3"], "pool": "bad"}}, kubelet=VERBOSE, **pools)
+    outcome = lab.attempt("update")
+    assert "\n  w3: The gate failed" in outcome.text
+    assert "The journal of kubelet on w3." in outcome.text
+    assert "Rolled back: w2 and w3." in outcome.text
+
+
 def test_only_the_first_changed_instance_is_tried_as_the_leader(lab):
     lab.edit(scheduler=VERBOSE).run("update", only=["m2", "m3"])
     assert [

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from saltern.deadline import Deadline
-from saltern.errors import SalternError, TimedOut
+from saltern.errors import NodeFailed, SalternError, TimedOut
 from saltern.kube import control_plane, evicted, gates, nodes
 from saltern.kube.drain import Drain
 from saltern.kube.workloads import Workloads
@@ -173,7 +173,15 @@ def test_a_kubelet_that_starts_pods_but_has_lost_one_fails_its_gate(api):
     with api.kubelets("kube-system"), pytest.raises(SalternError) as failure:
         gates.kubelets_work(api.kubectl, patient(), "busybox", before)
     assert str(failure.value) == "w1 has lost Pods.\nPod default/web on w1: Evicted"
+    assert failure.value.node_name == "w1"
     assert api.pods("kube-system") == []
+
+
+def test_a_gate_names_the_node_that_is_not_ready(api):
+    before = gates.baseline(api.kubectl, patient(), ["w1"])
+    with pytest.raises(NodeFailed, match="gone is not registered") as failure:
+        gates.kubelets_work(api.kubectl, Deadline(2), "busybox", {**before, "gone": before["w1"]})
+    assert failure.value.node_name == "gone"
 
 
 def test_a_lease_that_is_not_renewed_has_no_current_leader(api):

@@ -22,7 +22,7 @@ from cryptography import x509
 from saltern import components, paths, pki, ports, tree
 from saltern.backup import chunks, encryption
 from saltern.components import keepalived
-from saltern.errors import SalternError
+from saltern.errors import NodeFailed, SalternError
 from saltern.etcd import arguments, safety
 from saltern.etcd.maintenance import has_room
 from saltern.etcd.survey import Member, Survey
@@ -361,6 +361,7 @@ class StandInFleet:
                 result["warnings"] = self._play(host, action, node) or []
             except SalternError as error:
                 result |= {"result": False, "comment": str(error)}
+                result |= {"failed_node": error.node_name} if isinstance(error, NodeFailed) else {}
                 break
         return results
 
@@ -497,7 +498,10 @@ class StandInFleet:
     def _do_gate_kubelets(self, host, step):
         self._do_verify_pods(host, {"nodes": step["before"]})
         for name in step["before"]:
-            self._require_useful(self._kubelets()[name], "kubelet")
+            try:
+                self._require_useful(self._kubelets()[name], "kubelet")
+            except StateFailed as error:
+                raise NodeFailed(name, error) from error
 
     def _do_gate_kube_proxies(self, host, step):
         self._do_verify_pods(host, step)

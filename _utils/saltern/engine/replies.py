@@ -50,7 +50,13 @@ def _key_problem(reply: Reply, wanted: Mapping[str, Sequence[str]]) -> str:
 
 def _raise_for(causes: Mapping[str, str], replies: Mapping[str, Reply]) -> None:
     if failed := {node: cause for node, cause in causes.items() if cause}:
-        raise StepFailed(failed, [node for node in failed if replies[node].silence])
+        silent = [node for node in failed if replies[node].silence]
+        raise StepFailed(failed, silent, [name for it in failed for name in _blamed(replies[it])])
+
+
+def _blamed(reply: Reply) -> list[str]:
+    states = reply.value.values() if isinstance(reply.value, dict) else ()
+    return [it["failed_node"] for it in states if isinstance(it, dict) and "failed_node" in it]
 
 
 def _failures(reply: Reply) -> Iterator[str]:

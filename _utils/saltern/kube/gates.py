@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
+from saltern.errors import NodeFailed, NotYet, SalternError, TimedOut
 from saltern.kube import control_plane, network_check, nodes, objects, pods, probe
 from saltern.kube.kubectl import LAST_CALL, POLL, Kubectl, KubectlFailed, Object
 from saltern.kube.probe import NoRoom, Probe
@@ -114,15 +114,24 @@ def kubelets_work(
     kubectl: Kubectl, deadline: Deadline, image: str, before: Mapping[str, Baseline]
 ) -> list[str]:
     """Each starts a Pod, has kept those that it had, and answers the API. Returns warnings."""
-    nodes.wait_ready(kubectl, deadline, list(before))
+    try:
+        nodes.wait_ready(kubectl, deadline, list(before))
+    except TimedOut as error:
+        live = nodes.read(kubectl, Deadline(LAST_CALL))
+        for name in before:
+            if nodes.not_ready(live, [name]):
+                raise NodeFailed(name, error) from error
+        raise
+    warnings: list[str] = []
     with probe.running(kubectl, deadline, image) as running:
         parts = {name: f"server-{number}" for number, name in enumerate(before)}
         running.create(*(running.pod(running.server(name, parts[name])) for name in before))
-        return [
-            warning
-            for name, part in parts.items()
-            for warning in _kubelet_works(running, name, part, before[name])
-        ]
+        for name, part in parts.items():
+            try:
+                warnings += _kubelet_works(running, name, part, before[name])
+            except SalternError as error:
+                raise NodeFailed(name, error) from error
+    return warnings
 
 
 def services_work(

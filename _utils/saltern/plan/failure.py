@@ -10,7 +10,10 @@ _CAUSES_SHOWN = 3
 
 
 class StepFailed(SalternError):
-    def __init__(self, causes: Mapping[str, str], silent: Collection[str] = ()) -> None:
+    def __init__(
+        self, causes: Mapping[str, str], silent: Collection[str] = (), blamed: Collection[str] = ()
+    ) -> None:
+        """`causes` is by the minion that ran the job. `blamed` are Nodes that it found at fault."""
         nodes = defaultdict(list)
         for node, cause in sorted(causes.items()):
             nodes[cause].append(node)
@@ -21,6 +24,7 @@ class StepFailed(SalternError):
         super().__init__("\n".join(lines))
         self.causes = causes
         self.silent = silent
+        self.blamed = blamed
 
 
 class NoVerdict(StepFailed):

@@ -42,7 +42,8 @@ class Gates:
             for node, own in step.work.items()
         }
         same = {each.name: getattr(step, each.name) for each in fields(step)}
-        return Gated(**{**same, "work": work}, gates=gates)
+        names = {node: self._desired.node(node).node_name for node in work}
+        return Gated(**{**same, "work": work}, gates=gates, node_names=names)
 
     def _etcd(self, due: Sequence[Change]) -> Iterator[Step]:
         for change in () if self._observed.is_out_of_space else _with(Gate.WRITE, due):

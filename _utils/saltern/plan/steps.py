@@ -174,6 +174,7 @@ class Gated(Converge):
     """The same, but the nodes get their stamps only once the cluster has shown that they work."""
 
     gates: Sequence[Step]
+    node_names: Mapping[str, str]  # by minion
 
     @property
     def all_actions(self) -> Iterator[tuple[str, actions.Action]]:
@@ -213,12 +214,15 @@ class Gated(Converge):
                     unknown = f"Could not tell whether this gate passes: {gate.title}."
                     causes = {node: f"{why}\n{unknown}" for node, why in failure.causes.items()}
                     raise NoVerdict(causes, failure.silent) from failure
-                node = self.changes[0].node
-                cause = (
-                    f"The gate failed: {gate.title}.\n{failure}\n{self._journal(executor, node)}"
-                )
-                raise StepFailed({node: cause.strip()}, failure.silent) from failure
+                raise self._gate_failed(executor, gate, failure) from failure
         self._stamps.run(executor)
+
+    def _gate_failed(self, executor: Executor, gate: Step, failure: StepFailed) -> StepFailed:
+        """It is the whole batch's failure, unless the gate has named a Node."""
+        blamed = [node for node, name in self.node_names.items() if name in failure.blamed]
+        nodes = blamed or sorted(self.work)
+        cause = f"The gate failed: {gate.title}.\n{failure}\n{self._journal(executor, nodes[0])}"
+        return StepFailed(dict.fromkeys(nodes, cause.strip()), failure.silent)
 
     def _journal(self, executor: Executor, node: str) -> str:
         units = [each.spec.unit for each in self.changes if each.node == node and each.spec.unit]
