@@ -128,7 +128,8 @@ class Operator:
         test: bool = False,
         echo: Echo | None = None,
     ) -> RunningFlow:
-        argv = ["salt-run", "state.orchestrate", f"saltern.orch.{flow}"]
+        """`flow` is one of Saltern's, or the dotted name of another orchestration."""
+        argv = ["salt-run", "state.orchestrate", flow if "." in flow else f"saltern.orch.{flow}"]
         if pillar:
             argv.append(f"pillar={json.dumps(pillar)}")
         if test:

@@ -15,6 +15,18 @@ ON_3006 = ("m2", "s1", "w1")
 STORAGE = "storage"
 DEGRADED = "/var/lib/storage/degraded-{}"
 HIGHSTATE_EVERY = 3  # steps; one after each would take both cores for most of the flow
+OWN_REMOVAL = """\
+include:
+  - saltern.orch.removal
+
+The storage has moved:
+  salt.function:
+    - name: cmd.run
+    - tgt: storage
+    - arg: [test -e /run/moved]
+    - require: [Drain the target]
+    - require_in: [Take the target out of the cluster]
+"""
 
 
 def site(trial):
@@ -46,6 +58,30 @@ def site(trial):
 
     with trial.case("hook-killed") as row:
         _hold_and_kill(rig, row)
+
+    with trial.case("own-state") as row:
+        rig.configure(hooks={name: [] for name in rig.pillar()["hooks"]})
+        replacement.take_back(rig)
+        _stop_after_the_drain(rig, row)
+
+
+def _stop_after_the_drain(rig, row):
+    replacement = Replacement.of(rig, "m3")
+    rig.write(MASTER, "/srv/salt/storage/removal.sls", OWN_REMOVAL)
+    rig.output(MASTER, "salt-run", "fileserver.clear_file_list_cache")
+    stopped = rig.attempt("storage.removal", replacement.arguments)
+    is_named = "stop Kubernetes on m3." in stopped.output and "The storage has" in stopped.output
+    expect(stopped.returncode and is_named, f"It did not stop there:\n{stopped.output[-2500:]}")
+    expect("m3" in rig.operator.voters("m2"), "m3 has left etcd.")
+    expect(checks.cordoned(rig) and rig.operator.nodes()["m3"], "m3 is not drained and Ready.")
+    rig.output(STORAGE, "touch", "/run/moved")
+    rig.finish("storage.removal", replacement.arguments)
+    replacement.edit_pillar(rig)
+    checks.require_health(rig)
+    checks.require_clean(rig, "m3")
+    row.happened = (
+        "it failed after the drain, with m3 still a voter; the same command then finished"
+    )
 
 
 def _beside_highstates(rig, flow, arguments):
@@ -128,5 +164,5 @@ def _runner(rig, *words):
     return json.loads(rig.output(MASTER, "salt-run", *words, "--out=json"))
 
 
-CASES = ["replacement", "update", "hook-killed"]
+CASES = ["replacement", "update", "hook-killed", "own-state"]
 SCENARIOS = [Scenario("site", CASES, site, own_lab=True)]
