@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from saltern.errors import SalternError
 from saltern_lab.layout import MASTER
-from tests.faults import checks
+from tests.faults import checks, disasters
 from tests.faults.replacement import Replacement
 from tests.faults.rig import PATIENCE, SHORT_TIMEOUTS, expect
 from tests.faults.trial import Scenario
@@ -37,6 +37,8 @@ def site(trial):
     logged = [{"sls": "storage.log", "node": STORAGE}]
     rig.configure(hooks={"after_flow": logged})
     rig.finish("bootstrap")
+    _, export = disasters.diagnosis(rig, "recovery key")
+    disasters.paste(rig, export)  # to a place that the master's user can write to
     rig.configure(timeouts={**SHORT_TIMEOUTS, "step": 60, "etcd": 30})
 
     with trial.case("replacement") as row:
