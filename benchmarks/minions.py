@@ -64,6 +64,7 @@ def _times(harness: Harness, salt: Loopback, directory: Path, count: int) -> dic
     shutil.rmtree(directory / "records", ignore_errors=True)
     world = World(directory, config.load(raw))
     world.run("bootstrap")
+    world.export_key()  # or status has an error
     (directory / "fleet.pickle").write_bytes(pickle.dumps(world.fleet))
     (directory / "pillar").mkdir(exist_ok=True)
     (directory / "pillar/top.sls").write_text("base: {'master*': [cluster]}")

@@ -11,7 +11,7 @@ from saltern import config
 from saltern.components import addon_values, render
 from saltern_lab import layout, mirror
 from saltern_lab.layout import MASTER
-from tests.faults import checks, web
+from tests.faults import checks, disasters, web
 from tests.faults.rig import expect
 from tests.faults.trial import Scenario
 
@@ -39,6 +39,7 @@ def lifecycle(trial):
         rig.finish("update")
         [agent] = checks.objects(rig, "deployments", "--namespace=widgets")
         expect(agent["status"].get("readyReplicas") == 1, "The flow did not wait for the Pod.")
+        disasters.require_healthy_status(rig)
         kubectl("scale", "--namespace=widgets", "deployment/agent", "--replicas=2")
         status = rig.output(MASTER, "salt-run", "saltern.status")
         expect("Changed in the cluster: Deployment widgets/agent" in status, status)
