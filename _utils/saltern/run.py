@@ -23,7 +23,7 @@ from saltern.engine.progress import Progress
 from saltern.engine.rehearsal import Rehearsal
 from saltern.engine.result import Result
 from saltern.engine.run import LockedRun, Run
-from saltern.errors import UNCHANGED, Interrupted, Refused
+from saltern.errors import Interrupted, Refused
 from saltern.flows import adopt, bootstrap, defrag, removal, renew, reset, restore, rotate, update
 from saltern.flows.arguments import targets_of
 from saltern.flows.restore.source import Source
@@ -87,7 +87,7 @@ class Flow:
             with contextlib.ExitStack() as held:
                 return self._start(held)
         except (Interrupted, OSError) as error:
-            text = stop.text(f"Stopped before the first step. {UNCHANGED}", error, self._command())
+            text = stop.text(stop.BEFORE_FIRST_STEP, error, self._command())
             name = self._pillar.name
             return Run(Result(cluster=name, flow=self._name, outcome="stopped", error=text), {})
 
@@ -123,8 +123,7 @@ class Flow:
         return LockedRun(planned, self._phases(plan), progress, held.pop_all(), begin, end)
 
     def _phases(self, plan: Plan) -> dict[str, phases.Phase]:
-        divide = phases.all_in_first if "cancel" in self._arguments else phases.divide
-        return divide(plan, PHASES[self._name])
+        return phases.divide(plan, PHASES[self._name], is_cancel="cancel" in self._arguments)
 
     def _nodes(self, state: State) -> set[str]:
         nodes = {*self._pillar.nodes, *state.nodes} - {

@@ -9,7 +9,7 @@ from saltern.deadline import Deadline
 from saltern.engine import stop
 from saltern.engine.executor import Executor
 from saltern.engine.result import Outcome, Result, StepResult
-from saltern.errors import UNCHANGED, SalternError
+from saltern.errors import SalternError
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Step
 
@@ -67,7 +67,7 @@ class Progress:
 
     def stopped_between(self, cause: SalternError, *, has_begun: bool) -> Result:
         if not has_begun:
-            return self.stopped(f"Stopped before the first step. {UNCHANGED}", cause)
+            return self.stopped(stop.BEFORE_FIRST_STEP, cause)
         plan, index = self._plan, self.position
         step = plan.all_steps[index]
         reached = self._taken[-1] if self._taken else step

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from saltern import pki
+from saltern.engine import sls
 from saltern.observe.fleet import Reply
 from saltern.plan.failure import StepFailed
 
@@ -71,7 +72,7 @@ def _failures(reply: Reply) -> Iterator[str]:
         yield str(reply.value or "no state ran")
     else:
         failed = [state for state in reply.value.values() if state["result"] is not True]
-        causes = [state for state in failed if "requisite failed" not in str(state["comment"])]
+        causes = [state for state in failed if not sls.requisite_failed(state)]
         for state in sorted(causes or failed, key=lambda state: state["__run_num__"]):
             said = filter(None, (str(state["comment"]), state["changes"].get("stderr")))
             yield f"{state.get('__id__', state.get('name'))}: " + "\n".join(said)

@@ -29,8 +29,13 @@ def failures(results: Mapping[str, Chunk]) -> list[str]:
     return [
         f"{state.get('__id__', state.get('name'))}: {state['comment']}"
         for state in results.values()
-        if state["result"] is False and "requisite failed" not in str(state["comment"])
+        if state["result"] is False and not requisite_failed(state)
     ]
+
+
+def requisite_failed(result: Chunk) -> bool:
+    """Then the state never ran, and another is the cause."""
+    return "requisite failed" in str(result["comment"])
 
 
 def _problems(planned: Chunk, chunks: Sequence[Chunk], phases: Sequence[str]) -> Iterator[str]:
