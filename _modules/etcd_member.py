@@ -15,13 +15,13 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern.errors import InvalidInput, SalternError
-from saltern.etcd import arguments, goals, safety
-from saltern.etcd import snapshot as snapshots
-from saltern.etcd.client import Connection
-from saltern.etcd.membership import MembershipChange
-from saltern.etcd.survey import Survey
-from saltern.etcd.watch import Watch
+from saltern.common.errors import InvalidInput, SalternError
+from saltern.node.etcd import arguments, goals, safety
+from saltern.node.etcd import snapshot as snapshots
+from saltern.node.etcd.client import Connection
+from saltern.node.etcd.membership import MembershipChange
+from saltern.node.etcd.survey import Survey
+from saltern.node.etcd.watch import Watch
 
 __func_alias__ = {"list_": "list"}
 

@@ -13,16 +13,16 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components, errors, paths, tree
-from saltern.backup import chunks
+from saltern import components
+from saltern.common import chunks, errors, paths, tree
+from saltern.common.deadline import Deadline
 from saltern.components.host import SYSCTLS, accept_ra
-from saltern.deadline import Deadline
-from saltern.host import cluster as host_cluster
-from saltern.host import facts, keys, record_copy, virtual_ip
-from saltern.kube import gates, nodes
-from saltern.kube.kubectl import Kubectl
-from saltern.kube.workloads import Obstacle, Workloads
-from saltern.waits.units import Unit
+from saltern.node.host import cluster as host_cluster
+from saltern.node.host import facts, keys, record_copy, virtual_ip
+from saltern.node.kube import gates, nodes
+from saltern.node.kube.kubectl import Kubectl
+from saltern.node.kube.workloads import Obstacle, Workloads
+from saltern.node.waits.units import Unit
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]

@@ -10,11 +10,10 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import errors
-from saltern.backup import encryption
-from saltern.deadline import Deadline
-from saltern.host import kubeadm
-from saltern.kube import kubeadm as in_cluster
+from saltern.common import encryption, errors
+from saltern.common.deadline import Deadline
+from saltern.node.host import kubeadm
+from saltern.node.kube import kubeadm as in_cluster
 
 _API_TIMEOUT = 30
 

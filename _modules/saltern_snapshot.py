@@ -9,10 +9,10 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import errors, paths
-from saltern.backup.outbox import Outbox
-from saltern.etcd import snapshot
-from saltern.host import cluster as host_cluster
+from saltern.common import errors, paths
+from saltern.node.etcd import snapshot
+from saltern.node.etcd.outbox import Outbox
+from saltern.node.host import cluster as host_cluster
 
 _OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATABASE))
 

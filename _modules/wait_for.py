@@ -12,7 +12,8 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import errors, waits
+from saltern.common import errors
+from saltern.node import waits
 
 
 def http(

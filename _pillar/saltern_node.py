@@ -16,7 +16,7 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern.host import secrets
+from saltern.node.host import secrets
 from saltern.record import pillar as node_pillar
 from saltern.record import store
 

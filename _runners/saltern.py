@@ -19,25 +19,26 @@ import saltern_library
 
 saltern_library.use_beside(__file__, master=True)
 
-from saltern import commands, config
-from saltern import discover as discovery
-from saltern import kubeconfig as kubeconfigs
-from saltern import recovery_key as recovery
-from saltern import user_data as new_host
+from saltern import config
 from saltern.backup import snapshot as snapshots
 from saltern.care import policy
 from saltern.care.jobs import Care
 from saltern.care.pillars import Pillars
+from saltern.common import commands
+from saltern.common.errors import InvalidInput, SalternError
+from saltern.common.model import Cluster
+from saltern.common.wording import listed, size
 from saltern.config import values
 from saltern.engine import events
 from saltern.engine import history as flow_history
 from saltern.engine.result import Result
-from saltern.errors import InvalidInput, SalternError
-from saltern.model import Cluster
+from saltern.flows.adopt import discover as discovery
 from saltern.observe.master import Master
 from saltern.record import store
-from saltern.status import report, screen
-from saltern.wording import listed, size
+from saltern.reports import kubeconfig as kubeconfigs
+from saltern.reports import recovery_key as recovery
+from saltern.reports import user_data as new_host
+from saltern.reports.status import report, screen
 from saltern_master import caller, connection, orchestration, pillar, schedule
 
 __context__: dict[str, Any]

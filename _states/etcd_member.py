@@ -13,13 +13,13 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import states
-from saltern.errors import NotYet, SalternError, TimedOut
-from saltern.etcd import arguments, goals, safety, snapshot
-from saltern.etcd.client import Connection, Unreachable
-from saltern.etcd.membership import MembershipChange
-from saltern.etcd.survey import Survey
-from saltern.etcd.watch import Watch
+from saltern.common import states
+from saltern.common.errors import NotYet, SalternError, TimedOut
+from saltern.node.etcd import arguments, goals, safety, snapshot
+from saltern.node.etcd.client import Connection, Unreachable
+from saltern.node.etcd.membership import MembershipChange
+from saltern.node.etcd.survey import Survey
+from saltern.node.etcd.watch import Watch
 
 __opts__: dict[str, Any]
 

@@ -8,11 +8,11 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import states
-from saltern.deadline import Deadline
-from saltern.errors import SalternError
-from saltern.kube import site_addons
-from saltern.kube.kubectl import Kubectl
+from saltern.common import states
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
+from saltern.node.kube import site_addons
+from saltern.node.kube.kubectl import Kubectl
 
 __opts__: dict[str, Any]
 

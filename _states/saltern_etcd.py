@@ -8,13 +8,13 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import paths, states
-from saltern.deadline import Deadline
-from saltern.etcd import maintenance
-from saltern.etcd.survey import survey
-from saltern.etcd.watch import Watch
-from saltern.host import cluster, facts, units
-from saltern.wording import size
+from saltern.common import paths, states
+from saltern.common.deadline import Deadline
+from saltern.common.wording import size
+from saltern.node.etcd import maintenance
+from saltern.node.etcd.survey import survey
+from saltern.node.etcd.watch import Watch
+from saltern.node.host import cluster, facts, units
 
 __opts__: dict[str, Any]
 

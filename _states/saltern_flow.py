@@ -12,15 +12,15 @@ import saltern_library
 
 saltern_library.use_beside(__file__, master=True)
 
-from saltern import commands, interrupts, states
+from saltern.common import commands, interrupts, states
+from saltern.common.errors import InvalidInput, Refused, SalternError
+from saltern.common.wording import counted, listed
 from saltern.engine import events, sls
 from saltern.engine.result import Result, StepResult
 from saltern.engine.run import Run
-from saltern.errors import InvalidInput, Refused, SalternError
+from saltern.engine.start import FLOWS, PHASES, Flow
 from saltern.flows import arguments
 from saltern.observe.master import Master
-from saltern.run import FLOWS, PHASES, Flow
-from saltern.wording import counted, listed
 from saltern_master import caller, connection, pillar
 
 __context__: dict[str, Any]

@@ -10,11 +10,11 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import states
-from saltern.deadline import Deadline
-from saltern.host import election
-from saltern.kube import gates
-from saltern.kube.kubectl import Kubectl
+from saltern.common import states
+from saltern.common.deadline import Deadline
+from saltern.node.host import election
+from saltern.node.kube import gates
+from saltern.node.kube.kubectl import Kubectl
 
 __opts__: dict[str, Any]
 

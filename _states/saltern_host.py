@@ -10,12 +10,23 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components, paths, states
+from saltern import components
+from saltern.common import paths, states
+from saltern.common.deadline import Deadline
+from saltern.common.wording import listed
 from saltern.components import keepalived
-from saltern.deadline import Deadline
-from saltern.host import facts, guards, placed, pods, programs, secrets, stamps, units, virtual_ip
-from saltern.host import keys as tls_keys
-from saltern.wording import listed
+from saltern.node.host import (
+    facts,
+    guards,
+    placed,
+    pods,
+    programs,
+    secrets,
+    stamps,
+    units,
+    virtual_ip,
+)
+from saltern.node.host import keys as tls_keys
 
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]

@@ -13,10 +13,11 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import states
-from saltern.deadline import Deadline
-from saltern.errors import InvalidInput, Refused, SalternError, TimedOut
-from saltern.kube import (
+from saltern.common import states
+from saltern.common.deadline import Deadline
+from saltern.common.errors import InvalidInput, Refused, SalternError, TimedOut
+from saltern.common.wording import listed
+from saltern.node.kube import (
     access,
     control_plane,
     drain,
@@ -28,9 +29,8 @@ from saltern.kube import (
     rollout,
     workloads,
 )
-from saltern.kube import nodes as kube_nodes
-from saltern.kube.kubectl import Kubectl
-from saltern.wording import listed
+from saltern.node.kube import nodes as kube_nodes
+from saltern.node.kube.kubectl import Kubectl
 
 __opts__: dict[str, Any]
 

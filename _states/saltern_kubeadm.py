@@ -9,10 +9,11 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components, states
-from saltern.deadline import Deadline
-from saltern.host import takeover
-from saltern.kube import access, kubeadm, nodes
+from saltern import components
+from saltern.common import states
+from saltern.common.deadline import Deadline
+from saltern.node.host import takeover
+from saltern.node.kube import access, kubeadm, nodes
 
 __opts__: dict[str, Any]
 

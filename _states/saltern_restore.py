@@ -9,12 +9,11 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import states
-from saltern.backup import chunks
-from saltern.deadline import Deadline
-from saltern.errors import SalternError
-from saltern.etcd import restore
-from saltern.host import secrets
+from saltern.common import chunks, states
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
+from saltern.node.etcd import restore
+from saltern.node.host import secrets
 
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]

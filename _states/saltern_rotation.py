@@ -8,15 +8,15 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import paths, states
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet
-from saltern.etcd import secrets
-from saltern.host import cluster, encryption_keys, volumes
-from saltern.host import secrets as pillar_secrets
-from saltern.kube import rotation
-from saltern.kube.kubectl import Kubectl
-from saltern.wording import counted, listed
+from saltern.common import paths, states
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
+from saltern.common.wording import counted, listed
+from saltern.node.etcd import secrets
+from saltern.node.host import cluster, encryption_keys, volumes
+from saltern.node.host import secrets as pillar_secrets
+from saltern.node.kube import rotation
+from saltern.node.kube.kubectl import Kubectl
 
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]

@@ -10,8 +10,9 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import states, waits
-from saltern.errors import SalternError
+from saltern.common import states
+from saltern.common.errors import SalternError
+from saltern.node import waits
 
 __opts__: dict[str, Any]
 

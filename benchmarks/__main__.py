@@ -20,8 +20,8 @@ from benchmarks import (
 )
 from benchmarks.figures import Figure, table
 from benchmarks.harness import Harness
-from saltern.errors import SalternError
-from saltern.wording import counted, listed
+from saltern.common.errors import SalternError
+from saltern.common.wording import counted, listed
 
 # In the order of the table. `update` uses the lab that `bootstrap` leaves.
 BENCHMARKS: dict[str, Callable[[Harness], Iterable[Figure]]] = {

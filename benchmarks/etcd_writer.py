@@ -11,8 +11,8 @@ from http.client import HTTPConnection, HTTPException
 from multiprocessing.connection import Connection
 from urllib.parse import urlsplit
 
-from saltern.deadline import Deadline
-from saltern.errors import SalternError
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
 
 PREFIX = "write/"
 TIMEOUT = 0.25

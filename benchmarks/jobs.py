@@ -15,10 +15,10 @@ from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern import config
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
+from saltern.common.wording import listed
 from saltern.observe.fleet import Call, Reply
 from saltern.record import pillar
-from saltern.wording import listed
 from tests.support.fleet import StandInFleet
 from tests.support.world import World
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness, seconds
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 from saltern_lab.kubeadm import Kubeadm
 from saltern_lab.writer import Writer
 from tests.faults import checks

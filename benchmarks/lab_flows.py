@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness, seconds
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
 from saltern_lab.layout import MASTER
 from tests.faults import checks
 from tests.faults.rig import Rig

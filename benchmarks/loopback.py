@@ -17,9 +17,9 @@ from pathlib import Path
 import yaml
 
 import saltern_library
-from saltern import tree
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet
+from saltern.common import tree
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
 from saltern.observe.fleet import Call
 from tests.support.etcd import free_port
 from tests.support.salt_site import without_entry_point

@@ -15,9 +15,10 @@ from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from benchmarks.loopback import Loopback
-from saltern import config, tree
-from saltern.deadline import Deadline
-from saltern.errors import SalternError
+from saltern import config
+from saltern.common import tree
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
 from tests.support.world import World
 
 MANY, FEW = 100, 10

@@ -13,7 +13,7 @@ from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern import config
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern.record.store import Store
 from tests.support.world import World
 

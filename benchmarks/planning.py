@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
-from saltern.errors import SalternError
-from saltern.run import FLOWS
-from saltern.wording import listed
+from saltern.common.errors import SalternError
+from saltern.common.wording import listed
+from saltern.engine.start import FLOWS
 from tests.support.clusters import merged
 
 MANY, FEW = 5000, 500

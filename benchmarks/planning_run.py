@@ -11,11 +11,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from saltern import config, tree
+from saltern import config
+from saltern.common import tree
+from saltern.engine.start import Flow
 from saltern.flows import arguments
 from saltern.observe.fleet import Call, Reply
 from saltern.observe.master import Master
-from saltern.run import Flow
 
 
 class RecordedFleet:

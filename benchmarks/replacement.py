@@ -10,9 +10,9 @@ from benchmarks import etcd_writer, plot
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern import removal
-from saltern.errors import SalternError
-from saltern.etcd import goals
-from saltern.etcd.watch import Watch
+from saltern.common.errors import SalternError
+from saltern.node.etcd import goals
+from saltern.node.etcd.watch import Watch
 from tests.support import clusters
 from tests.support.etcd import NEW, Cluster, Server, eventually
 

@@ -7,8 +7,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern import config, pki
+from saltern import config
 from saltern.backup.download import SnapshotDownloader
+from saltern.common import pki
 from tests.support.clusters import lab_pillar
 from tests.support.world import World
 

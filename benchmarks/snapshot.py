@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from tests.support.etcd import NEW, Cluster
 from tests.support.world import World
 

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.planning_run import peak_memory
-from saltern.backup import archive, chunks
+from saltern.backup import archive
 from saltern.backup.download import SnapshotDownloader
-from saltern.backup.outbox import Outbox
-from saltern.etcd.client import Connection
+from saltern.common import chunks
+from saltern.node.etcd.client import Connection
+from saltern.node.etcd.outbox import Outbox
 from saltern.observe.fleet import Call, Reply
 from saltern.record.store import Store
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from saltern import waits
-from saltern.errors import TimedOut
+from saltern.common.errors import TimedOut
+from saltern.node import waits
 from tests.support.certificates import Authority
 from tests.support.servers import answer, raw, serve, silent
 

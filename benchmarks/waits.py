@@ -12,8 +12,8 @@ import salt.loader
 
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
-from saltern import waits
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
+from saltern.node import waits
 from tests.support.servers import answer, serve
 
 SECONDS = 10

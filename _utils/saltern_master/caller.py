@@ -11,7 +11,7 @@ from typing import Any
 
 import salt.state
 
-from saltern.errors import Refused
+from saltern.common.errors import Refused
 
 
 def own_pillar() -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ import salt.utils.event
 import salt.utils.jid
 import salt.utils.minions
 
-from saltern.errors import Refused
+from saltern.common.errors import Refused
 from saltern.observe.master import Master
 from saltern.observe.sync import RetryingFleet
 from saltern.record import store

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import saltern_library
-from saltern import tree
+from saltern.common import tree
 
 _ARCHIVE = f"_utils/{saltern_library.ARCHIVE}"
 

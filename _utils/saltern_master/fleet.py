@@ -10,8 +10,8 @@ import salt.exceptions
 import salt.key
 import salt.utils.minions
 
-from saltern import interrupts
-from saltern.errors import SalternError
+from saltern.common import interrupts
+from saltern.common.errors import SalternError
 from saltern.observe.fleet import Call, Reply
 from saltern_master import pillar_cache
 from saltern_master.watch import Watch

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from saltern import commands
+from saltern.common import commands
+from saltern.common.errors import Refused, SalternError
 from saltern.config import values
 from saltern.engine import sls
 from saltern.engine.result import Result
-from saltern.errors import Refused, SalternError
 from saltern.flows import arguments
 from saltern_master import pillar
 

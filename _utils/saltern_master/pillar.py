@@ -8,10 +8,11 @@ from typing import Any
 import salt.fileserver
 import salt.pillar
 
-from saltern import commands, config
+from saltern import config
+from saltern.common import commands
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import Cluster
 from saltern.config import sources
-from saltern.errors import InvalidInput, Refused
-from saltern.model import Cluster
 
 Options = Mapping[str, Any]
 

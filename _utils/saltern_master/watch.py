@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from saltern import interrupts
-from saltern.errors import SalternError
+from saltern.common import interrupts
+from saltern.common.errors import SalternError
 from saltern.observe.fleet import Call, Reply
 
 _EVENT_WAIT = 0.2

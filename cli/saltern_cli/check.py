@@ -6,8 +6,8 @@ from pathlib import Path
 
 from saltern import config
 from saltern.checks import downloads
-from saltern.errors import InvalidInput
-from saltern.model import Cluster, dex_enabled, https_url
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Cluster, dex_enabled, https_url
 from saltern_cli import pillar_file
 
 _LISTED_NODES = 50

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 
 if TYPE_CHECKING:
     from saltern_lab import Lab

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import saltern
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_cli import check, demo, lab, plan, setup
 
 COMMANDS = (setup, check, plan, demo, lab)

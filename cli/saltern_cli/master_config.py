@@ -14,7 +14,7 @@ import salt.config
 import salt.utils.yaml
 import yaml
 
-from saltern.errors import InvalidInput, Refused
+from saltern.common.errors import InvalidInput, Refused
 
 Options = dict[str, Any]
 

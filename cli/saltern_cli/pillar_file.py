@@ -18,9 +18,9 @@ import salt.utils.yamlloader
 import yaml
 
 from saltern import config
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Cluster
 from saltern.config import limits, values
-from saltern.errors import InvalidInput
-from saltern.model import Cluster
 
 MAX_BYTES = 4 * 2**20
 MAX_FILES = 100

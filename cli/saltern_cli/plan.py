@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from saltern import removal
-from saltern.errors import InvalidInput, Refused
-from saltern.model import ETCD, Cluster, Node
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import ETCD, Cluster, Node
 from saltern_cli import pillar_file
 
 

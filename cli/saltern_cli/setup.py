@@ -9,9 +9,9 @@ from pathlib import Path
 
 import salt.utils.yaml
 
-from saltern import atomic, tree
 from saltern.care.policy import OPTION, Policy
-from saltern.errors import InvalidInput, Refused, SalternError
+from saltern.common import atomic, tree
+from saltern.common.errors import InvalidInput, Refused, SalternError
 from saltern.record import store
 from saltern_cli.master_config import FILE_NAME, Layers, Options, base_roots
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import rattler
 from rattler import exceptions as conda_errors
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab.programs import CONTAINED, call
 
 ETCD_SUITES = {"3.4.23": "bookworm", "3.5.16": "trixie"}

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
 
 JOIN_AND_RUN = 'mkdir -p "$0" && echo $$ > "$0/cgroup.procs" && exec "$@"'
 PATIENCE = 60

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from saltern.commands import orchestrate
-from saltern.errors import SalternError
+from saltern.common.commands import orchestrate
+from saltern.common.errors import SalternError
 from saltern_lab.lab import Lab
 from saltern_lab.layout import DEBIAN
 from saltern_lab.operator import Echo, Operator

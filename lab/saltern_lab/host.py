@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from saltern.errors import NotYet, SalternError
+from saltern.common.errors import NotYet, SalternError
 from saltern_lab.cgroups import Group
 from saltern_lab.layout import DATA, STATE
 from saltern_lab.network import Network

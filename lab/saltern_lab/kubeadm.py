@@ -11,9 +11,9 @@ from string import Template
 import yaml
 
 from saltern import config
+from saltern.common.errors import SalternError
+from saltern.common.model import CONTROL_PLANE, WORKER
 from saltern.components import addon_values, render
-from saltern.errors import SalternError
-from saltern.model import CONTROL_PLANE, WORKER
 from saltern_lab import layout
 from saltern_lab.lab import Lab
 from saltern_lab.layout import MASTER

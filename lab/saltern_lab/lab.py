@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError, TimedOut
-from saltern.wording import listed
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError, TimedOut
+from saltern.common.wording import listed
 from saltern_lab import cgroups, install, layout, master_python, mirror, prerequisites, software
 from saltern_lab.host import ROOT_ENVIRONMENT, Host, Stopped
 from saltern_lab.layout import MASTER, STATE

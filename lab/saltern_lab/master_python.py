@@ -12,8 +12,8 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-from saltern import tree
-from saltern.errors import SalternError
+from saltern.common import tree
+from saltern.common.errors import SalternError
 from saltern_lab import software
 from saltern_lab.artifacts import DOWNLOAD_TIMEOUT, cache_dir, cached, entry_name
 from saltern_lab.programs import call

@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import artifacts, software
 from saltern_lab.images.oci import ARCHITECTURES
 from saltern_lab.layout import DATA

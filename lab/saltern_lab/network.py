@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import layout
 from saltern_lab.cgroups import Group
 from saltern_lab.layout import DATA, STATE

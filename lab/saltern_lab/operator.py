@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from saltern.deadline import Deadline
-from saltern.errors import SalternError, TimedOut
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError, TimedOut
 from saltern_lab.lab import Lab
 from saltern_lab.layout import MASTER
 from saltern_lab.programs import tail

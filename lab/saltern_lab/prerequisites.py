@@ -5,7 +5,7 @@ import platform
 import re
 from pathlib import Path
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import programs
 from saltern_lab.images.oci import ARCHITECTURES
 

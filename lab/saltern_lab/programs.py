@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 DIES_WITH_PARENT = ("setpriv", "--pdeathsig=KILL", "--")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import artifacts, images, layout
 from saltern_lab.artifacts import DOWNLOAD_TIMEOUT, cached, conda_packages, entry_name, mmdebstrap
 from saltern_lab.layout import DATA, DEBIAN, SUITES

@@ -21,9 +21,9 @@ from typing import Any
 
 import yaml
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError, TimedOut
-from saltern.model import https_url
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError, TimedOut
+from saltern.common.model import https_url
 from saltern_lab import layout
 from saltern_lab.lab import Lab
 from saltern_lab.options import Options

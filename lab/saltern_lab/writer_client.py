@@ -17,7 +17,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 from urllib3.exceptions import ReadTimeoutError
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 LABEL = "saltern-writer"

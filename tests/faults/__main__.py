@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from saltern.deadline import Deadline
-from saltern.errors import InvalidInput
+from saltern.common.deadline import Deadline
+from saltern.common.errors import InvalidInput
 from saltern_lab import Lab
 from tests.faults import suite
 from tests.faults.trial import table

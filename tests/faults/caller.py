@@ -8,7 +8,7 @@ import sys
 
 import requests
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 
 
 def call(url):

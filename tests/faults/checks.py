@@ -4,10 +4,10 @@ import json
 
 import yaml
 
-from saltern import tree
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
-from saltern.model import https_url
+from saltern.common import tree
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
+from saltern.common.model import https_url
 from tests.faults.rig import expect
 
 UNITS = (

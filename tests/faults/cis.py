@@ -6,7 +6,7 @@ Where the benchmark names a static Pod's manifest, the daemon's unit stands in f
 import json
 from functools import partial
 
-from saltern import paths
+from saltern.common import paths
 from saltern_lab.layout import MASTER
 
 CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")

@@ -2,7 +2,7 @@
 
 import re
 
-from saltern import paths
+from saltern.common import paths
 from tests.faults import web
 from tests.faults.rig import expect
 from tests.faults.trial import Scenario

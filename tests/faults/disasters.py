@@ -6,7 +6,7 @@ import re
 import shlex
 from contextlib import contextmanager
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 from saltern_lab.layout import MASTER
 from tests.faults import checks
 from tests.faults.rig import PATIENCE, expect

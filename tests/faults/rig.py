@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from saltern.deadline import Deadline
-from saltern.errors import SalternError, TimedOut
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError, TimedOut
 from saltern_lab.layout import MASTER, STATE
 from saltern_lab.operator import Operator
 

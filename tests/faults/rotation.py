@@ -2,7 +2,7 @@
 
 import base64
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 from saltern_lab.layout import MASTER
 from tests.faults import checks, disasters, web
 from tests.faults.replacement import ROLES, Replacement

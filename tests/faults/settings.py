@@ -4,7 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from saltern import paths
+from saltern.common import paths
 from saltern_lab import mirror, servers
 from saltern_lab.layout import MASTER
 from tests.faults import checks, cis, web

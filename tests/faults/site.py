@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab.layout import MASTER
 from tests.faults import checks, disasters
 from tests.faults.replacement import Replacement

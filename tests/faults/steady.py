@@ -1,6 +1,6 @@
 """Planned replacements, which the API servers that stay should not notice."""
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 from tests.faults import checks
 from tests.faults.replacement import Replacement
 from tests.faults.rig import expect

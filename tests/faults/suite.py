@@ -6,7 +6,7 @@ assert all(row.passed for row in rows), table(rows)
 
 import traceback
 
-from saltern.errors import InvalidInput, SalternError
+from saltern.common.errors import InvalidInput, SalternError
 from tests.faults import (
     addons,
     admin,

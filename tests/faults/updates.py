@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from saltern import paths, pki
-from saltern.paths import HAPROXY_CONFIG
+from saltern.common import paths, pki
+from saltern.common.paths import HAPROXY_CONFIG
 from saltern.record.store import Store
 from saltern_lab.layout import MASTER
 from saltern_lab.writer import API_URL

@@ -3,7 +3,7 @@
 import json
 import re
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 from saltern_lab import layout
 from saltern_lab.layout import MASTER
 from tests.faults import checks, disasters

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import Lab, layout
 from saltern_lab.layout import MASTER
 from tests.faults import disasters

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
 from saltern_lab import Lab, cgroups
 from saltern_lab.layout import STATE
 

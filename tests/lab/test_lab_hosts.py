@@ -7,9 +7,9 @@ from importlib import metadata
 
 import pytest
 
-from saltern import tree
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
+from saltern.common import tree
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
 
 
 def saltern(*arguments, **options):
@@ -55,7 +55,7 @@ def test_minions_have_salt_and_nothing_that_saltern_brings(lab):
 
 
 def test_the_master_has_this_code_as_a_package_and_has_been_set_up(lab):
-    script = "import pyrage, saltern.tree; print(saltern.tree.code_digest())"
+    script = "import pyrage, saltern.common.tree as it; print(it.code_digest())"
     done = lab.run("admin", ["/opt/salt-master/bin/python3", "-c", script], check=True)
     assert done.stdout.strip() == tree.code_digest()
     assert "already in place" in lab.run("admin", ["saltern", "setup"], check=True).stdout

@@ -20,8 +20,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from saltern import config, paths, tree
-from saltern.host import stamps
+from saltern import config
+from saltern.common import paths, tree
+from saltern.node.host import stamps
 from tests.support import world as worlds
 from tests.support.clusters import lab_pillar, merged
 from tests.support.world import World

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from saltern.components import addon_values
-from saltern.kube import drain
+from saltern.node.kube import drain
 from tests.support.apiserver import render
 from tests.support.clusters import cluster, lab_pillar
 

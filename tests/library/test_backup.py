@@ -15,10 +15,11 @@ from pathlib import Path
 
 import pytest
 
-from saltern.backup import archive, catalog, chunks, encryption
+from saltern.backup import archive, catalog
 from saltern.backup.download import SnapshotDownloader
-from saltern.errors import Refused, SalternError
-from saltern.etcd.snapshot import Damaged
+from saltern.common import chunks, encryption
+from saltern.common.errors import Refused, SalternError
+from saltern.node.etcd.snapshot import Damaged
 from saltern.record import lock, migrations, sealing
 from tests.support import advice
 from tests.support.fleet import StandInFleet

@@ -9,9 +9,10 @@ import sys
 import pytest
 import yaml
 
-from saltern import components, tree
+from saltern import components
+from saltern.common import tree
+from saltern.common.paths import HAPROXY_CONFIG
 from saltern.components import etcd, render
-from saltern.paths import HAPROXY_CONFIG
 from saltern_lab import artifacts
 from tests.support.clusters import lab_pillar
 from tests.support.world import World, bootstrapped

@@ -5,9 +5,10 @@ import re
 import pytest
 import yaml
 
-from saltern import config, images, tree
+from saltern import config
+from saltern.common import images, tree
+from saltern.common.errors import InvalidInput
 from saltern.config import advice, schema, values
-from saltern.errors import InvalidInput
 from tests.support.clusters import cluster, lab_pillar, merged
 
 USER = {"email": "a@example.com", "username": "a", "hash": "$2y$10$" + "a" * 53}

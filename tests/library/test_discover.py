@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from saltern import config
-from saltern.errors import Refused
-from saltern.host import kubeadm
-from saltern.kubeadm import corefile
+from saltern.common.errors import Refused
+from saltern.flows.adopt import corefile
+from saltern.node.host import kubeadm
 from saltern_cli import pillar_file
 from tests.support.kubeadm import COREFILE, KubeadmWorld
 

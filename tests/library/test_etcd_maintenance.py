@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from saltern.deadline import Deadline
-from saltern.errors import SalternError, TimedOut
-from saltern.etcd import maintenance, tools
-from saltern.etcd.survey import survey
-from saltern.etcd.watch import Watch
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError, TimedOut
+from saltern.node.etcd import maintenance, tools
+from saltern.node.etcd.survey import survey
+from saltern.node.etcd.watch import Watch
 from tests.support.etcd import NEW, OLD, Cluster, eventually
 
 QUOTA = 4 * 2**20

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from saltern import versions
-from saltern.backup.outbox import Outbox
-from saltern.deadline import Deadline
-from saltern.errors import SalternError
-from saltern.etcd import restore, snapshot
+from saltern.common import versions
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
+from saltern.node.etcd import restore, snapshot
+from saltern.node.etcd.outbox import Outbox
 from tests.support.etcd import NEW, OLD, Cluster
 
 LEAST_REVISION = 10**13

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from saltern.errors import NotYet, Refused
-from saltern.etcd import safety
-from saltern.etcd.safety import Unsafe
-from saltern.etcd.survey import Member, Survey
+from saltern.common.errors import NotYet, Refused
+from saltern.node.etcd import safety
+from saltern.node.etcd.safety import Unsafe
+from saltern.node.etcd.survey import Member, Survey
 
 NEW_URL = "https://new:2380"
 

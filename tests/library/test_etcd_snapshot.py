@@ -9,8 +9,8 @@ import tracemalloc
 
 import pytest
 
-from saltern.errors import SalternError, TimedOut
-from saltern.etcd import snapshot
+from saltern.common.errors import SalternError, TimedOut
+from saltern.node.etcd import snapshot
 from tests.support.etcd import NEW, OLD, Cluster, Relay
 
 AMPLE = 60

@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from saltern.errors import InvalidInput, Refused
-from saltern.etcd import safety
-from saltern.etcd.client import Connection, Unreachable, is_url
-from saltern.etcd.survey import survey
-from saltern.etcd.watch import Watch
+from saltern.common.errors import InvalidInput, Refused
+from saltern.node.etcd import safety
+from saltern.node.etcd.client import Connection, Unreachable, is_url
+from saltern.node.etcd.survey import survey
+from saltern.node.etcd.watch import Watch
 from tests.support.certificates import Authority
 from tests.support.etcd import NEW, OLD, Cluster, Relay, eventually, free_port
 from tests.support.servers import answer, serve

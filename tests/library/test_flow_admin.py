@@ -2,8 +2,8 @@
 
 import pytest
 
-from saltern import paths
-from saltern.host import facts
+from saltern.common import paths
+from saltern.node.host import facts
 from tests.support import advice, format1
 from tests.support.world import bootstrapped
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from cryptography import x509
 
-from saltern import paths
-from saltern.pki import host_names
+from saltern.common import paths
+from saltern.common.pki import host_names
 from tests.support.kubeadm import KubeadmWorld
 from tests.support.outcomes import assert_settled, holding, played
 from tests.support.world import bootstrapped

@@ -3,7 +3,7 @@
 import pytest
 from cryptography import x509
 
-from saltern import pki
+from saltern.common import pki
 from saltern.observe.fleet import Reply
 from tests.support.world import World
 

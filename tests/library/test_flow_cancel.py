@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from saltern import atomic, interrupts
+from saltern.common import atomic, interrupts
 from tests.support import advice
 from tests.support.fleet import StandInFleet
 from tests.support.outcomes import Killed, assert_settled, holding, kill

@@ -5,14 +5,14 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from saltern import commands
 from saltern.backup import catalog
 from saltern.care.jobs import Care
 from saltern.care.pillars import Pillars
 from saltern.care.policy import Policy
-from saltern.commands import Route
+from saltern.common import commands
+from saltern.common.commands import Route
+from saltern.common.errors import InvalidInput, Refused, SalternError
 from saltern.engine.result import Result
-from saltern.errors import InvalidInput, Refused, SalternError
 from saltern.observe import master as clock
 from saltern.record import lock
 from tests.support.clusters import cluster

@@ -7,11 +7,12 @@ from datetime import datetime, timedelta, timezone
 import pytest
 import yaml
 
-from saltern import kubeconfig, pki
 from saltern.checks import downloads
-from saltern.errors import Refused
+from saltern.common import pki
+from saltern.common.errors import Refused
 from saltern.record import lock
 from saltern.record.pillar import for_minion
+from saltern.reports import kubeconfig
 from saltern_cli.main import main
 from tests.support.clusters import cluster, lab_pillar, merged
 from tests.support.fleet import StandInFleet

@@ -2,7 +2,7 @@
 
 import pytest
 
-from saltern.errors import InvalidInput
+from saltern.common.errors import InvalidInput
 from tests.support.clusters import cluster
 from tests.support.outcomes import Killed, assert_settled, kill
 from tests.support.world import World, bootstrapped

@@ -3,11 +3,11 @@
 import pytest
 import yaml
 
-from saltern import tree
+from saltern.common import tree
+from saltern.common.errors import SalternError
 from saltern.engine import sls
-from saltern.errors import SalternError
+from saltern.engine.start import PHASES
 from saltern.record import lock
-from saltern.run import PHASES
 from tests.support.outcomes import assert_settled
 from tests.support.world import bootstrapped
 

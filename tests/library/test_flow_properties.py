@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 )
 
 from saltern.engine.copying import Copying
-from saltern.host import encryption_keys
+from saltern.node.host import encryption_keys
 from tests.support import world
 from tests.support.cluster_model import Etcd, answers
 from tests.support.scenario import BrokenPromise, Player

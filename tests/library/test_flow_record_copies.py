@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from saltern import atomic, recovery_key
-from saltern.errors import InvalidInput, SalternError
-from saltern.host import record_copy
+from saltern.common import atomic
+from saltern.common.errors import InvalidInput, SalternError
+from saltern.node.host import record_copy
 from saltern.record import copies, sealing
 from saltern.record import pillar as node_pillar
+from saltern.reports import recovery_key
 from tests.support import advice, cluster_model
 from tests.support.clusters import cluster
 from tests.support.kubeadm import KubeadmWorld

@@ -2,7 +2,7 @@
 
 import pytest
 
-from saltern.errors import Refused
+from saltern.common.errors import Refused
 from tests.support import advice
 from tests.support.outcomes import assert_settled, played
 from tests.support.world import World, bootstrapped

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from saltern import commands, components
-from saltern.pki import Identity
+from saltern import components
+from saltern.common import commands
+from saltern.common.pki import Identity
 from tests.support import advice
 from tests.support.clusters import cluster
 from tests.support.fleet import StateFailed

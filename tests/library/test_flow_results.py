@@ -7,10 +7,10 @@ import shlex
 import pytest
 import salt.utils.args
 
-from saltern import commands
+from saltern.common import commands
+from saltern.common.errors import InvalidInput
 from saltern.engine import history
 from saltern.engine.result import Result
-from saltern.errors import InvalidInput
 from saltern.flows import arguments
 from tests.support.outcomes import Killed, kill
 from tests.support.world import bootstrapped

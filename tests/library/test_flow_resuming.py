@@ -2,7 +2,7 @@
 
 import pytest
 
-from saltern import atomic
+from saltern.common import atomic
 from tests.support.clusters import cluster
 from tests.support.fleet import StandInFleet
 from tests.support.kubeadm import KubeadmWorld

@@ -6,9 +6,10 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from saltern import kubeconfig, pki
+from saltern.common import pki
+from saltern.common.pki import Keyring
 from saltern.observe import master
-from saltern.pki import Keyring
+from saltern.reports import kubeconfig
 from tests.support import advice, cluster_model, format1
 from tests.support.world import World, bootstrapped
 

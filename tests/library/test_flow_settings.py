@@ -7,10 +7,11 @@ import pytest
 import tomli
 import yaml
 
-from saltern import components, config, paths, versions
+from saltern import components, config
+from saltern.common import paths, versions
+from saltern.common.pki import Keyring
 from saltern.components import addon_values, toml
-from saltern.host import facts, placed
-from saltern.pki import Keyring
+from saltern.node.host import facts, placed
 from tests.library.test_components import HOSTILE, IPV6
 from tests.support.clusters import cluster, lab_pillar, merged
 from tests.support.world import World, bootstrapped

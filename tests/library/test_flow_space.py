@@ -2,7 +2,7 @@
 
 import pytest
 
-from saltern.status import screen
+from saltern.reports.status import screen
 from tests.support import advice
 from tests.support.outcomes import assert_settled, played
 from tests.support.world import bootstrapped

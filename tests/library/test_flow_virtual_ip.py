@@ -2,9 +2,9 @@
 
 import pytest
 
+from saltern.common.errors import InvalidInput
 from saltern.components.keepalived import UNIT
-from saltern.errors import InvalidInput
-from saltern.host import facts
+from saltern.node.host import facts
 from tests.support.clusters import cluster
 from tests.support.world import World, bootstrapped
 

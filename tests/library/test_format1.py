@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from saltern import config
-from saltern.errors import Refused
-from saltern.host import stamps
+from saltern.common.errors import Refused
+from saltern.node.host import stamps
 from tests.support import advice
 from tests.support.clusters import merged
 from tests.support.outcomes import holding

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from saltern import paths
-from saltern.errors import NewerFormat
-from saltern.host import facts, pods, stamps
+from saltern.common import paths
+from saltern.common.errors import NewerFormat
+from saltern.node.host import facts, pods, stamps
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 
-from saltern import paths
-from saltern.host import facts, stamps
+from saltern.common import paths
+from saltern.node.host import facts, stamps
 
 SHIPPED = "version = 2\n"
 ENTRY = """\

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from saltern import paths
-from saltern.host import takeover
+from saltern.common import paths
+from saltern.node.host import takeover
 
 
 @pytest.mark.parametrize("is_linked", [False, True])

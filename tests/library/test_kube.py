@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from saltern.deadline import Deadline
-from saltern.errors import SalternError, TimedOut
-from saltern.kube import kubectl, network_check, nodes
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError, TimedOut
+from saltern.node.kube import kubectl, network_check, nodes
 from saltern_lab import artifacts
 from tests.support import apiserver
 

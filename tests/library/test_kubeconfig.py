@@ -6,9 +6,10 @@ import pytest
 import yaml
 from cryptography import x509
 
-from saltern import kubeconfig, pki
+from saltern.common import pki
+from saltern.common.errors import SalternError
 from saltern.engine import history
-from saltern.errors import SalternError
+from saltern.reports import kubeconfig
 from tests.support.world import bootstrapped
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import artifacts
 
 

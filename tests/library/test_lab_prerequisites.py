@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 from saltern_lab import cgroups, prerequisites, software
 
 HYBRID = """\

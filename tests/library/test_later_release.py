@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from saltern import atomic, components, config
+from saltern import components, config
+from saltern.common import atomic
 from saltern.components import render
 from saltern.config import schema, values
 from saltern.record import migrations, store

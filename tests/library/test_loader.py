@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from saltern import tree
+from saltern.common import tree
 
 PRELUDE = """
 import sys, time
@@ -78,23 +78,24 @@ def test_the_digest_tells_a_synced_copy_from_a_stale_one(tmp_path):
     (tmp_path / "modules" / "users_own.py").touch()
 
     def digest():
-        script = "import pathlib, saltern.tree as it; print(it.code_digest(pathlib.Path('..')))"
+        script = "import pathlib, saltern.common.tree as it\n"
+        script += f"print(it.synced_digest(pathlib.Path('..'), {[*tree.node_adapters()]}))"
         command = [sys.executable, "-c", script]
         return subprocess.check_output(command, cwd=tmp_path / "utils", text=True).strip()
 
     seen = [digest()]
     assert seen == [tree.code_digest()]
-    (tmp_path / "utils/saltern/host/facts.py").write_text("")
+    (tmp_path / "utils/saltern/node/host/facts.py").write_text("")
     seen.append(digest())
     (tmp_path / "states/saltern_kube.py").unlink()
     assert len({*seen, digest()}) == 3
 
 
-def test_nodes_get_what_their_modules_import_and_no_more():
+def test_nodes_get_all_that_their_modules_import():
     finder = modulefinder.ModuleFinder([str(tree.root() / "_utils")])
     for adapter in tree.node_adapters().values():
         finder.run_script(str(adapter))
     found = {Path(it.__file__) for name, it in finder.modules.items() if name.startswith("saltern")}
-    assert found - {tree.root() / "_utils/saltern_library.py"} == set(tree.node_library().values())
+    assert found - {tree.root() / "_utils/saltern_library.py"} <= set(tree.node_library().values())
     adapters = {*tree.root().glob("_modules/*.py"), *tree.root().glob("_states/*.py")}
     assert [it.name for it in adapters - {*tree.node_adapters().values()}] == ["saltern_flow.py"]

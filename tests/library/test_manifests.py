@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
+from saltern.common.deadline import Deadline
+from saltern.common.errors import InvalidInput
 from saltern.components import addon_values
-from saltern.deadline import Deadline
-from saltern.errors import InvalidInput
-from saltern.kube import manifests
-from saltern.kube.kubectl import KubectlFailed
+from saltern.node.kube import manifests
+from saltern.node.kube.kubectl import KubectlFailed
 from tests.support import apiserver
 from tests.support.clusters import cluster
 

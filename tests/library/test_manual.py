@@ -10,10 +10,11 @@ import pytest
 import salt.utils.args
 import yaml
 
-from saltern import commands, config
+from saltern import config
+from saltern.common import commands
+from saltern.common.pki import Keyring
+from saltern.engine.start import FLOWS
 from saltern.flows import arguments
-from saltern.pki import Keyring
-from saltern.run import FLOWS
 from saltern_cli import pillar_file
 from tests.support.clusters import lab_pillar, merged
 from tests.support.world import World

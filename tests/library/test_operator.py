@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from saltern.errors import SalternError, TimedOut
+from saltern.common.errors import SalternError, TimedOut
 from saltern_lab.operator import FlowResult, RunningFlow
 
 

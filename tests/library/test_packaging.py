@@ -96,7 +96,7 @@ def test_the_lab_gives_its_master_the_same_package_from_a_checkout_and_from_a_wh
     module, from_wheel = run(sys.executable, "-c", script, cwd=site, env=environment).splitlines()
     assert Path(module).is_relative_to(site)
     from_checkout = installed(master_python.build(source))
-    assert {Path("pyrage/__init__.py"), Path("saltern/run.py")} <= from_checkout.keys()
+    assert {Path("pyrage/__init__.py"), Path("saltern/waits.py")} <= from_checkout.keys()
     assert installed(from_wheel) | {Path(".lock"): b""} == from_checkout
     assert os.access(Path(from_wheel, "bin/saltern"), os.X_OK)
 

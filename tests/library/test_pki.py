@@ -6,8 +6,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from saltern import pki
-from saltern.host import keys
+from saltern.common import pki
+from saltern.node.host import keys
 
 NOW = datetime.now(timezone.utc)
 SERVER = pki.Identity("etcd", "server", hosts=("192.0.2.1", "2001:db8::1", "a.test"), client=False)

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from saltern import atomic, components, pki
-from saltern.errors import Refused
+from saltern import components
+from saltern.common import atomic, pki
+from saltern.common.errors import Refused
 from saltern.record import lock, store
 from saltern.record.pillar import for_minion
 from tests.support.world import World, bootstrapped

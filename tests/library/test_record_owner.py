@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from saltern.errors import Refused
+from saltern.common.errors import Refused
 from saltern.record import ownership, pillar
 from saltern.record.store import Store
 from tests.support.world import bootstrapped

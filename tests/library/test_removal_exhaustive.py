@@ -7,8 +7,8 @@ from itertools import combinations, product
 
 import pytest
 
-from saltern.errors import Refused
-from saltern.model import Node
+from saltern.common.errors import Refused
+from saltern.common.model import Node
 from saltern.removal import Member, Request, Situation, plan
 from tests.support.quorum_model import DEFERRED, DONE, REFUSED, Etcd, Violation, outcome
 

@@ -1,7 +1,7 @@
 import pytest
 
-from saltern.errors import InvalidInput, Refused
-from saltern.model import Node
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import Node
 from saltern.removal import Member, Request, Situation, pick_etcd_members, plan
 
 ROLES = {"a": {"admin"}, "c": {"control-plane"}, "m": {"control-plane", "etcd"}, "w": {"worker"}}

@@ -18,8 +18,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from saltern.errors import Refused
-from saltern.model import Node
+from saltern.common.errors import Refused
+from saltern.common.model import Node
 from saltern.removal import Member, Request, Reservation, Situation, plan
 from tests.support.clusters import cluster
 

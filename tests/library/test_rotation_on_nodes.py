@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from saltern import paths, pki
-from saltern.deadline import Deadline
-from saltern.errors import SalternError
-from saltern.etcd import secrets
-from saltern.etcd.client import Connection
-from saltern.host import encryption_keys, keys, volumes
+from saltern.common import paths, pki
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
+from saltern.node.etcd import secrets
+from saltern.node.etcd.client import Connection
+from saltern.node.host import encryption_keys, keys, volumes
 from tests.support.etcd import NEW, Cluster
 
 NOW = datetime.now(timezone.utc)

@@ -7,9 +7,10 @@ from datetime import datetime, timezone
 import pytest
 import yaml
 
-from saltern import components, config, pki
+from saltern import components, config
+from saltern.common import pki
+from saltern.common.errors import InvalidInput
 from saltern.components.spec import Machine, RenderContext, Topology
-from saltern.errors import InvalidInput
 from saltern_cli import pillar_file
 from saltern_cli.main import main
 from tests.support.clusters import cluster, lab_pillar, merged

@@ -10,7 +10,7 @@ import salt.fileserver
 import salt.loader
 import yaml
 
-from saltern import tree
+from saltern.common import tree
 from saltern_cli.main import main
 
 TREE = tree.root()
@@ -70,7 +70,7 @@ def test_minions_are_served_what_nodes_run_in_every_environment(master, saltenv)
     ]:
         chunk = server.serve_file({"path": name, "saltenv": saltenv, "loc": 0})
         assert chunk["data"] == (original / name).read_bytes()
-    for name in ("setup.cfg", "_states/saltern_flow.py", "_utils/saltern/run.py", "saltern"):
+    for name in ("setup.cfg", "_states/saltern_flow.py", "_utils/saltern/waits.py", "saltern"):
         assert not server.find_file(name, saltenv)["path"]
 
 

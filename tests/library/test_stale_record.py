@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from saltern import atomic
+from saltern.common import atomic
 from saltern.observe import stale_assignments, stale_nodes
 from tests.support import advice
 from tests.support.world import bootstrapped

@@ -8,7 +8,7 @@ import pytest
 
 from saltern.observe import master
 from saltern.record import lock
-from saltern.status import screen
+from saltern.reports.status import screen
 from tests.support.world import bootstrapped
 
 

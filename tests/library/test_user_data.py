@@ -8,8 +8,9 @@ import yaml
 from cryptography.hazmat.primitives import serialization as encoding
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from saltern import tree, user_data
-from saltern.errors import InvalidInput, Refused, SalternError
+from saltern.common import tree
+from saltern.common.errors import InvalidInput, Refused, SalternError
+from saltern.reports import user_data
 from saltern_lab import artifacts
 from tests.support.clusters import cluster
 from tests.support.world import bootstrapped

@@ -1,6 +1,7 @@
 import pytest
 
-from saltern import components, versions
+from saltern import components
+from saltern.common import versions
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from saltern import waits
-from saltern.errors import InvalidInput
+from saltern.common.errors import InvalidInput
+from saltern.node import waits
 
 URL = "http://127.0.0.1:1"
 

@@ -5,9 +5,9 @@ import time
 import psutil
 import pytest
 
-from saltern import waits
-from saltern.errors import InvalidInput, TimedOut
-from saltern.waits import attempts
+from saltern.common.errors import InvalidInput, TimedOut
+from saltern.node import waits
+from saltern.node.waits import attempts
 from tests.support.certificates import Authority
 from tests.support.servers import answer, raw, refusing, serve, silent
 

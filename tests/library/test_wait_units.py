@@ -2,9 +2,9 @@
 
 import pytest
 
-from saltern import waits
-from saltern.errors import InvalidInput, TimedOut
-from saltern.waits import units
+from saltern.common.errors import InvalidInput, TimedOut
+from saltern.node import waits
+from saltern.node.waits import units
 from tests.support.servers import refusing, serve
 
 LOADED = "LoadState=loaded\nSubState=running\n"

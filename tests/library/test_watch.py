@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from saltern import tree
+from saltern.common import tree
 from saltern.observe.fleet import Call
 
 Watch = runpy.run_path(tree.root() / "_utils/saltern_master/watch.py")["Watch"]

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from saltern.deadline import Deadline
-from saltern.errors import NodeFailed, SalternError, TimedOut
-from saltern.kube import control_plane, evicted, gates, nodes
-from saltern.kube.drain import Drain
-from saltern.kube.workloads import Workloads
+from saltern.common.deadline import Deadline
+from saltern.common.errors import NodeFailed, SalternError, TimedOut
+from saltern.node.kube import control_plane, evicted, gates, nodes
+from saltern.node.kube.drain import Drain
+from saltern.node.kube.workloads import Workloads
 from tests.support import apiserver
 
 HOSTNAME = "kubernetes.io/hostname"

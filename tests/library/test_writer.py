@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, SalternError
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
 from saltern_lab.writer import Writer
 from saltern_lab.writer_client import Client, Job
 from tests.support import servers

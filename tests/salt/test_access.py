@@ -5,12 +5,12 @@ from datetime import datetime, timezone
 
 import pytest
 
-from saltern import pki
+from saltern.common import pki
+from saltern.common.errors import NotYet
+from saltern.common.model import Node
 from saltern.components import access as kubectl
 from saltern.components import pod_host
-from saltern.errors import NotYet
-from saltern.kube.kubectl import Kubectl, KubectlFailed
-from saltern.model import Node
+from saltern.node.kube.kubectl import Kubectl, KubectlFailed
 from tests.support import apiserver
 
 # As on Kubernetes 1.29.

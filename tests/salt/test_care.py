@@ -16,8 +16,8 @@ import yaml
 
 from saltern import config
 from saltern.backup import catalog
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
 from saltern_cli.main import main
 from tests.support.clusters import lab_pillar
 from tests.support.salt_site import Fleets

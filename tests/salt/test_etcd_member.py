@@ -8,7 +8,7 @@ import pytest
 from salt.exceptions import CommandExecutionError, SaltInvocationError
 
 from saltern.config import nodes as config_nodes
-from saltern.etcd import snapshot
+from saltern.node.etcd import snapshot
 from tests.support.etcd import NEW, OLD, Cluster, Relay, eventually, free_port
 
 VOTERS = {"cp1": "voter", "cp10": "voter", "cp11": "voter"}

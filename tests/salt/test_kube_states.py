@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from saltern.components import addon_values
-from saltern.kube import drain, network_check, probe
+from saltern.node.kube import drain, network_check, probe
 from tests.support import apiserver
 from tests.support.clusters import cluster
 

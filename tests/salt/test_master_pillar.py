@@ -8,7 +8,7 @@ import salt.config
 import salt.pillar
 import yaml
 
-from saltern.errors import Refused
+from saltern.common.errors import Refused
 from tests.support.clusters import lab_pillar
 
 

@@ -14,7 +14,8 @@ import salt.loader
 import salt.state
 from saltfactories.utils.functional import Loaders
 
-from saltern import components, tree
+from saltern import components
+from saltern.common import tree
 from saltern.observe.fleet import Call
 from saltern.plan.actions import Action
 from tests.support.etcd import NEW, Cluster, eventually

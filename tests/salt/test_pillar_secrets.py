@@ -70,7 +70,7 @@ class Site:
         files = directory / "files"
         for tree in ("_modules", "_states", "_utils"):
             shutil.copytree(CHECKOUT / tree, files / tree, ignore=shutil.ignore_patterns("*.pyc"))
-        places = files / "_utils/saltern/paths.py"
+        places = files / "_utils/saltern/common/paths.py"
         places.write_text(re.sub('"/(etc|var)/', rf'"{self.root}/\1/', places.read_text()))
         (files / "files.sls").write_text(SLS.replace("ROOT", str(self.root)))
         (files / "top.sls").write_text("base: {m1: [files]}")

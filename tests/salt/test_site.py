@@ -22,7 +22,7 @@ import salt.utils.event
 import yaml
 from pytestshellutils.utils.ports import get_unused_localhost_port
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
 from saltern.observe.fleet import Call
 from saltern.observe.observation import Observer
 from saltern.observe.sync import RetryingFleet

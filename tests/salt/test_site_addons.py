@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from saltern import tree
-from saltern.deadline import Deadline
-from saltern.kube import site_addons
+from saltern.common import tree
+from saltern.common.deadline import Deadline
+from saltern.node.kube import site_addons
 from tests.support import apiserver
 
 WIDGETS = (tree.root() / "tests/faults/manifests/widgets.yaml").read_text()

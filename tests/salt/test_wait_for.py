@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from salt.exceptions import SaltInvocationError
 
-from saltern import waits
+from saltern.node import waits
 from tests.support.certificates import Authority
 from tests.support.servers import answer, refusing, serve
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
 
 _COMMAND = re.compile(r"salt-run state\.orchestrate saltern\.orch\.(\w+)(?: pillar='(.*?)')?")
 _FOR_A_HUMAN = re.compile(

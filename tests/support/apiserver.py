@@ -10,9 +10,9 @@ from pathlib import Path
 import jinja2
 import requests
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet
-from saltern.kube.kubectl import Kubectl
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
+from saltern.node.kube.kubectl import Kubectl
 from saltern_lab import artifacts
 from tests.support.certificates import Authority
 

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
-from saltern.etcd.client import Connection
+from saltern.node.etcd.client import Connection
 from saltern_lab.artifacts import etcd_bin
 from tests.support.certificates import Authority
 

@@ -19,16 +19,16 @@ from dataclasses import dataclass, field
 
 from cryptography import x509
 
-from saltern import components, paths, pki, ports, tree
-from saltern.backup import chunks, encryption
+from saltern import components
+from saltern.common import chunks, encryption, paths, pki, ports, tree
+from saltern.common.errors import NodeFailed, SalternError
 from saltern.components import keepalived
-from saltern.errors import NodeFailed, SalternError
-from saltern.etcd import arguments, safety
-from saltern.etcd.maintenance import has_room
-from saltern.etcd.survey import Member, Survey
-from saltern.host import encryption_keys, record_copy, stamps
-from saltern.kube.nodes import is_at
-from saltern.kube.workloads import IN_USE, LOST
+from saltern.node.etcd import arguments, safety
+from saltern.node.etcd.maintenance import has_room
+from saltern.node.etcd.survey import Member, Survey
+from saltern.node.host import encryption_keys, record_copy, stamps
+from saltern.node.kube.nodes import is_at
+from saltern.node.kube.workloads import IN_USE, LOST
 from saltern.observe.fleet import Reply
 from saltern.record import pillar as node_pillar
 from tests.support.cluster_model import distrust, secret_keys

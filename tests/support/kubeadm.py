@@ -18,10 +18,11 @@ from unittest import mock
 
 import yaml
 
-from saltern import components, config, discover, paths
-from saltern.backup import encryption
-from saltern.host import kubeadm
-from saltern.model import ROLE_LABEL
+from saltern import components, config
+from saltern.common import encryption, paths
+from saltern.common.model import ROLE_LABEL
+from saltern.flows.adopt import discover
+from saltern.node.host import kubeadm
 from saltern_lab import artifacts
 from tests.support.clusters import cluster, merged
 from tests.support.fleet import StandInFleet, _require

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from saltern import config
-from saltern.errors import InvalidInput, SalternError
+from saltern.common.errors import InvalidInput, SalternError
 from tests.support import advice, cluster_model
 from tests.support.cluster_model import Etcd
 from tests.support.clusters import lab_pillar, merged

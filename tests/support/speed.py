@@ -5,7 +5,7 @@ import os
 
 from cryptography.hazmat.primitives import serialization
 
-from saltern import tree
+from saltern.common import tree
 
 # Checking an RSA key takes longer than the rest of a preview.
 _load_key = functools.lru_cache(serialization.load_pem_private_key)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from saltern import atomic
-from saltern.errors import SalternError
+from saltern.common import atomic
+from saltern.common.errors import SalternError
 from tests.support.cluster_model import Etcd, harm, unreadable_secrets
 from tests.support.fleet import StandInFleet
 

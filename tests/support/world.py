@@ -8,14 +8,15 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from saltern import recovery_key, tree
 from saltern.backup import archive, snapshot
-from saltern.errors import SalternError
+from saltern.common import tree
+from saltern.common.errors import SalternError
+from saltern.engine.start import Flow
 from saltern.flows import arguments
 from saltern.observe.master import Master
 from saltern.record.store import Store
-from saltern.run import Flow
-from saltern.status import report
+from saltern.reports import recovery_key
+from saltern.reports.status import report
 from tests.support.clusters import cluster
 from tests.support.fleet import StandInFleet
 

@@ -23,10 +23,9 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
 
-from saltern import atomic
-from saltern.backup import chunks
-from saltern.errors import Refused
-from saltern.etcd.snapshot import Damaged, verify_stream
+from saltern.common import atomic, chunks
+from saltern.common.errors import Refused
+from saltern.node.etcd.snapshot import Damaged, verify_stream
 from saltern.record import migrations, sealing
 from saltern.record.contents import Record, history_entry
 from saltern.record.shapes import as_json, require_shape

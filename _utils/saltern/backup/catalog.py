@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
-from saltern.model import BEFORE_RESTORE, SNAPSHOT_LABELS
+from saltern.common.model import BEFORE_RESTORE, SNAPSHOT_LABELS
 
 _TIME = "%Y%m%dT%H%M%S.%f"
 _NAME = re.compile(

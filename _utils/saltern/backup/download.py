@@ -7,13 +7,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern import atomic, paths
-from saltern.backup import archive, catalog, chunks, encryption
-from saltern.errors import MemberFailed, SalternError
-from saltern.model import Cluster
+from saltern.backup import archive, catalog
+from saltern.common import atomic, chunks, encryption, paths
+from saltern.common.errors import MemberFailed, SalternError
+from saltern.common.model import Cluster
+from saltern.common.pki import Keyring
 from saltern.observe.fleet import Call, Fleet
 from saltern.observe.master import Master
-from saltern.pki import Keyring
 from saltern.record import lock
 from saltern.record.contents import Record
 from saltern.record.store import Store

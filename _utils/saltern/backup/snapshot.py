@@ -3,13 +3,13 @@
 from saltern.backup.archive import Snapshot
 from saltern.backup.download import SnapshotDownloader
 from saltern.checks.record import require_cluster
-from saltern.commands import runner
+from saltern.common.commands import runner
+from saltern.common.errors import MemberFailed, Refused, SalternError
+from saltern.common.model import Cluster
+from saltern.common.wording import listed
 from saltern.config import values
-from saltern.errors import MemberFailed, Refused, SalternError
-from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
-from saltern.wording import listed
 
 
 def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot:

@@ -7,22 +7,23 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from saltern import commands, config
+from saltern import config
 from saltern.backup import snapshot
 from saltern.care import due
 from saltern.care.pillars import Pillars
 from saltern.care.policy import Policy
-from saltern.deadline import Deadline, until
+from saltern.common import commands
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, Refused, SalternError, TimedOut
+from saltern.common.model import ETCD, Cluster
+from saltern.common.wording import listed
 from saltern.engine.result import Result
-from saltern.errors import NotYet, Refused, SalternError, TimedOut
-from saltern.model import ETCD, Cluster
 from saltern.observe import master as clock
 from saltern.observe.fleet import Call
 from saltern.observe.master import Master
 from saltern.record import lock
 from saltern.record.contents import Record
 from saltern.record.store import Store
-from saltern.wording import listed
 
 SNAPSHOT, RENEW = "snapshot", "renew"
 

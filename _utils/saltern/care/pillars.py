@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from saltern import commands
 from saltern.care.due import RECENT_FLOWS
-from saltern.commands import Route
-from saltern.errors import Refused, SalternError
-from saltern.model import Cluster
+from saltern.common import commands
+from saltern.common.commands import Route
+from saltern.common.errors import Refused, SalternError
+from saltern.common.model import Cluster
+from saltern.common.wording import listed
 from saltern.record.store import Store
-from saltern.wording import listed
 
 
 class Pillars:

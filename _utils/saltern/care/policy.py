@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 
+from saltern.common.errors import InvalidInput
 from saltern.config import values
-from saltern.errors import InvalidInput
 
 OPTION = "saltern_care"
 _KEYS = ("snapshot_hours", "renew", "skip")

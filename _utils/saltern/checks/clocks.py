@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from datetime import timedelta
 
-from saltern import pki
 from saltern.checks import findings
-from saltern.errors import Refused
-from saltern.model import Cluster
+from saltern.common import pki
+from saltern.common.errors import Refused
+from saltern.common.model import Cluster
+from saltern.common.wording import duration, listed
 from saltern.observe.observation import Host
-from saltern.wording import duration, listed
 
 
 def require_agreement(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from saltern.checks import space
 from saltern.checks.findings import Finding
-from saltern.errors import Refused
+from saltern.common.errors import Refused
+from saltern.common.wording import listed, size
 from saltern.observe.state import ObservedState
-from saltern.wording import listed, size
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from saltern import components
+from saltern.common.errors import Refused
+from saltern.common.model import CONTROL_PLANE, ETCD, Cluster, Node
+from saltern.common.pki import Keyring
 from saltern.components.host import platforms
 from saltern.components.spec import Download, Machine, RenderContext, Topology
-from saltern.errors import Refused
-from saltern.model import CONTROL_PLANE, ETCD, Cluster, Node
-from saltern.pki import Keyring
 from saltern.record.state import State
 
 _REASON = "downloads.mirror is plain http, and downloads.checksums does not pin"

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from saltern.checks import fencing
-from saltern.commands import orchestrate
-from saltern.errors import Refused
-from saltern.etcd.survey import Member
-from saltern.model import ETCD
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import ETCD
+from saltern.common.wording import listed
+from saltern.node.etcd.survey import Member
 from saltern.observe.state import ObservedState
-from saltern.wording import listed
 
 
 def require_one_cluster(observed: ObservedState) -> None:

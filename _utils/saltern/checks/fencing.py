@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from saltern.commands import no_quorum, orchestrate
+from saltern.common.commands import no_quorum, orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import CONTROL_PLANE, ETCD
+from saltern.common.wording import listed
 from saltern.config import values
-from saltern.errors import Refused
-from saltern.model import CONTROL_PLANE, ETCD
 from saltern.observe.state import ObservedState
-from saltern.wording import listed
 
 
 def servers(observed: ObservedState) -> list[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from saltern.errors import Refused
-from saltern.wording import listed
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 
 _SHOWN = 10
 

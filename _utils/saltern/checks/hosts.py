@@ -4,17 +4,18 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from saltern import components, paths, versions
+from saltern import components
 from saltern.checks import findings, kubelets
+from saltern.common import paths, versions
+from saltern.common.errors import Refused
+from saltern.common.model import ETCD, Node, Settings
+from saltern.common.wording import listed
 from saltern.components import keepalived
 from saltern.components.host import platforms
 from saltern.components.spec import Machine
-from saltern.errors import Refused
-from saltern.model import ETCD, Node, Settings
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
-from saltern.wording import listed
 
 _OR_UNMANAGED = "or give a new cluster containerd.managed: false."
 

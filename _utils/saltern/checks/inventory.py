@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from saltern.checks import fencing
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, SURVIVOR, WORKER, Cluster, Node
+from saltern.common.wording import listed
 from saltern.config import values
-from saltern.errors import Refused
-from saltern.model import ADMIN, SURVIVOR, WORKER, Cluster, Node
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
-from saltern.wording import listed
 
 _SKIPPABLE = frozenset({ADMIN, WORKER})
 _SKIPPING = ("bootstrap", "update")  # the flows that take `skip`

@@ -4,9 +4,9 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from saltern import overlay, versions
+from saltern.common import overlay, versions
+from saltern.common.model import Node, Settings
 from saltern.components import pod_host
-from saltern.model import Node, Settings
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from saltern.checks.findings import capped
-from saltern.errors import Refused
-from saltern.kube.workloads import IN_USE, LOST, Obstacle, title
-from saltern.wording import listed
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
+from saltern.node.kube.workloads import IN_USE, LOST, Obstacle, title
 
 Command = Callable[..., str]  # the flow's own, with more arguments
 

@@ -4,12 +4,12 @@ import itertools
 import os
 from pathlib import Path
 
-from saltern.commands import orchestrate, runner
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate, runner
+from saltern.common.errors import Refused
+from saltern.common.pki import Keyring
+from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring
 from saltern.record.store import Lost
-from saltern.wording import listed
 
 
 def strays(observed: ObservedState) -> list[str]:

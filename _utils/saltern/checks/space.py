@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.wording import size
 from saltern.components import etcd
 from saltern.components.spec import Spec
-from saltern.errors import Refused
-from saltern.etcd.maintenance import has_room
+from saltern.node.etcd.maintenance import has_room
 from saltern.observe.state import ObservedState
-from saltern.wording import size
 
 ADVICE = "Raise quota-backend-bytes in etcd.extra_args and update, or defragment:"
 

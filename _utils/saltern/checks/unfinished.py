@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 
-from saltern import components, versions
-from saltern.commands import orchestrate
-from saltern.errors import Refused
-from saltern.model import ADMIN
+from saltern import components
+from saltern.common import versions
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN
 from saltern.observe.state import ObservedState
 from saltern.record.state import State, Unfinished
 

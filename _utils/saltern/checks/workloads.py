@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from saltern.checks.findings import Finding
-from saltern.kube.workloads import Kind, Obstacle
+from saltern.node.kube.workloads import Kind, Obstacle
 
 _BUDGET = "PodDisruptionBudget {namespace}/{cause}"
 _TEXTS: dict[Kind, str] = {

@@ -1,5 +1,6 @@
 """The one list of components. To add a daemon, write its descriptor, its SLS and its template."""
 
+from saltern.common.model import Node, Settings
 from saltern.components import (
     access,
     addons,
@@ -13,7 +14,6 @@ from saltern.components import (
     pod_host,
 )
 from saltern.components.descriptor import Component, Gate, Stage
-from saltern.model import Node, Settings
 
 __all__ = [
     "ALL",

@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from saltern import paths
-from saltern.components import addon_values, downloads, render, rewiring
-from saltern.components.descriptor import Component, Stage
-from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.model import (
+from saltern.common import paths
+from saltern.common.model import (
     ADMIN,
     CONTROL_PLANE,
     KUBECTL_ROLES,
@@ -17,7 +14,10 @@ from saltern.model import (
     host_port,
     https_url,
 )
-from saltern.pki import Identity
+from saltern.common.pki import Identity
+from saltern.components import addon_values, downloads, render, rewiring
+from saltern.components.descriptor import Component, Stage
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 
 
 def _haproxy(context: RenderContext) -> Spec:

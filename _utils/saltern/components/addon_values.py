@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from saltern import images, overlay, paths, versions
-from saltern.model import (
+from saltern.common import images, overlay, paths, versions
+from saltern.common.model import (
     ADMIN,
     CONTROL_PLANE,
     DNS_INDEX,

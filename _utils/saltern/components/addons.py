@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from saltern import addon_manifest, paths
+from saltern.common import addon_manifest, paths
+from saltern.common.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
+from saltern.common.pki import Identity
 from saltern.components import addon_values, downloads, etcd, render, rewiring
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
-from saltern.pki import Identity
 
 _PREFIX = "addon_"
 _FLANNEL_MTU = r'MTU\\": \d+'

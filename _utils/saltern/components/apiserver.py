@@ -3,12 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from saltern import paths
-from saltern.components import addon_values, cis, daemon, etcd, etcd_proxy, render, rewiring
-from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.flags import Section, document, last
-from saltern.model import (
+from saltern.common import paths
+from saltern.common.flags import Section, document, last
+from saltern.common.model import (
     CONTROL_PLANE,
     Settings,
     dex_enabled,
@@ -17,7 +14,10 @@ from saltern.model import (
     service_address,
     service_issuer,
 )
-from saltern.pki import Identity, Keyring
+from saltern.common.pki import Identity, Keyring
+from saltern.components import addon_values, cis, daemon, etcd, etcd_proxy, render, rewiring
+from saltern.components.descriptor import Component, Gate, Stage
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 
 _AGGREGATOR = "front-proxy-client"
 _WIRING = r'(?:--etcd-servers=|--oidc-issuer-url=|"url": "|"certificateAuthority": ")[^"]*'

@@ -1,6 +1,6 @@
 """What `profile: cis` changes. Saltern's defaults pass the benchmark's other scored checks."""
 
-from saltern.model import Settings, is_cis
+from saltern.common.model import Settings, is_cis
 
 ETCD_USER = "etcd"
 API_FLAGS = {"audit-log-maxage": "30", "service-account-extend-token-expiration": "false"}

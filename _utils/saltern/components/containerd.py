@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from saltern import images, overlay, paths
+from saltern.common import images, overlay, paths
+from saltern.common.flags import Section
+from saltern.common.model import KUBELET_ROLES
 from saltern.components import daemon, downloads, proxy, registries, render, toml
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import Download, File, RenderContext, Spec, secret_file
-from saltern.flags import Section
-from saltern.model import KUBELET_ROLES
 
 NAME = "containerd"
 _CRI = "io.containerd.grpc.v1.cri"

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from functools import partial
 
-from saltern import overlay, paths, ports
+from saltern.common import overlay, paths, ports
+from saltern.common.flags import Section, document, last
+from saltern.common.model import CONTROL_PLANE, Settings, https_url
+from saltern.common.pki import Identity
 from saltern.components import daemon, render
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.flags import Section, document, last
-from saltern.model import CONTROL_PLANE, Settings, https_url
-from saltern.pki import Identity
 
 
 def _controller_manager(context: RenderContext) -> Spec:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from saltern import flags, paths
+from saltern.common import flags, paths
+from saltern.common.flags import Flags, Section
+from saltern.common.pki import Identity
 from saltern.components import cis, downloads, render
 from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.flags import Flags, Section
-from saltern.pki import Identity
 
 
 def kubernetes(

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from saltern.common.model import Node, Settings
 from saltern.components import rewiring
 from saltern.components.spec import RenderContext, Spec
-from saltern.model import Node, Settings
 
 
 class Stage(Enum):

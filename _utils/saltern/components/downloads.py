@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from saltern import paths
+from saltern.common import paths
+from saltern.common.flags import Section
 from saltern.components import proxy
 from saltern.components.spec import Download, RenderContext
-from saltern.flags import Section
 
 
 def kubernetes(context: RenderContext, program: str) -> Download:

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Mapping
 
-from saltern import paths
+from saltern.common import paths
+from saltern.common.flags import Flags, each
+from saltern.common.model import ETCD, Node, Settings, https_url, is_cis
+from saltern.common.pki import Identity
 from saltern.components import cis, daemon, downloads, render
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.flags import Flags, each
-from saltern.model import ETCD, Node, Settings, https_url, is_cis
-from saltern.pki import Identity
 
 NAME = "etcd"
 NO_QUOTA = sys.maxsize

@@ -3,12 +3,12 @@
 The API server names only this, so a change of members reloads the proxy and restarts nothing.
 """
 
-from saltern import paths, ports
+from saltern.common import paths, ports
+from saltern.common.model import CONTROL_PLANE, host_port, https_url
+from saltern.common.pki import Identity
 from saltern.components import cis, render, rewiring
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.model import CONTROL_PLANE, host_port, https_url
-from saltern.pki import Identity
 
 NAME = "etcd_proxy"
 _UNIT = "saltern-etcd-proxy"

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
-from saltern import paths, tree
+from saltern.common import paths, tree
+from saltern.common.model import ROLES
 from saltern.components import keepalived, proxy, render
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
-from saltern.model import ROLES
 
 _PROXY = f"{paths.directory('host')}/proxy.json"
 _IPV4_SYSCTLS = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}

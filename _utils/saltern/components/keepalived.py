@@ -5,11 +5,11 @@ Its advertisements are multicast, so no node's file names another node.
 
 import ipaddress
 
-from saltern import paths
+from saltern.common import paths
+from saltern.common.model import CONTROL_PLANE, Settings
 from saltern.components import cis, render, rewiring
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
-from saltern.model import CONTROL_PLANE, Settings
 
 NAME = "keepalived"
 # Not the package's unit, which the site may use for addresses of its own.

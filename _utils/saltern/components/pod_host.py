@@ -2,12 +2,9 @@
 
 from dataclasses import replace
 
-from saltern import overlay, paths, ports
-from saltern.components import cis, daemon, render, rewiring
-from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec, changes_minor
-from saltern.flags import last
-from saltern.model import (
+from saltern.common import overlay, paths, ports
+from saltern.common.flags import last
+from saltern.common.model import (
     CONTROL_PLANE,
     DNS_INDEX,
     KUBELET_ROLES,
@@ -19,7 +16,10 @@ from saltern.model import (
     host_port,
     service_address,
 )
-from saltern.pki import Identity
+from saltern.common.pki import Identity
+from saltern.components import cis, daemon, render, rewiring
+from saltern.components.descriptor import Component, Gate, Stage
+from saltern.components.spec import File, RenderContext, Spec, changes_minor
 
 _CONTROL_PLANE_TAINT = f"{ROLE_LABEL}{CONTROL_PLANE}:NoSchedule"
 # The kubelet's own defaults, all of which it drops as soon as one threshold is set.

@@ -2,8 +2,8 @@
 
 import re
 
+from saltern.common.model import Settings
 from saltern.components.spec import RenderContext
-from saltern.model import Settings
 
 _SCHEMES = ("http", "https")
 

@@ -3,9 +3,9 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+from saltern.common.model import Settings
 from saltern.components import toml
 from saltern.components.spec import File
-from saltern.model import Settings
 
 DIRECTORY = "/etc/containerd/certs.d"
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import jinja2
 
-from saltern import overlay, paths, tree
+from saltern.common import overlay, paths, tree
+from saltern.common.flags import Flags, each
+from saltern.common.model import https_url
+from saltern.common.quoting import to_json
 from saltern.components.spec import File, RenderContext
-from saltern.flags import Flags, each
-from saltern.model import https_url
-from saltern.quoting import to_json
 
 _UNIT_ESCAPES = str.maketrans(
     {"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$", "\n": "\\n", "\r": "\\r", "\t": "\\t"}

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from saltern import paths
+from saltern.common import paths
 from saltern.components.spec import Spec
 
 _KEYRING_FILES = re.compile(

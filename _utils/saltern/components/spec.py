@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from typing import Any
 
-from saltern import overlay, paths, versions
-from saltern.flags import Section
-from saltern.model import Cluster, Node, Settings
-from saltern.pki import Identity, Keyring
+from saltern.common import overlay, paths, versions
+from saltern.common.flags import Section
+from saltern.common.model import Cluster, Node, Settings
+from saltern.common.pki import Identity, Keyring
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern.quoting import to_json
+from saltern.common.quoting import to_json
 
 
 def document(data: Mapping[str, Any]) -> str:

@@ -1,11 +1,11 @@
 """Turn the `saltern:` pillar into a Cluster, or say everything that is wrong with it."""
 
-from saltern import versions
+from saltern.common import versions
+from saltern.common.model import Cluster
 from saltern.config import limits, nodes, numbers, pools, rules, schema, sources, values
 from saltern.config.advice import fixed_changes, obstacles, warnings
 from saltern.config.protections import has_own_encryption, token_issuers, unsafe_changes
 from saltern.config.schema import defaults, over_defaults
-from saltern.model import Cluster
 
 __all__ = [
     "defaults",

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern import addon_manifest
+from saltern.common import addon_manifest
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Settings
 from saltern.config import formats, sources, values
-from saltern.errors import InvalidInput
-from saltern.model import Settings
 
 _name = values.matching(
     r"[a-z0-9][a-z0-9._-]{0,62}", "a name of lower-case letters, digits and . _ -"

@@ -4,11 +4,8 @@ import ipaddress
 from collections import Counter
 from collections.abc import Iterator
 
-from saltern import versions
-from saltern.config import addons, conflicts, dex, kubelet, pools, protections
-from saltern.config.rules import subnet_count
-from saltern.config.values import show, some
-from saltern.model import (
+from saltern.common import versions
+from saltern.common.model import (
     ADMIN,
     CONTROL_PLANE,
     ETCD,
@@ -18,6 +15,9 @@ from saltern.model import (
     Settings,
     stable_name,
 )
+from saltern.config import addons, conflicts, dex, kubelet, pools, protections
+from saltern.config.rules import subnet_count
+from saltern.config.values import show, some
 
 FIXED = (
     ("kubernetes", "pod_cidr"),

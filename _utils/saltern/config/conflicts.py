@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
-from saltern import flags, paths, versions
+from saltern.common import flags, paths, versions
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Settings, dex_enabled
 from saltern.config import containerd, formats, kubelet, pools, sources, values
-from saltern.errors import InvalidInput
-from saltern.model import Settings, dex_enabled
 
 DAEMONS = ("etcd", "api", "controller_manager", "scheduler", "kubelet", "kube_proxy")
 # The files that Saltern reads, and may add to.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern import flags, overlay, versions
+from saltern.common import flags, overlay, versions
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Settings
 from saltern.config import files, formats, reserved, values
-from saltern.errors import InvalidInput
-from saltern.model import Settings
 
 _CRI = ("plugins", "io.containerd.grpc.v1.cri")
 _IN_VERSION_2 = f'it under plugins."{_CRI[1]}", as version 2 of the format has it,'

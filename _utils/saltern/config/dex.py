@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Settings, dex_enabled
 from saltern.config import formats, values
-from saltern.errors import InvalidInput
-from saltern.model import Settings, dex_enabled
 
 _BCRYPT_COSTS = range(10, 17)
 Entry = dict[str, Any]

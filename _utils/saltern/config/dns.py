@@ -3,9 +3,9 @@
 import ipaddress
 import re
 
+from saltern.common.errors import InvalidInput
+from saltern.common.model import host_port
 from saltern.config import formats, values
-from saltern.errors import InvalidInput
-from saltern.model import host_port
 
 
 def _server(key: str, value: object) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import partial
 
-from saltern import flags
+from saltern.common import flags
+from saltern.common.errors import InvalidInput
 from saltern.config import values
-from saltern.errors import InvalidInput
 
 # Section -> flag pattern -> the setting to use instead, where there is one.
 RESERVED: Mapping[str, Mapping[str, str | None]] = {

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from saltern.common.errors import InvalidInput
+from saltern.common.images import names_registry
 from saltern.config import values
 from saltern.config.values import show
-from saltern.errors import InvalidInput
-from saltern.images import names_registry
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern import flags
+from saltern.common import flags
 from saltern.config import extra_args, files, formats, reserved, values
 
 # Those of KubeletConfiguration in Kubernetes 1.34. The kubelet ignores any other, and starts.

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from saltern.common.errors import InvalidInput
+from saltern.common.model import ROLE_LABEL, ROLES, ZONE_LABEL
 from saltern.config import formats, values
-from saltern.errors import InvalidInput
-from saltern.model import ROLE_LABEL, ROLES, ZONE_LABEL
 
 _LABEL_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = rf"(?:(?=[^/]{{1,253}}/){formats.DNS_NAME}/)?{_LABEL_WORD}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from saltern.errors import InvalidInput
+from saltern.common.errors import InvalidInput
 
 MAX_NODES = 10_000
 MAX_DEPTH = 32

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from saltern.common.errors import InvalidInput
 from saltern.config import formats, values
 from saltern.config.values import Problems, child, show
-from saltern.errors import InvalidInput
 
 _KEY_TYPES = (
     "ssh-ed25519",

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from saltern.common.errors import InvalidInput
+from saltern.common.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node, is_member_name
 from saltern.config import formats, labels_and_taints, values
 from saltern.config.limits import MAX_NODES
 from saltern.config.values import Problems, child, show
-from saltern.errors import InvalidInput
-from saltern.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node, is_member_name
 
 # The name is also the value of the node's hostname label.
 _MAX_NODE_NAME = 63

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern import overlay
+from saltern.common import overlay
 from saltern.config import values
 
 

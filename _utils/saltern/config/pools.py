@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from saltern import flags, overlay
+from saltern.common import flags, overlay
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Node, Settings
 from saltern.config import containerd, kubelet, labels_and_taints, values
-from saltern.errors import InvalidInput
-from saltern.model import Node, Settings
 
 
 def _kubelet(key: str, value: object) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from saltern import flags, paths
+from saltern.common import flags, paths
+from saltern.common.model import Settings, dex_enabled, is_cis, service_issuer
 from saltern.config import conflicts, pools, values
-from saltern.model import Settings, dex_enabled, is_cis, service_issuer
 
 Test = Callable[[flags.Flags, str], bool]
 

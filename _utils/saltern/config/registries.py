@@ -5,8 +5,8 @@ from typing import Any
 
 from cryptography import x509
 
+from saltern.common.errors import InvalidInput
 from saltern.config import formats, sources, values
-from saltern.errors import InvalidInput
 
 _DOCKER_HUB = ("index.docker.io", "registry-1.docker.io")
 _LOGIN = r"[A-Za-z0-9._~%!$&'()*+,;=-]"

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern import flags, ports
+from saltern.common import flags, ports
+from saltern.common.model import DNS_INDEX, ETCD, Node, host_port
 from saltern.config import formats, schema
 from saltern.config.values import some
-from saltern.model import DNS_INDEX, ETCD, Node, host_port
 
 Flat = Mapping[str, Any]
 Nodes = Mapping[str, Node]

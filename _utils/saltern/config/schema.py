@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from saltern import tree
+from saltern.common import tree
+from saltern.common.errors import InvalidInput
 from saltern.config import (
     addons,
     conflicts,
@@ -25,7 +26,6 @@ from saltern.config import (
     values,
 )
 from saltern.config.values import Problems, choice, integer, optional
-from saltern.errors import InvalidInput
 
 _seconds = integer(1, 86_400)
 _days = integer(1, 36_500)

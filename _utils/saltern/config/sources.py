@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from saltern.common.errors import InvalidInput
 from saltern.config import formats, values
-from saltern.errors import InvalidInput
 
 SCHEME = "salt://"
 MAX_BYTES = 8 * 2**20

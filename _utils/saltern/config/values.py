@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from saltern.errors import InvalidInput
-from saltern.wording import listed
+from saltern.common.errors import InvalidInput
+from saltern.common.wording import listed
 
 T = TypeVar("T")
 Reader = Callable[[str, object], T]

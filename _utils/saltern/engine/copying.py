@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
 
+from saltern.common.errors import SalternError
 from saltern.components import HOST
-from saltern.errors import SalternError
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.observe.state import ObservedState
 from saltern.record import copies

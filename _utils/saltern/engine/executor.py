@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
-from saltern import paths, pki
+from saltern.common import paths, pki
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
+from saltern.common.pki import Keyring
+from saltern.common.wording import listed
 from saltern.components import HOST
 from saltern.components.spec import Assignment
-from saltern.deadline import Deadline, until
 from saltern.engine import replies
 from saltern.engine.copying import Copying
-from saltern.errors import NotYet
 from saltern.observe.fleet import Call, Fleet
-from saltern.pki import Keyring
 from saltern.plan.actions import (
     Action,
     AddLearner,
@@ -34,7 +35,6 @@ from saltern.plan.steps import Work
 from saltern.record.contents import Assignments
 from saltern.record.state import State
 from saltern.record.store import Store
-from saltern.wording import listed
 
 # A state gives up at the step's timeout and says why. This is for it to do so.
 _GRACE = 60.0

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from saltern.commands import ROUTE, orchestrate, runner
+from saltern.common.commands import ROUTE, orchestrate, runner
+from saltern.common.errors import InvalidInput
+from saltern.common.model import Cluster
+from saltern.common.wording import Row, listed, plan_text
 from saltern.engine.result import FORMAT, Result
-from saltern.errors import InvalidInput
-from saltern.model import Cluster
 from saltern.observe.master import Master
 from saltern.record import lock
 from saltern.record.store import Store
-from saltern.wording import Row, listed, plan_text
 
 _LISTED = ("jid", "started", "user", "flow", "arguments", "outcome", "duration")
 _KUBECONFIG = "kubeconfig"

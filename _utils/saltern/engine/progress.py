@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from saltern.deadline import Deadline
+from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
 from saltern.engine import stop
 from saltern.engine.executor import Executor
 from saltern.engine.result import Outcome, Result, StepResult
-from saltern.errors import SalternError
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Step
 

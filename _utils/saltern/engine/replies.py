@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from saltern import pki
+from saltern.common import pki
 from saltern.engine import sls
 from saltern.observe.fleet import Reply
 from saltern.plan.failure import StepFailed

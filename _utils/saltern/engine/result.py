@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from saltern.errors import SalternError
+from saltern.common.errors import SalternError
+from saltern.common.wording import counted
 from saltern.plan.plan import Plan
-from saltern.wording import counted
 
 FORMAT = 1
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from saltern import interrupts
+from saltern.common import interrupts
+from saltern.common.errors import Interrupted, SalternError
 from saltern.engine.phases import Phase
 from saltern.engine.progress import Progress
 from saltern.engine.result import Result
-from saltern.errors import Interrupted, SalternError
 
 
 @dataclass

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from saltern.errors import Refused
-from saltern.wording import listed
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 
 Chunk = Mapping[str, Any]  # a state, as Salt has compiled it
 

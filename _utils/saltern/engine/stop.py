@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from saltern import components
+from saltern.common.errors import UNCHANGED, Interrupted, SalternError, after_changes
+from saltern.common.wording import listed
 from saltern.engine.executor import Executor
-from saltern.errors import UNCHANGED, Interrupted, SalternError, after_changes
 from saltern.plan.failure import StepFailed
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge, Step
-from saltern.wording import listed
 
 BEFORE_FIRST_STEP = f"Stopped before the first step. {UNCHANGED}"
 _NEW, _UNPROVEN, _OLD = "new", "new but unproven", "old"

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from saltern import commands, components
+from saltern import components
+from saltern.common import commands
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import SURVIVOR
+from saltern.common.wording import listed
 from saltern.config import hooks, values
-from saltern.errors import InvalidInput, Refused
 from saltern.flows.rotate.keys import KEYS
-from saltern.model import SURVIVOR
-from saltern.wording import listed
 
 _NODE = values.optional(values.text)
 

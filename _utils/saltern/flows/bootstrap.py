@@ -9,10 +9,11 @@ from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory, pending, space, unfinished
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import ETCD, Node
+from saltern.common.wording import counted, listed
 from saltern.config import values
-from saltern.errors import Refused
-from saltern.model import ETCD, Node
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -24,7 +25,6 @@ from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
 from saltern.removal.placement import next_etcd_host, pick_etcd_members
-from saltern.wording import counted, listed
 
 KEY = "bootstrap"
 

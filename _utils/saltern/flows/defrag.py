@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from saltern import paths
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import inventory, space, unfinished
 from saltern.checks import record as record_checks
+from saltern.common import paths
+from saltern.common.wording import counted, size
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, convergence, final_check
 from saltern.plan.desired import DesiredState
@@ -17,7 +18,6 @@ from saltern.plan.rollout import step_down
 from saltern.plan.steps import Step
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
-from saltern.wording import counted, size
 
 KEY = "defrag"
 _TWO_VOTERS = "etcd has fewer than three voters, so it pauses while one is defragmented."

@@ -5,12 +5,13 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from saltern import pki
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import record as record_checks
 from saltern.checks import unfinished
-from saltern.commands import orchestrate
-from saltern.errors import Refused
+from saltern.common import pki
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
 from saltern.plan import final_check
 from saltern.plan.desired import DesiredState
@@ -18,7 +19,6 @@ from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
-from saltern.wording import listed
 
 KEY = "certificate renewal"
 

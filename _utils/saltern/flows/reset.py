@@ -6,14 +6,14 @@ from typing import Any
 
 from saltern.checks import fencing
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.wording import counted, listed
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.plan import Plan
 from saltern.plan.steps import DownloadSnapshot, Step, in_phases
 from saltern.record.state import State, Unfinished
-from saltern.wording import counted, listed
 
 KEY = "reset"
 

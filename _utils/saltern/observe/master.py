@@ -6,14 +6,14 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from saltern import versions
+from saltern.common import versions
+from saltern.common.model import ADMIN, CONTROL_PLANE, Cluster
+from saltern.common.pki import Keyring
 from saltern.components import KUBECTL
-from saltern.model import ADMIN, CONTROL_PLANE, Cluster
 from saltern.observe import newest, stale_assignments, stale_nodes
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observation, Observer
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring
 from saltern.record import lock, ownership, store
 from saltern.record.contents import Record
 from saltern.record.state import State

@@ -4,14 +4,14 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from saltern.commands import orchestrate
-from saltern.errors import Refused, SalternError
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused, SalternError
+from saltern.common.wording import listed
 from saltern.observe.fleet import Call, Fleet
 from saltern.observe.state import ObservedState
 from saltern.record import copies, sealing
 from saltern.record.contents import Record
 from saltern.record.copies import Label
-from saltern.wording import listed
 
 LOST = "lost"  # as a restore's `key`: go on without the nodes' copies
 _ASKING = 120.0

@@ -4,18 +4,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from saltern import tree
+from saltern.common import tree
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, Refused, TimedOut
+from saltern.common.wording import listed
 from saltern.components.host import platforms
 from saltern.components.spec import Assignment, Machine
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, Refused, TimedOut
-from saltern.etcd.survey import Survey
-from saltern.kube.control_plane import Leader
-from saltern.kube.nodes import Observation as KubeNode
+from saltern.node.etcd.survey import Survey
+from saltern.node.kube.control_plane import Leader
+from saltern.node.kube.nodes import Observation as KubeNode
 from saltern.observe import sync
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.record.copies import Label
-from saltern.wording import listed
 
 _ASKING = 120.0
 _USUAL_NR_OPEN = 2**20

@@ -9,15 +9,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from saltern import components, versions
+from saltern import components
+from saltern.common import versions
+from saltern.common.model import Settings
+from saltern.common.wording import listed
 from saltern.components.spec import Assignment, Spec
-from saltern.host import stamps
-from saltern.model import Settings
+from saltern.node.host import stamps
 from saltern.observe.state import ObservedState
 from saltern.record.contents import Assignments
 from saltern.record.rendering import Renderer, topology_of
 from saltern.record.state import State
-from saltern.wording import listed
 
 Unrecorded = Mapping[str, list[str]]  # by node, the components whose stamps the record lacks
 

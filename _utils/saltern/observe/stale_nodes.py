@@ -6,10 +6,10 @@ and the role labels that no kubelet can set.
 
 from dataclasses import replace
 
-from saltern.model import ETCD, KUBELET_ROLES, Node
+from saltern.common.model import ETCD, KUBELET_ROLES, Node
+from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
 from saltern.record.state import Entry, State
-from saltern.wording import listed
 
 
 def corrected(observed: ObservedState) -> ObservedState:

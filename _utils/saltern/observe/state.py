@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, ETCD, KUBECTL_ROLES, ROLE_LABEL, Cluster, Node
 from saltern.components import KUBECTL, etcd
-from saltern.errors import Refused
-from saltern.etcd.survey import Member, Survey
-from saltern.kube.nodes import Observation as KubeNode
-from saltern.kube.nodes import is_at
-from saltern.model import ADMIN, ETCD, KUBECTL_ROLES, ROLE_LABEL, Cluster, Node
+from saltern.node.etcd.survey import Member, Survey
+from saltern.node.kube.nodes import Observation as KubeNode
+from saltern.node.kube.nodes import is_at
 from saltern.observe.observation import Api, Host, Observation, combined
 from saltern.record.contents import Record
 from saltern.record.state import State

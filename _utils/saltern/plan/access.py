@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from saltern.common.model import KUBECTL_ROLES, Node
 from saltern.components import KUBECTL, access, pod_host
-from saltern.model import KUBECTL_ROLES, Node
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
 from saltern.plan.desired import Change, DesiredState

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from saltern import components, paths
+from saltern import components
+from saltern.common import paths
 
 # Calls an execution function with its arguments, on the node that has the action.
 Ask = Callable[[str, Mapping[str, Any]], Any]

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from saltern import paths
+from saltern.common import paths
+from saltern.common.wording import listed
 from saltern.components import HOST
 from saltern.components.spec import Spec
 from saltern.plan import actions
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.steps import Step
 from saltern.record.contents import Assignments
-from saltern.wording import listed
 
 _VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni|containerd|runc)/\d[\w.+-]*")
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from saltern import components, versions
-from saltern.errors import Refused
+from saltern import components
+from saltern.common import versions
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 from saltern.plan import access, kubernetes, teardown
 from saltern.plan.desired import DesiredState
 from saltern.plan.final_check import has_pod_network
 from saltern.plan.steps import Step
-from saltern.wording import listed
 
 _ALLOWED_LAG = {
     name: component.version_lag

@@ -7,16 +7,17 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import PurePath
 
-from saltern import addon_manifest, components, pki
+from saltern import components
+from saltern.common import addon_manifest, pki
+from saltern.common.model import ADMIN, Node, Settings
+from saltern.common.wording import listed
 from saltern.components import HOST, KUBECTL
 from saltern.components.spec import Assignment, RenderContext, Spec, Topology, changes_minor
-from saltern.model import ADMIN, Node, Settings
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
 from saltern.record.pool import Pool
 from saltern.record.rendering import Renderer
 from saltern.record.state import State
-from saltern.wording import listed
 
 NEW = ("new",)  # the reasons of a change that needs no explaining
 _SHOWN = 300  # characters of one value

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from saltern.errors import SalternError
-from saltern.wording import listed
+from saltern.common.errors import SalternError
+from saltern.common.wording import listed
 
 _CAUSES_SHOWN = 3
 

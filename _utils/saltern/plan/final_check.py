@@ -3,14 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from saltern import components, images
+from saltern import components
+from saltern.common import images
+from saltern.common.model import ADMIN, CONTROL_PLANE, WORKER, dex_enabled
+from saltern.common.wording import listed
 from saltern.components import addon_values
-from saltern.model import ADMIN, CONTROL_PLANE, WORKER, dex_enabled
 from saltern.plan import actions
 from saltern.plan.desired import DesiredState
 from saltern.plan.kubernetes import node_names
 from saltern.plan.steps import Step
-from saltern.wording import listed
 
 _NEWCOMERS_CHECKED = 3
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
 from saltern import components
+from saltern.common.model import https_url
+from saltern.common.wording import listed
 from saltern.components import Gate
-from saltern.model import https_url
 from saltern.plan import actions, final_check
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.steps import Converge, Gated, Step, Work
-from saltern.wording import listed
 
 
 class Gates:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from saltern import components
-from saltern.model import ADMIN
+from saltern.common.model import ADMIN
+from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge, Hook, Step, row_beside
-from saltern.wording import listed
 
 
 def with_hooks(

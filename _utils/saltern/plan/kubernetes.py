@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from saltern.common.model import Node
+from saltern.common.pki import Keyring, token_key_id
+from saltern.common.wording import listed
 from saltern.components import pod_host
-from saltern.model import Node
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring, token_key_id
 from saltern.plan import actions
 from saltern.plan.steps import Step
-from saltern.wording import listed
 
 
 def drain(observed: ObservedState, nodes: Sequence[Node], evict_bare_pods: bool) -> Step:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from saltern.common.wording import Row, plan_text
 from saltern.plan.steps import Group, Step
 from saltern.record.state import State
-from saltern.wording import Row, plan_text
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from saltern import components
+from saltern.common.model import WORKER, flannel_uses_etcd
+from saltern.common.wording import listed
 from saltern.components import Stage, addon_values, etcd
-from saltern.model import WORKER, flannel_uses_etcd
 from saltern.plan import access, actions, final_check, kubernetes, teardown
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.gates import Gates
 from saltern.plan.steps import Converge, Step
-from saltern.wording import listed
 
 
 class Rollout:

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any, Protocol
 
 from saltern import components
-from saltern.pki import Keyring
+from saltern.common.pki import Keyring
+from saltern.common.wording import listed
 from saltern.plan import actions
 from saltern.plan.desired import NEW, Change
 from saltern.plan.failure import NoVerdict, StepFailed
 from saltern.record.state import State
-from saltern.wording import listed
 
 Work = Mapping[str, Sequence[actions.Action]]  # all nodes at once, and each its actions in order
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from saltern import components
+from saltern.common.errors import Refused
+from saltern.common.model import Node, https_url
+from saltern.common.wording import listed
 from saltern.components import Stage, etcd
-from saltern.errors import Refused
-from saltern.host import facts
-from saltern.model import Node, https_url
+from saltern.node.host import facts
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
 from saltern.plan.steps import DeleteKey, Step
 from saltern.record.state import State
-from saltern.wording import listed
 
 
 def stop(observed: ObservedState, *nodes: str) -> Step:

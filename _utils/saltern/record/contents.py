@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from saltern.common.pki import CA, EncryptionKey, Keyring
 from saltern.components.spec import Assignment, with_tuples
-from saltern.pki import CA, EncryptionKey, Keyring
 from saltern.record import invariants
 from saltern.record.migrations import Data, migrated
 from saltern.record.pool import Pool

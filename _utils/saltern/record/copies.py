@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from saltern.host import record_copy
-from saltern.pki import Keyring
+from saltern.common.pki import Keyring
+from saltern.node.host import record_copy
 from saltern.record import migrations, sealing
 from saltern.record.contents import Record
 from saltern.record.shapes import require_shape

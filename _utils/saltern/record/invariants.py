@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from saltern.common.errors import SalternError
+from saltern.common.model import ADMIN, ROLES
+from saltern.common.wording import listed
 from saltern.components.spec import Assignment
-from saltern.errors import SalternError
-from saltern.model import ADMIN, ROLES
 from saltern.record.state import State
-from saltern.wording import listed
 
 
 class Inconsistent(SalternError, ValueError):

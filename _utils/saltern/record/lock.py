@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from saltern import atomic
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet, Refused, TimedOut
+from saltern.common import atomic
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, Refused, TimedOut
 from saltern.record import ownership
 
 # Long enough to outlast somebody who is only looking at the lock.

@@ -7,7 +7,7 @@ and names its own keys, so that it still means the same when the code around it 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from saltern.errors import NewerFormat
+from saltern.common.errors import NewerFormat
 
 Kind = Literal["cluster", "keyring", "node", "serial", "step", "drained", "history"]
 Data = dict[str, Any]

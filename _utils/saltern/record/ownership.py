@@ -5,7 +5,7 @@ import pwd
 import shlex
 from pathlib import Path
 
-from saltern.errors import Refused
+from saltern.common.errors import Refused
 
 
 def require_access(root: Path, cluster: str) -> None:

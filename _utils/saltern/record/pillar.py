@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from saltern import paths
+from saltern.common import paths
 from saltern.record import lock, store
 
 _PIECE = "piece"  # a step's argument: a chunk of a snapshot, in base64

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from saltern import components
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Settings
+from saltern.common.pki import Keyring
 from saltern.components import HOST
 from saltern.components.spec import RenderContext, Spec, Topology
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Settings
-from saltern.pki import Keyring
 from saltern.record.state import State
 
 

@@ -11,8 +11,8 @@ from typing import IO
 
 import pyrage
 
-from saltern.errors import Refused, SalternError
-from saltern.pki import Keyring
+from saltern.common.errors import Refused, SalternError
+from saltern.common.pki import Keyring
 
 MAGIC = b"age-encryption.org/"
 _LARGEST_KEY_FILE = 1 << 16

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from saltern import config
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
 from saltern.components.spec import Machine, with_tuples
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
 from saltern.record.shapes import as_json, require_shape
 
 

@@ -25,10 +25,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from saltern import atomic
-from saltern.commands import orchestrate
-from saltern.errors import Refused
-from saltern.pki import Keyring
+from saltern.common import atomic
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.pki import Keyring
 from saltern.record import invariants, migrations, ownership
 from saltern.record.contents import (
     RECOVERY_KEY,

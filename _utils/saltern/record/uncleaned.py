@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from saltern import pki
-from saltern.model import CONTROL_PLANE, ETCD
-from saltern.pki import Keyring
+from saltern.common import pki
+from saltern.common.model import CONTROL_PLANE, ETCD
+from saltern.common.pki import Keyring
 from saltern.record.contents import Record
 from saltern.record.state import State
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from saltern.commands import orchestrate
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.wording import counted, listed
 from saltern.removal.situation import Member, Situation, not_answering
 from saltern.removal.steps import Action, RemovalStep
-from saltern.wording import counted, listed
 
 
 class Draft:

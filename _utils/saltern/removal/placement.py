@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from saltern.errors import InvalidInput, Refused
-from saltern.model import CONTROL_PLANE, ETCD, WORKER, Node
-from saltern.wording import counted
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import CONTROL_PLANE, ETCD, WORKER, Node
+from saltern.common.wording import counted
 
 USUAL_ETCD_MEMBERS = 3
 WHY_NO_WORKER = (

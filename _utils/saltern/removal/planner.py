@@ -1,14 +1,14 @@
 """The order of a removal's steps."""
 
-from saltern.errors import Refused
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBECTL_ROLES, KUBELET_ROLES
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, KUBECTL_ROLES, KUBELET_ROLES
+from saltern.common.wording import listed
 from saltern.removal import warnings
 from saltern.removal.draft import Draft
 from saltern.removal.refusals import require_other_servers, require_possible
 from saltern.removal.replacement import Replacement, choose, reserved_replacement
 from saltern.removal.situation import Member, Request, Reservation, Situation
 from saltern.removal.steps import RemovalPlan
-from saltern.wording import listed
 
 
 def plan(situation: Situation, request: Request) -> RemovalPlan:

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 
-from saltern.commands import no_quorum
+from saltern.common.commands import no_quorum
+from saltern.common.errors import Refused
+from saltern.common.model import CONTROL_PLANE, ETCD, Node
+from saltern.common.wording import counted, listed
 from saltern.config.values import nearest
-from saltern.errors import Refused
-from saltern.model import CONTROL_PLANE, ETCD, Node
 from saltern.removal.situation import Request, Situation, not_answering
-from saltern.wording import counted, listed
 
 PATTERN = re.compile(r"[*?\[\],@|\s]")  # globs, lists and compound matchers
 

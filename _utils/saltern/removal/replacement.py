@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from saltern.commands import orchestrate
-from saltern.errors import Refused
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
+from saltern.common.wording import listed
 from saltern.removal.placement import WHY_NO_WORKER, next_etcd_host, widest_spread
 from saltern.removal.situation import Request, Situation
-from saltern.wording import listed
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from saltern.model import Node
-from saltern.wording import listed
+from saltern.common.model import Node
+from saltern.common.wording import listed
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from saltern.common.wording import Row, plan_text
 from saltern.removal.situation import Reservation
-from saltern.wording import Row, plan_text
 
 Action = Literal[
     "release",

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from saltern.model import WORKER
+from saltern.common.model import WORKER
+from saltern.common.wording import counted, listed
 from saltern.removal.draft import Draft
 from saltern.removal.replacement import Replacement
 from saltern.removal.situation import Request, Situation, not_answering
-from saltern.wording import counted, listed
 
 
 def about_replacement(situation: Situation, request: Request, choice: Replacement) -> Iterator[str]:

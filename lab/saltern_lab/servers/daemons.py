@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from saltern.deadline import Deadline, until
-from saltern.errors import NotYet
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
 from saltern_lab import artifacts
 from saltern_lab.layout import SUITE
 from saltern_lab.network import Network

@@ -6,8 +6,8 @@ from datetime import datetime, timezone
 
 import yaml
 
-from saltern import pki
-from saltern.model import host_port
+from saltern.common import pki
+from saltern.common.model import host_port
 from saltern_lab import layout
 from saltern_lab.images import layers, oci
 from saltern_lab.lab import Lab

@@ -9,18 +9,19 @@ from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory, unfinished
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.model import ADMIN, CONTROL_PLANE, Settings, https_url
+from saltern.common.pki import Keyring
+from saltern.common.wording import counted
 from saltern.components import HOST, apiserver
 from saltern.components.spec import Assignment
 from saltern.flows.adopt import cancellation, preflight
+from saltern.flows.adopt import live as asking
 from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, Takeover
-from saltern.host.kubeadm import ENCRYPTION
-from saltern.kubeadm import live as asking
-from saltern.model import ADMIN, CONTROL_PLANE, Settings, https_url
+from saltern.node.host.kubeadm import ENCRYPTION
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Api
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring
 from saltern.plan import actions, convergence, final_check
 from saltern.plan.desired import Change, DesiredState, differences
 from saltern.plan.plan import Plan
@@ -28,7 +29,6 @@ from saltern.plan.rollout import Rollout
 from saltern.plan.steps import DownloadSnapshot, SaveKeyring, Step, in_phases
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
-from saltern.wording import counted
 
 _INTERIM_ENCRYPTION = "adoption-encryption.yaml"
 

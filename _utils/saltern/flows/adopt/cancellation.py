@@ -1,11 +1,12 @@
 """Plan the way back from an adoption that has not passed its point of no return."""
 
 from saltern.checks import unfinished
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import CONTROL_PLANE, https_url
+from saltern.common.wording import listed
 from saltern.components import HOST
-from saltern.errors import Refused
 from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, bind_admins, way_back
-from saltern.model import CONTROL_PLANE, https_url
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.desired import DesiredState
@@ -13,7 +14,6 @@ from saltern.plan.plan import Plan
 from saltern.plan.steps import Step
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
-from saltern.wording import listed
 
 
 def plan(observed: ObservedState) -> Plan:

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 
-from saltern import config, versions
+from saltern import config
 from saltern.checks import inventory
-from saltern.commands import orchestrate, runner
+from saltern.common import versions
+from saltern.common.commands import orchestrate, runner
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
+from saltern.common.wording import listed
 from saltern.config import advice, values
-from saltern.errors import Refused
+from saltern.flows.adopt import live as asking
+from saltern.flows.adopt import obstacles
+from saltern.flows.adopt.live import Live
+from saltern.flows.adopt.pillar import Described
 from saltern.flows.adopt.takeover import KEY
-from saltern.host.kubeadm import MANIFESTS
-from saltern.kubeadm import live as asking
-from saltern.kubeadm import obstacles
-from saltern.kubeadm.live import Live
-from saltern.kubeadm.pillar import Described
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
+from saltern.node.host.kubeadm import MANIFESTS
 from saltern.observe.fleet import Fleet
 from saltern.observe.state import ObservedState
-from saltern.wording import listed
 
 
 def nodes(observed: ObservedState) -> dict[str, Node]:

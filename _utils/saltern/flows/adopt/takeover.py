@@ -3,21 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from saltern import components, paths
+from saltern import components
+from saltern.common import paths
+from saltern.common.model import CONTROL_PLANE
+from saltern.common.wording import listed
 from saltern.components import KUBECTL, etcd, render
 from saltern.components.addons import ROLE_BINDINGS
-from saltern.host.kubeadm import MANIFESTS
-from saltern.kubeadm import carried
-from saltern.kubeadm.live import Live
-from saltern.kubeadm.pillar import kubelet_of
-from saltern.model import CONTROL_PLANE
+from saltern.flows.adopt import carried
+from saltern.flows.adopt.live import Live
+from saltern.flows.adopt.pillar import kubelet_of
+from saltern.node.host.kubeadm import MANIFESTS
 from saltern.observe.state import ObservedState
 from saltern.plan import access, actions, kubernetes
 from saltern.plan.desired import NEW, Change, DesiredState, changed_values
 from saltern.plan.gates import Gates
 from saltern.plan.rollout import Rollout, batches, converge
 from saltern.plan.steps import Converge, DownloadSnapshot, Step
-from saltern.wording import listed
 
 KEY = "adoption"
 # kubeadm's API server reaches etcd on loopback, where Saltern's members do not listen. And it has

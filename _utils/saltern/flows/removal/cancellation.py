@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from saltern.checks import space, unfinished
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import ETCD
+from saltern.common.wording import listed
 from saltern.config import values
-from saltern.errors import Refused
-from saltern.etcd import safety
 from saltern.flows.arguments import targets_of
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import released
 from saltern.flows.removal.situation import key_of
-from saltern.model import ETCD
+from saltern.node.etcd import safety
 from saltern.observe.state import ObservedState
 from saltern.plan import access, binaries, convergence, final_check, kubernetes, teardown
 from saltern.plan.desired import DesiredState
@@ -22,7 +23,6 @@ from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Step
 from saltern.record.state import State, Unfinished
-from saltern.wording import listed
 
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:

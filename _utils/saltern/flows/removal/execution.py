@@ -6,11 +6,12 @@ from typing import Any
 
 from saltern import components, removal
 from saltern.checks import space
+from saltern.common.model import ETCD, KUBELET_ROLES
+from saltern.common.wording import listed
 from saltern.components import etcd_proxy
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of
-from saltern.model import ETCD, KUBELET_ROLES
 from saltern.observe.state import ObservedState
 from saltern.plan import access, actions, final_check, kubernetes, teardown, virtual_ip
 from saltern.plan.desired import DesiredState
@@ -18,7 +19,6 @@ from saltern.plan.membership import Membership
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Group, Step, row_beside
 from saltern.removal.steps import Action
-from saltern.wording import listed
 
 _PHASES = {
     "drain": "drain",

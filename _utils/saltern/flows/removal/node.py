@@ -7,8 +7,9 @@ from typing import Any
 from saltern import removal
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import inventory, space, unfinished
-from saltern.commands import orchestrate, revocation
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate, revocation
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 from saltern.flows.removal.execution import Execution
 from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of, situation_of
@@ -16,7 +17,6 @@ from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
 from saltern.record import uncleaned
 from saltern.record.state import State
-from saltern.wording import listed
 
 _ABOUT_WORKLOADS = ("evict_bare_pods", "powered_off", "abandon_volumes")  # not the planner's
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from saltern import removal
 from saltern.checks import inventory, space
-from saltern.model import ADMIN, ETCD, Node
+from saltern.common.model import ADMIN, ETCD, Node
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from saltern.checks import inventory
-from saltern.commands import orchestrate, revocation
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate, revocation
+from saltern.common.errors import Refused
+from saltern.common.model import WORKER
+from saltern.common.wording import listed
 from saltern.flows.removal import node
-from saltern.model import WORKER
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes
 from saltern.plan.desired import DesiredState
@@ -18,7 +19,6 @@ from saltern.plan.steps import Group, Step, in_phases
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import State
-from saltern.wording import listed
 
 
 def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:

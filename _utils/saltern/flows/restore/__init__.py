@@ -4,17 +4,18 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from saltern import paths
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import fencing, inventory, space
 from saltern.checks import hosts as host_checks
-from saltern.commands import orchestrate, revocation
-from saltern.errors import Refused
+from saltern.common import paths
+from saltern.common.commands import orchestrate, revocation
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, Node
+from saltern.common.wording import counted, listed
 from saltern.flows.restore import adoption, data, going_back, losses, restore_record, room
 from saltern.flows.restore.data import STOPPED, UNSTAMPED
 from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.source import Source
-from saltern.model import ADMIN, CONTROL_PLANE, ETCD, Node
 from saltern.observe.state import ObservedState
 from saltern.plan import access, convergence, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
@@ -24,7 +25,6 @@ from saltern.plan.steps import in_phases
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import State, Unfinished
-from saltern.wording import counted, listed
 
 KEY = "restore"
 

@@ -5,18 +5,19 @@ import uuid
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from saltern import components, paths, versions
+from saltern import components
+from saltern.common import paths, versions
+from saltern.common.errors import MemberFailed
+from saltern.common.model import BEFORE_RESTORE, SURVIVOR
+from saltern.common.wording import listed
 from saltern.components import Stage, etcd
-from saltern.errors import MemberFailed
-from saltern.etcd.snapshot import Damaged
 from saltern.flows.restore.source import Source
-from saltern.model import BEFORE_RESTORE, SURVIVOR
+from saltern.node.etcd.snapshot import Damaged
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.desired import DesiredState
 from saltern.plan.steps import DownloadSnapshot, Executor, Step, Work
 from saltern.record.state import State
-from saltern.wording import listed
 
 STOPPED = components.own_units(Stage.ETCD, Stage.API, Stage.CONTROLLERS)
 # These keep the Pods going meanwhile. Without its stamp, each is restarted or applied afterwards.

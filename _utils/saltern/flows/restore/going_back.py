@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from saltern import config, versions
+from saltern import config
 from saltern.checks.unfinished import ONE_WAY
-from saltern.errors import Refused
+from saltern.common import versions
+from saltern.common.errors import Refused
+from saltern.common.model import Settings
 from saltern.flows.restore.source import Source
-from saltern.model import Settings
 from saltern.observe.state import ObservedState
 from saltern.record.contents import Record
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from saltern.commands import orchestrate
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.model import SURVIVOR
+from saltern.common.wording import listed
 from saltern.flows.restore.source import Source
-from saltern.model import SURVIVOR
 from saltern.observe.state import ObservedState
-from saltern.wording import listed
 
 
 def require_none(observed: ObservedState, arguments: Mapping[str, Any], source: Source) -> None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.pki import Keyring
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring
 from saltern.plan.steps import SaveKeyring, Step
 
 

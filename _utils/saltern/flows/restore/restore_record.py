@@ -6,11 +6,12 @@ from typing import Any
 from saltern.checks import fencing, inventory, unfinished
 from saltern.checks import hosts as host_checks
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate, runner
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate, runner
+from saltern.common.errors import Refused
+from saltern.common.model import ADMIN, ETCD
+from saltern.common.wording import listed
 from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.source import LATEST, Source
-from saltern.model import ADMIN, ETCD
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
 from saltern.plan.desired import DesiredState
@@ -19,7 +20,6 @@ from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Step
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
-from saltern.wording import listed
 
 KEY = "restore of the record"
 

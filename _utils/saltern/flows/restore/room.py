@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from saltern import paths
+from saltern.common import paths
 from saltern.components import etcd
-from saltern.etcd.maintenance import has_room
 from saltern.flows.update import quota
+from saltern.node.etcd.maintenance import has_room
 from saltern.plan import actions
 from saltern.plan.desired import DesiredState
 from saltern.plan.rollout import step_down

@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from saltern.checks import record as record_checks
-from saltern.errors import Refused
+from saltern.common.errors import Refused
+from saltern.common.wording import duration, listed
 from saltern.observe.state import ObservedState
 from saltern.record.contents import Record
-from saltern.wording import duration, listed
 
 LATEST = "latest"
 

@@ -9,20 +9,20 @@ from saltern import config
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import inventory, space, unfinished
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate, runner
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate, runner
+from saltern.common.errors import Refused
+from saltern.common.model import dex_enabled
+from saltern.common.pki import Keyring
+from saltern.common.wording import listed
 from saltern.flows.rotate import keys
 from saltern.flows.rotate.steps import KEY, Rotation
-from saltern.model import dex_enabled
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring
 from saltern.plan import final_check
 from saltern.plan.desired import DesiredState
 from saltern.plan.plan import Plan
 from saltern.record import sealing
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
-from saltern.wording import listed
 
 _NAMES = {
     keys.CAS: "the CAs",

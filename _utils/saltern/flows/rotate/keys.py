@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 
-from saltern import pki
-from saltern.pki import EncryptionKey, Keyring
+from saltern.common import pki
+from saltern.common.pki import EncryptionKey, Keyring
 
 CAS, SERVICE_ACCOUNT_KEY, ENCRYPTION_KEY = KEYS = ("cas", "service-account-key", "encryption-key")
 TRUST, SIGN, REISSUE, DROP = "trust", "sign", "reissue", "drop"

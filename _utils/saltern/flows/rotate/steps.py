@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from saltern import components, pki
+from saltern import components
+from saltern.common import pki
+from saltern.common.pki import Keyring
 from saltern.components import HOST
 from saltern.components.spec import Spec
 from saltern.flows.rotate import keys
 from saltern.observe.state import ObservedState
-from saltern.pki import Keyring
 from saltern.plan import actions, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.rollout import Rollout, batches

@@ -4,20 +4,22 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from saltern import config, versions
+from saltern import config
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory, pending, space, unfinished
 from saltern.checks import record as record_checks
-from saltern.commands import orchestrate, runner
+from saltern.common import versions
+from saltern.common.commands import orchestrate, runner
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import BEFORE_UPGRADE, Node, dex_enabled
+from saltern.common.wording import counted, listed
 from saltern.config import nodes as node_config
 from saltern.config import values
-from saltern.errors import InvalidInput, Refused
 from saltern.flows import renew
 from saltern.flows.update import cancellation, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
 from saltern.flows.update.patching import Patching, require_no_minor, require_same_patching
-from saltern.model import BEFORE_UPGRADE, Node, dex_enabled
 from saltern.observe.state import ObservedState
 from saltern.plan import binaries, convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -27,7 +29,6 @@ from saltern.plan.rollout import Rollout
 from saltern.plan.steps import in_phases
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
-from saltern.wording import counted, listed
 
 _VIRTUAL_IP = ("virtual_ip", "virtual_router_id")
 

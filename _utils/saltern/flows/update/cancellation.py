@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from saltern.checks import pending, unfinished
-from saltern.commands import orchestrate
-from saltern.errors import Refused
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -14,7 +15,6 @@ from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Converge, Step
 from saltern.record.rendering import topology_of
 from saltern.record.state import Unfinished
-from saltern.wording import listed
 
 KEY = "update"
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
 from saltern.plan.desired import DesiredState
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Step
-from saltern.wording import listed
 
 
 def old_in_use(observed: ObservedState) -> frozenset[int]:

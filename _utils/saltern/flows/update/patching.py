@@ -8,11 +8,12 @@ from typing import Any
 
 from saltern import components
 from saltern.checks import unfinished
-from saltern.commands import orchestrate
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.common.wording import listed
 from saltern.components import HOST
 from saltern.components.host import platforms
 from saltern.components.spec import Spec
-from saltern.errors import Refused
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes, virtual_ip
 from saltern.plan.desired import NEW, Change, DesiredState
@@ -20,7 +21,6 @@ from saltern.plan.gates import Gates
 from saltern.plan.rollout import batches, converge, step_down
 from saltern.plan.steps import Converge, Reboot, Step
 from saltern.record.state import State, Unfinished, settings_id
-from saltern.wording import listed
 
 # By group of packages in `platforms.yaml`, the components that run from them.
 _RUN_FROM = {"proxy": ("etcd_proxy", "haproxy"), "runtime": ("containerd",)}

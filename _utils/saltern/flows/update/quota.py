@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from saltern.checks import space
-from saltern.errors import Refused
-from saltern.etcd.maintenance import has_room
+from saltern.common.errors import Refused
+from saltern.node.etcd.maintenance import has_room
 from saltern.observe.state import ObservedState
 from saltern.plan import final_check
 from saltern.plan.desired import DesiredState

@@ -1,0 +1,264 @@
+"""The pillar that describes a kubeadm cluster, and what no pillar can say of it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from saltern import config
+from saltern.common import overlay
+from saltern.common.model import (
+    ADMIN,
+    CONTROL_PLANE,
+    ETCD,
+    ROLE_LABEL,
+    WORKER,
+    ZONE_LABEL,
+    service_issuer,
+)
+from saltern.common.wording import listed
+from saltern.components import apiserver, daemon
+from saltern.config import conflicts
+from saltern.flows.adopt import carried, corefile
+from saltern.flows.adopt.live import Live
+from saltern.node.host.kubeadm import ENCRYPTION
+
+_SECTIONS = {
+    "etcd": "etcd",
+    "apiserver": "api",
+    "controller_manager": "controller_manager",
+    "scheduler": "scheduler",
+}
+_PROXY_MODES = {"": "iptables", "iptables": "iptables", "nftables": "nftables"}
+
+
+class Described:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self.left_out = [
+            "Signing requests are no longer signed, and bootstrap tokens are deleted. Saltern "
+            "renews the kubelets' certificates, and `saltern.kubeconfig` issues those of people."
+        ]
+        kubernetes = self._kubernetes()
+        daemons = {key: self._daemon(component) for component, key in _SECTIONS.items()}
+        kubelet, pools = self._kubelets()
+        settings: dict[str, Any] = {
+            "name": live.cluster["name"],
+            "nodes": self._nodes(pools),
+            "kubernetes": kubernetes,
+            **daemons,
+            "etcd": {**self._etcd(), **daemons["etcd"]},
+            "api": self._api(daemons["api"], kubernetes),
+            "kubelet": kubelet,
+            "pools": {name: {"kubelet": own} for name, (own, _) in pools.items()},
+            "kube_proxy": self._kube_proxy(),
+            "coredns": self._coredns(),
+            "containerd": {"managed": False},
+            "cni": {"plugin": "none"},
+        }
+        if not live.flag("controller_manager", "allocate-node-cidrs"):
+            settings["controller_manager"]["extra_args"]["allocate-node-cidrs"] = "false"
+        self.pillar = _without_defaults(settings, config.defaults())
+        self.left_out += self._others()
+
+    def _nodes(self, pools: Mapping[str, tuple[object, list[str]]]) -> dict[str, Any]:
+        live, nodes = self._live, {}
+        pool_of = {minion: name for name, (_, minions) in pools.items() for minion in minions}
+        for minion, name in sorted(live.node_names.items()):
+            pods, is_kept_free = (
+                live.described[minion]["pods"],
+                (f"{ROLE_LABEL}{CONTROL_PLANE}" in live.cluster["taints"][name]),
+            )
+            held = {CONTROL_PLANE: "apiserver" in pods, ETCD: "etcd" in pods}
+            held[WORKER] = not (held[CONTROL_PLANE] and is_kept_free)
+            fields = {
+                "address": live.address(minion),
+                "roles": [role for role, holds in held.items() if holds],
+                "node_name": name if name != minion else None,
+                "zone": live.cluster["labels"][name].get(ZONE_LABEL),
+                "pool": pool_of.get(minion),
+            }
+            nodes[minion] = overlay.without_nulls(fields)
+        balancers = filter(live.is_load_balancer, sorted(live.described))
+        admin = next(balancers, live.control_planes[0])
+        if admin not in nodes:
+            nodes = {admin: {"address": live.endpoint_holders[admin], "roles": []}, **nodes}
+        nodes[admin]["roles"].insert(0, ADMIN)
+        return nodes
+
+    def _kubernetes(self) -> dict[str, Any]:
+        live = self._live
+        pod_cidr = live.flag("controller_manager", "cluster-cidr")
+        sizes = (f"node-cidr-mask-size{family}" for family in ("", "-ipv4", "-ipv6"))
+        prefix = next(filter(None, (live.flag("controller_manager", size) for size in sizes)), None)
+        if not pod_cidr:
+            self.left_out.append(
+                "kubeadm was given no podSubnet. Set kubernetes.pod_cidr to your CNI's range."
+            )
+        found = {
+            "version": version_of(live, "apiserver"),
+            "pod_cidr": pod_cidr,
+            "node_prefix": int(prefix or (64 if ":" in (pod_cidr or "") else 24)),
+            "service_cidr": live.flag("apiserver", "service-cluster-ip-range"),
+            "dns_domain": live.cluster["dns_domain"],
+        }
+        return overlay.without_nulls(found)
+
+    def _etcd(self) -> dict[str, Any]:
+        urls = {"client_port": "advertise-client-urls", "peer_port": "initial-advertise-peer-urls"}
+        given = {key: self._live.flag("etcd", flag) for key, flag in urls.items()}
+        ports = {key: urlsplit(url.split(",")[0]).port for key, url in given.items() if url}
+        return {"version": version_of(self._live, "etcd"), **ports}
+
+    def _api(self, section: dict[str, Any], kubernetes: Mapping[str, Any]) -> dict[str, Any]:
+        live, settings = self._live, {"kubernetes": kubernetes}
+        host, port = live.endpoint
+        if section["extra_args"].get("service-account-issuer") == service_issuer(settings):
+            del section["extra_args"]["service-account-issuer"]
+        policy = section["files"].pop(section["extra_args"].pop("audit-policy-file", None), None)
+        own = {host, *apiserver.service_names(settings), *map(live.address, live.control_planes)}
+        return {
+            "external_fqdn": host or None,
+            "port": int(port),
+            "backend_port": int(live.api_port),
+            "extra_sans": sorted(
+                {name for pki in live.pki.values() for name in pki["names"]} - own
+            ),
+            "audit_policy": policy and yaml.safe_load(policy),
+            **section,
+        }
+
+    def _daemon(self, component: str) -> dict[str, Any]:
+        """The flags and files that every control-plane node has."""
+        live, program = self._live, daemon.program(component) if component != ETCD else ETCD
+        pods = {name: live.described[name]["pods"][component] for name in live.flags(component)}
+        own = {name: carried.own_flags(component, pod["flags"]) for name, pod in pods.items()}
+        if not any(pki["has_other_encryption"] for pki in live.pki.values()):
+            for given in own.values():
+                given.pop(ENCRYPTION, None)  # an adoption brings its keys into the record
+        section: dict[str, Any] = {"extra_args": {}, "files": {}}
+        for flag in sorted({flag for given in own.values() for flag in given}):
+            first, *others = ((own[name].get(flag), pods[name]["files"].get(flag)) for name in pods)
+            value, text = first
+            if any(other != first for other in others):
+                self.left_out.append(f"{program}'s --{flag} differs between the nodes.")
+            elif text is None:
+                section["extra_args"][flag] = value
+            else:
+                name = section["extra_args"][flag] = flag + PurePosixPath(str(value)).suffix
+                section["files"][name] = _without_kubeconfig(text) if flag == "config" else text
+        self.left_out += _host_files(program, section)
+        if extras := {extra for pod in pods.values() for extra in pod["extras"]}:
+            self.left_out.append(f"{program}'s Pod has {listed(extras, most=20)}.")
+        return section
+
+    def _kubelets(self) -> tuple[dict[str, Any], dict[str, tuple[dict[str, Any], list[str]]]]:
+        """What they all have; and by pool, what its kubelets add, with their minions."""
+        own = {
+            name: dict(overlay.leaves(section))
+            for name in self._live.node_names
+            if (section := kubelet_of(self._live, name))
+        }
+        common = {
+            path: value
+            for path, value in next(iter(own.values()), {}).items()
+            if all(path in each and each[path] == value for each in own.values())
+        }
+        groups = defaultdict(list)
+        for name, leaves in sorted(own.items()):
+            if rest := _from_leaves({k: v for k, v in leaves.items() if k not in common}):
+                groups[json.dumps(rest, sort_keys=True)].append(name)
+        pools = {
+            f"like-{self._live.node_names[names[0]]}"[:63].rstrip("-."): (json.loads(rest), names)
+            for rest, names in groups.items()
+        }
+        flags = {
+            path[1]: v for each in own.values() for path, v in each.items() if path[0] != "config"
+        }
+        self.left_out += _host_files("kubelet", {"extra_args": flags, "files": {}})
+        return _from_leaves(common), pools
+
+    def _kube_proxy(self) -> dict[str, Any]:
+        if (given := self._live.cluster["kube_proxy"]) is None:
+            return {"mode": "none"}
+        if (mode := given.get("mode") or "") not in _PROXY_MODES:
+            self.left_out.append(f"kube-proxy's {mode} mode. Its DaemonSet stays, and is yours.")
+            return {"mode": "none"}
+        if fields := carried.proxy_fields_without_flag(given):
+            self.left_out.append(f"kube-proxy's {listed(fields, most=20)}.")
+        return {"mode": _PROXY_MODES[mode], "extra_args": carried.proxy_flags(given)}
+
+    def _coredns(self) -> dict[str, Any]:
+        if (seen := self._live.cluster["coredns"]) is None:
+            return {}
+        own = corefile.read(seen["corefile"])
+        self.left_out.append(
+            "CoreDNS gets Saltern's Corefile and Pod template, with its image, replicas, upstreams "
+            "and stub zones kept. Its Pods are replaced."
+        )
+        kept = {key: seen[key] for key in ("image", "replicas")}
+        return {**kept, "upstreams": own.upstreams, "zones": own.zones}
+
+    def _others(self) -> Iterator[str]:
+        live = self._live
+        for name in live.node_names:
+            if pods := live.described[name]["other_pods"]:
+                yield f"The static Pods {listed(pods)} stay on {name}. A new node lacks them."
+        if live.endpoint[0] and not any(map(live.is_load_balancer, live.described)):
+            yield f"Whatever serves {live.endpoint[0]} stays yours: tell it of each replacement."
+        if (registry := live.cluster["registry"]) != "registry.k8s.io":
+            yield f"The image repository {registry}. With no internet, see downloads and registry."
+
+
+def kubelet_of(live: Live, minion: str) -> dict[str, Any] | None:
+    """The pillar's section for that one kubelet, if it is kubeadm's."""
+    seen = live.described[minion]
+    kubelet = seen["kubelet"]
+    return kubelet and carried.kubelet(kubelet, has_static_pods=bool(seen["other_pods"]))
+
+
+def version_of(live: Live, component: str) -> str | None:
+    """As etcd says it, or else as the first control-plane node's image does."""
+    if component == ETCD:
+        return (
+            next((member.version for member in live.etcd.members if member.version), None)
+            if live.etcd
+            else None
+        )
+    image = live.described[live.control_planes[0]]["pods"][component]["image"]
+    return image.partition("@")[0].rpartition(":")[2].removeprefix("v")
+
+
+def _host_files(program: str, section: Mapping[str, Any]) -> Iterator[str]:
+    for flag, path in conflicts.input_paths(section):
+        yield (
+            f"{program}'s --{flag} names {path}, which may hold a secret. It stays where it is. "
+            "For new nodes, put it under `files`."
+        )
+
+
+def _without_kubeconfig(text: str) -> dict[str, Any]:
+    """The scheduler's configuration, in which Saltern names its own."""
+    given = yaml.safe_load(text)
+    return overlay.without_nulls(
+        overlay.laid_over(given, {"clientConnection": {"kubeconfig": None}})
+    )
+
+
+def _from_leaves(leaves: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    return reduce(overlay.laid_over, (carried.nested(*leaf) for leaf in leaves.items()), {})
+
+
+def _without_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    trimmed = {
+        key: {name: own for name, own in value.items() if own != defaults[key].get(name, ())}
+        if isinstance(defaults[key], Mapping)
+        else value
+        for key, value in settings.items()
+    }
+    return {key: value for key, value in trimmed.items() if value}

@@ -1,0 +1,1 @@
+"""What runs on nodes. Minions get all of it."""

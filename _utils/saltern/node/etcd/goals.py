@@ -1,0 +1,53 @@
+"""The changes that a caller can ask for, with their arguments checked."""
+
+from saltern.node.etcd import arguments, safety
+from saltern.node.etcd.client import Connection
+from saltern.node.etcd.membership import MembershipChange
+
+TIMEOUT = 60
+
+
+def present(
+    connection: Connection, timeout: float, name: str, peer_url: str, learner: bool
+) -> MembershipChange:
+    wanted = (
+        arguments.new_name(name),
+        arguments.url("peer_url", peer_url),
+        arguments.flag("learner", learner),
+    )
+    goal = f"{name} to be a {'member' if learner else 'voter'}"
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_present(seen, *wanted)
+    )
+
+
+def promoted(connection: Connection, timeout: float, name: str) -> MembershipChange:
+    arguments.text("name", name)
+    goal = f"{name} to be a voter"
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_promotion(seen, name)
+    )
+
+
+def absent(
+    connection: Connection, timeout: float, name: str, only_if_dead: bool
+) -> MembershipChange:
+    wanted = arguments.text("name", name), arguments.flag("only_if_dead", only_if_dead)
+    goal = f"{name} to leave"
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_absent(seen, *wanted)
+    )
+
+
+def leader(connection: Connection, timeout: float, name: str) -> MembershipChange:
+    arguments.text("name", name)
+    goal = f"{name} to lead"
+    return MembershipChange(connection, timeout, goal, lambda seen: safety.plan_leader(seen, name))
+
+
+def dispensable(connection: Connection, timeout: float, name: str) -> MembershipChange:
+    arguments.text("name", name)
+    goal = f"etcd to be able to do without {name}"
+    return MembershipChange(
+        connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name)
+    )

@@ -1,0 +1,161 @@
+"""Proving the Pod network, Services, DNS and service accounts by using them as a workload does."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import InvalidInput, NotYet
+from saltern.common.model import host_port
+from saltern.node.kube import objects, probe
+from saltern.node.kube.kubectl import POLL, Kubectl, Object
+from saltern.node.kube.probe import NAMESPACE, PORT, NoRoom, Probe
+
+# Seconds for which one client Pod keeps trying a link. Another follows it while time is left.
+PATIENCE = 10
+
+# The Pod network comes first, because Services depend on it, and the others on both.
+POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK = 11, 12, 13, 14
+CLIENT = f"""set -f
+fetch() {{ seen=$(timeout 2 wget -q -O - "$1" 2>&1) && [ "$seen" = "$TOKEN" ]; }}
+resolve() {{
+  seen=$(timeout 3 nslookup "$1" 2>&1)
+  for word in $seen; do [ "$word" = "$SERVICE_IP" ] && return; done
+  return 1
+}}
+reach_api() {{
+  [ -s "$1" ] || {{ seen="no token is mounted at $1"; return 1; }}
+  seen=$(timeout 2 nc "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" -e true 2>&1)
+}}
+link() {{
+  status=$1; shift
+  end=$(( $(date +%s) + PATIENCE ))
+  until "$@"; do
+    [ "$(date +%s)" -lt "$end" ] || {{ echo "${{seen:-no answer}}"; exit "$status"; }}
+    sleep 0.2
+  done
+}}
+link {POD_LINK} fetch "$POD_URL"
+link {SERVICE_LINK} fetch "$SERVICE_URL"
+[ -n "$SERVICE_NAME" ] || exit 0
+link {DNS_LINK} resolve "$SERVICE_NAME"
+link {API_LINK} reach_api "$TOKEN_FILE"
+"""
+_TOKEN_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
+
+def places(nodes: Sequence[str], also: Sequence[str]) -> tuple[str, list[str]]:
+    """The server's node and the clients' nodes. Traffic crosses nodes whenever there are two."""
+    if not nodes:
+        raise InvalidInput("The Pod network cannot be checked without a node.")
+    server = next((node for node in nodes if node not in also), nodes[0])
+    other = next((node for node in [*nodes, *also] if node != server), server)
+    return server, list(dict.fromkeys([other, *also]))
+
+
+def check(
+    kubectl: Kubectl,
+    deadline: Deadline,
+    nodes: Sequence[str],
+    also: Sequence[str],
+    image: str,
+    dns_domain: str | None,
+) -> tuple[str, list[str]]:
+    """Have Jobs reach a Deployment, or name the bad link. Return the `places` that were used.
+
+    A node that is full is passed over. With no `dns_domain`, the check ends at the Service.
+    """
+    server, clients = places(nodes, also)
+    try:
+        with probe.running(kubectl, deadline, image) as running:
+            deployment = running.deployment(running.server(server))
+            service, _ = running.create(running.service(), deployment)
+            _Check(running, service["spec"]["clusterIP"], dns_domain).run(server, clients)
+    except NoRoom as full:
+        nodes, also = ([name for name in names if name != full.node] for names in (nodes, also))
+        if not nodes:
+            raise
+        return check(kubectl, deadline, nodes, also, image, dns_domain)
+    return server, clients
+
+
+@dataclass(frozen=True)
+class _Check:
+    probe: Probe
+    address: str  # of the Service
+    dns_domain: str | None
+
+    @property
+    def dns_name(self) -> str:
+        domain = self.dns_domain
+        return f"{self.probe.name}.{NAMESPACE}.svc.{domain.rstrip('.')}." if domain else ""
+
+    def run(self, server_node: str, client_nodes: Sequence[str]) -> None:
+        deadline = self.probe.deadline
+        server = self.probe.wait_ready("server", server_node)
+        running = self._start_clients(server, client_nodes)
+        verdicts: dict[str, str] = {}
+        if self.dns_domain:
+            self.probe.require_token_accepted(self.probe.kubectl)
+
+        def attempt() -> None:
+            live = {objects.labels(pod)[probe.PART]: pod for pod in self.probe.find()}
+            failed = []
+            for node, part in list(running.items()):
+                if pod := live.get(part):
+                    probe.require_room(pod, node)
+                    if pod["status"]["phase"] == "Succeeded":
+                        del running[node]
+                    elif objects.finished(pod):
+                        failed.append(node)
+                        verdicts[node] = self._verdict(pod, server)
+            if not running:
+                return
+            seen = [verdicts.get(node) or _pending(live.get(running[node])) for node in running]
+            if failed and deadline.remaining > POLL:
+                running.update(self._start_clients(server, failed))
+            raise NotYet("\n".join(seen))
+
+        until(deadline, "Pods to reach each other", attempt, POLL)
+
+    def _start_clients(self, server: Object, nodes: Sequence[str]) -> dict[str, str]:
+        """Return the part of the probe that each node runs."""
+        variables = {
+            "POD_URL": f"http://{host_port(server['status']['podIP'], PORT)}/",
+            "SERVICE_URL": f"http://{host_port(self.address, PORT)}/",
+            "SERVICE_IP": self.address,
+            "SERVICE_NAME": self.dns_name,
+            "TOKEN_FILE": _TOKEN_FILE,
+            # Short enough for a verdict to arrive before the deadline.
+            "PATIENCE": str(max(1, min(PATIENCE, int(self.probe.deadline.remaining / 4)))),
+        }
+        parts = {node: f"client-{secrets.token_hex(3)}" for node in nodes}
+        templates = (self.probe.template(parts[node], node, CLIENT, **variables) for node in nodes)
+        self.probe.create(*map(self.probe.job, templates))
+        return parts
+
+    def _verdict(self, client: Object, server: Object) -> str:
+        containers = client["status"].get("containerStatuses") or [{"state": {}}]
+        ended = containers[0]["state"].get("terminated", {})
+        here, there = objects.node_of(client), objects.node_of(server)
+        links = {
+            POD_LINK: f"The Pod network between {here} and {there} is broken: a Pod on {here} "
+            f"cannot reach {server['status']['podIP']}. Check the network add-on and firewalls.",
+            SERVICE_LINK: f"Services are broken on {here}: a Pod there reaches another directly, "
+            f"but not through {self.address}. Check kube-proxy.",
+            DNS_LINK: f"DNS is broken on {here}: a Pod there cannot resolve {self.dns_name} "
+            "Check CoreDNS, and the Pod network to the nodes that run it.",
+            API_LINK: f"A Pod on {here} cannot use the API. Check the Service `kubernetes`, and "
+            "the ServiceAccount admission plugin.",
+        }
+        if ended.get("exitCode") not in links:
+            return _pending(client)
+        return (
+            f"{links[ended['exitCode']]} The Pod saw: {' '.join(ended.get('message', '').split())}"
+        )
+
+
+def _pending(pod: Object | None) -> str:
+    if pod is None:
+        return f"The check's Job has no Pod. See `kubectl -n {NAMESPACE} get events`."
+    return probe.pending(pod)

@@ -1,0 +1,125 @@
+"""What the cluster itself holds of its keys: published CAs, tokens, Secrets and running Pods."""
+
+import base64
+import json
+from collections.abc import Sequence
+
+from saltern.common import pki, tokens
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet
+from saltern.common.wording import listed
+from saltern.node.kube import objects, pods
+from saltern.node.kube.kubectl import POLL, Kubectl, KubectlFailed, Object
+from saltern.node.kube.workloads import STAYS_ON_LAST_NODE
+
+_FOR_PODS, _FOR_EXTENSIONS = "kube-root-ca.crt", "extension-apiserver-authentication"
+_BATCH = 100
+
+
+def publish_cas(kubectl: Kubectl, deadline: Deadline, bundle: str) -> None:
+    """Wait until Pods and extension API servers are given exactly these CAs."""
+    wanted = pki.fingerprints(bundle)
+
+    def attempt() -> None:
+        behind = []
+        for name, key in ((_FOR_PODS, "ca.crt"), (_FOR_EXTENSIONS, "client-ca-file")):
+            if not (found := _everywhere(kubectl, deadline, "configmaps", f"metadata.name={name}")):
+                behind.append(f"ConfigMap {name}")
+            for item in found:
+                if (held := pki.fingerprints(item["data"][key])) != wanted:
+                    behind.append(objects.title(item))
+                # API servers only ever add to this one. They make it anew when it is gone.
+                if name == _FOR_EXTENSIONS and held - wanted:
+                    kubectl.delete(deadline, item)
+        if behind:
+            raise NotYet(f"not up to date: {listed(behind)}")
+
+    until(deadline, "the cluster to publish its CAs", attempt, POLL)
+
+
+def reissue_tokens(kubectl: Kubectl, deadline: Deadline, key_id: str) -> list[str]:
+    """Have each long-lived token from another key signed anew. Return their Secrets."""
+
+    def outdated() -> list[Object]:
+        found = _everywhere(
+            kubectl, deadline, "secrets", "type=kubernetes.io/service-account-token"
+        )
+        return [item for item in found if tokens.key_id(_token(item)) != key_id]
+
+    def attempt() -> None:
+        if left := outdated():
+            raise NotYet(f"no new token in {listed(map(objects.title, left))}")
+
+    due = outdated()
+    # The token controller fills in what is missing.
+    _patch_secrets(kubectl, deadline, [item["metadata"] for item in due], {"data": {"token": None}})
+    if due:
+        until(deadline, "kube-controller-manager to sign tokens", attempt, POLL)
+    return list(map(objects.title, due))
+
+
+def rewrite_secrets(kubectl: Kubectl, deadline: Deadline) -> int:
+    """An empty patch is stored only if another key had encrypted the Secret. Return how many."""
+    columns = "--output=custom-columns=:.metadata.namespace,:.metadata.name"
+    rows = kubectl.run(deadline, "get", "secrets", "--all-namespaces", "--no-headers", columns)
+    pairs = filter(None, map(str.split, rows.splitlines()))
+    found = [{"namespace": namespace, "name": name} for namespace, name in pairs]
+    _patch_secrets(kubectl, deadline, found, {})
+    return len(found)
+
+
+def replace_pods(kubectl: Kubectl, deadline: Deadline, node: str) -> list[str]:
+    """Delete the Pods that a drain leaves, and wait for the DaemonSets' next ones."""
+
+    def here() -> list[Object]:
+        return _everywhere(kubectl, deadline, "pods", f"spec.nodeName={node}")
+
+    old = [pod for pod in here() if _daemon_set(pod) or STAYS_ON_LAST_NODE in objects.labels(pod)]
+    old_ids = set(map(objects.uid, old))
+    awaited = {_daemon_set(pod) for pod in old if objects.is_ready(pod)} - {None}
+
+    def attempt() -> None:
+        found = here()
+        late = [
+            pod
+            for pod in found
+            if objects.uid(pod) in old_ids
+            or (_daemon_set(pod) in awaited and not objects.is_ready(pod))
+        ]
+        missing = awaited - set(map(_daemon_set, found))
+        if late or missing:
+            raise pods.Unready(late, *(f"DaemonSet {name} has no Pod there." for name in missing))
+
+    for pod in old:
+        kubectl.delete(deadline, pod)
+    pods.wait(kubectl, deadline, f"new Pods on {node}", attempt)
+    return list(map(objects.title, old))
+
+
+def _daemon_set(pod: Object) -> str | None:
+    owner = objects.controller(pod)
+    is_daemon = owner.get("kind") == "DaemonSet"
+    return f"{objects.namespace_of(pod)}/{owner['name']}" if is_daemon else None
+
+
+def _token(secret: Object) -> str:
+    return base64.b64decode(secret.get("data", {}).get("token", "")).decode(errors="replace")
+
+
+def _everywhere(kubectl: Kubectl, deadline: Deadline, kind: str, fields: str) -> list[Object]:
+    return kubectl.objects(deadline, "get", kind, "--all-namespaces", f"--field-selector={fields}")
+
+
+def _patch_secrets(
+    kubectl: Kubectl, deadline: Deadline, metadata: Sequence[Object], patch: Object
+) -> None:
+    names = [{key: each[key] for key in ("namespace", "name")} for each in metadata]
+    stubs = [json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": each}) for each in names]
+    options = ("--filename=-", "--type=merge", f"--patch={json.dumps(patch)}")
+    for start in range(0, len(stubs), _BATCH):
+        try:
+            kubectl.run(deadline, "patch", *options, stdin="\n".join(stubs[start : start + _BATCH]))
+        except KubectlFailed as error:
+            # kubectl has gone on past those that were deleted meanwhile.
+            if not all("(NotFound)" in line for line in error.output.splitlines()):
+                raise

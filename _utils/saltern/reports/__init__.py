@@ -1,0 +1,1 @@
+"""What runners answer without changing the cluster."""
