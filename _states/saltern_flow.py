@@ -12,14 +12,15 @@ import saltern_library
 
 saltern_library.use_beside(__file__, master=True)
 
+from saltern import flows
 from saltern.common import commands, interrupts, states
 from saltern.common.errors import InvalidInput, Refused, SalternError
 from saltern.common.wording import counted, listed
 from saltern.engine import events, sls
+from saltern.engine.flow import Invocation
 from saltern.engine.result import Result, StepResult
 from saltern.engine.run import Run
-from saltern.engine.start import FLOWS, PHASES, Flow
-from saltern.flows import arguments
+from saltern.engine.start import Launcher
 from saltern.observe.master import Master
 from saltern_master import caller, connection, pillar
 
@@ -138,8 +139,10 @@ def _going_on(started: _Started) -> Iterator[None]:
 def _plan(name: str, started: _Started) -> None:
     cluster = None
     try:
-        if name not in FLOWS or __opts__.get("__role") != "master":
-            raise InvalidInput(f"The flows are {listed(FLOWS, most=10)}, and run on the master.")
+        if name not in flows.ALL or __opts__.get("__role") != "master":
+            raise InvalidInput(
+                f"The flows are {listed(flows.ALL, most=10)}, and run on the master."
+            )
         own = caller.own_pillar()
         cluster = pillar.cluster(
             __opts__, __grains__, pillar.environment(__opts__, None, __env__), own
@@ -152,9 +155,10 @@ def _plan(name: str, started: _Started) -> None:
             user=__opts__.get("user"),
         )
         started.master = None if __opts__["test"] else master
-        sls.require_whole(__low__, __lowstate__, PHASES[name])
-        flow = Flow(master, name, cluster, arguments.read(name, own))
-        started.run = flow.show() if __opts__["test"] else flow.start()
+        flow = flows.ALL[name]
+        sls.require_whole(__low__, __lowstate__, flow.phases)
+        launcher = Launcher(flow, Invocation(master, cluster, flow.read(own)))
+        started.run = launcher.show() if __opts__["test"] else launcher.start()
     except SalternError as error:
         started.run = Run(Result.refused(name, cluster.name if cluster else None, error), {})
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks import simulation
 from benchmarks.figures import Figure
 from benchmarks.harness import Harness
+from saltern import flows
 from saltern.common.errors import SalternError
 from saltern.common.wording import listed
-from saltern.engine.start import FLOWS
 from tests.support.clusters import merged
 
 MANY, FEW = 5000, 500
@@ -46,7 +46,7 @@ CASES = (
 
 
 def measure(harness: Harness) -> Iterator[Figure]:
-    if uncovered := set(FLOWS) - {case.flow for case in CASES}:
+    if uncovered := set(flows.ALL) - {case.flow for case in CASES}:
         harness.say(f"planning: not measured, for want of a case: {listed(uncovered)}")
     with tempfile.TemporaryDirectory(prefix="saltern-bench-") as name:
         directory = Path(name)

@@ -11,10 +11,10 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from saltern import config
+from saltern import config, flows
 from saltern.common import tree
-from saltern.engine.start import Flow
-from saltern.flows import arguments
+from saltern.engine.flow import Invocation
+from saltern.engine.start import Launcher
 from saltern.observe.fleet import Call, Reply
 from saltern.observe.master import Master
 
@@ -48,7 +48,8 @@ def main(directory: Path, flow: str, given: Mapping[str, object]) -> None:
     fleet = RecordedFleet(directory / "facts.jsonl")
     master = Master(fleet, directory / "records", "base", "root", "0", say=print, fire=print)
     start = time.process_time()
-    plan = Flow(master, flow, config.load(pillar), arguments.read(flow, given)).preview()
+    call = Invocation(master, config.load(pillar), flows.ALL[flow].read(given))
+    plan = Launcher(flows.ALL[flow], call).preview()
     plan.render()
     seconds = time.process_time() - start
     print(json.dumps({"seconds": seconds, "megabytes": peak_memory(), "steps": len(plan.steps)}))

@@ -8,8 +8,8 @@ from saltern.common import commands
 from saltern.common.errors import Refused, SalternError
 from saltern.config import values
 from saltern.engine import sls
+from saltern.engine.flow import OVERRIDE
 from saltern.engine.result import Result
-from saltern.flows import arguments
 from saltern_master import pillar
 
 _PILLAR_FAILED = "Pillar failed to render"
@@ -41,7 +41,7 @@ def run(
 
 def _arguments(flow: str, words: Sequence[object], keywords: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in keywords.items() if not key.startswith("__")}
-    if arguments.OVERRIDE in given:
+    if OVERRIDE in given:
         # Whoever eauth lets run a flow would otherwise be able to rewrite the cluster's settings.
         raise Refused("a runner takes settings from the stored pillar alone.")
     if not words:

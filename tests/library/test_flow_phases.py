@@ -3,10 +3,10 @@
 import pytest
 import yaml
 
+from saltern import flows
 from saltern.common import tree
 from saltern.common.errors import SalternError
 from saltern.engine import sls
-from saltern.engine.start import PHASES
 from saltern.record import lock
 from tests.support.outcomes import assert_settled
 from tests.support.world import bootstrapped
@@ -40,7 +40,7 @@ def is_locked(lab):
     return lock.is_held(lock.path_of(lab.records, "lab"))
 
 
-@pytest.mark.parametrize("flow", PHASES)
+@pytest.mark.parametrize("flow", flows.ALL)
 def test_each_shipped_file_is_the_whole_flow(flow):
     chunks = [
         {"__id__": name, "__sls__": flow, "state": "saltern_flow", "fun": function.split(".")[1]}
@@ -48,13 +48,13 @@ def test_each_shipped_file_is_the_whole_flow(flow):
         for name, state in shipped(flow).items()
         for function, arguments in state.items()
     ]
-    sls.require_whole(chunks[0], chunks, PHASES[flow])
+    sls.require_whole(chunks[0], chunks, flows.ALL[flow].phases)
     with pytest.raises(SalternError, match="is not the whole"):
-        sls.require_whole(chunks[0], [chunks[0], *chunks[2:]], PHASES[flow])
+        sls.require_whole(chunks[0], [chunks[0], *chunks[2:]], flows.ALL[flow].phases)
 
 
 def test_one_orchestration_can_include_any_flows():
-    names = [name for flow in PHASES for name in shipped(flow)]
+    names = [name for flow in flows.ALL for name in shipped(flow)]
     assert len(names) == len(set(names))
 
 

@@ -7,11 +7,11 @@ import shlex
 import pytest
 import salt.utils.args
 
+from saltern import flows
 from saltern.common import commands
 from saltern.common.errors import InvalidInput
 from saltern.engine import history
 from saltern.engine.result import Result
-from saltern.flows import arguments
 from tests.support.outcomes import Killed, kill
 from tests.support.world import bootstrapped
 
@@ -108,9 +108,9 @@ def test_salt_run_reads_a_printed_command_back_as_it_was_meant(name):
     for target in (name, [name, "w2"]):
         given = {"target": target, "shrink": True}
         [first], keywords = contextvars.copy_context().run(printed, "removal", **given)
-        assert arguments.read("removal", {"target": first, **keywords}) == given
+        assert flows.ALL["removal"].read({"target": first, **keywords}) == given
     _, keywords = contextvars.copy_context().run(printed, "update", only=[name])
-    assert arguments.read("update", keywords) == {"only": [name]}
+    assert flows.ALL["update"].read(keywords) == {"only": [name]}
     words = shlex.split(commands.runner("snapshot", member=name))[2:]
     assert salt.utils.args.parse_input(words, condition=False) == ([], {"member": name})
 

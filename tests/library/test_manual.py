@@ -13,8 +13,7 @@ import yaml
 from saltern import config
 from saltern.common import commands
 from saltern.common.pki import Keyring
-from saltern.engine.start import FLOWS
-from saltern.flows import arguments
+from saltern.flows import ALL as FLOWS
 from saltern_cli import pillar_file
 from tests.support.clusters import lab_pillar, merged
 from tests.support.world import World
@@ -78,7 +77,7 @@ def test_every_flow_is_called_with_arguments_that_it_takes():
     assert {flow for flow, _ in calls} == {it.stem for it in ROOT.glob("salt/saltern/orch/*.sls")}
     for flow, pillar in calls:
         given = json.loads(shlex.split(pillar)[0].removeprefix("pillar=")) if pillar else {}
-        arguments.read(flow, given)
+        FLOWS[flow].read(given)
 
 
 def test_every_runner_of_a_flow_is_called_with_arguments_that_it_takes():
@@ -91,7 +90,7 @@ def test_every_runner_of_a_flow_is_called_with_arguments_that_it_takes():
         )
         for salts_own in ("test", "pillarenv"):
             given.pop(salts_own, None)
-        arguments.read(flows[runner], {**given, **({"target": targets} if targets else {})})
+        FLOWS[flows[runner]].read({**given, **({"target": targets} if targets else {})})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

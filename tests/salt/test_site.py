@@ -17,7 +17,6 @@ from pathlib import Path
 import pytest
 import requests
 import salt.config
-import salt.runner
 import salt.utils.event
 import yaml
 from pytestshellutils.utils.ports import get_unused_localhost_port

@@ -8,11 +8,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from saltern import flows
 from saltern.backup import archive, snapshot
 from saltern.common import tree
 from saltern.common.errors import SalternError
-from saltern.engine.start import Flow
-from saltern.flows import arguments
+from saltern.engine.flow import Invocation
+from saltern.engine.start import Launcher
 from saltern.observe.master import Master
 from saltern.record.store import Store
 from saltern.reports import recovery_key
@@ -23,7 +24,7 @@ from tests.support.fleet import StandInFleet
 _JIDS = itertools.count(20260101000000000000)
 
 
-class _Flow(Flow):
+class _Launcher(Launcher):
     def _phases(self, plan):
         """Whatever the plan, no step is put off to a later phase than the one that it names."""
         found = super()._phases(plan)
@@ -111,7 +112,8 @@ class World:
 
     def flow(self, name, **given):
         self.fleet.may_lose_quorum = name in ("restore", "reset")
-        return _Flow(self.master(), name, self.pillar, arguments.read(name, given))
+        flow = flows.ALL[name]
+        return _Launcher(flow, Invocation(self.master(), self.pillar, flow.read(given)))
 
     def attempt(self, name, **given):
         self.fleet.log.clear()

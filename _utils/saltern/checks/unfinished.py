@@ -47,19 +47,21 @@ def finish_first(observed: ObservedState, flow: Unfinished, reason: str) -> Refu
 
 def cancel_command(observed: ObservedState, flow: Unfinished) -> str:
     """Empty if it cannot be cancelled."""
-    if flow.flow not in ("adopt", "removal", "update") or flow.arguments.get("cancel"):
+    if flow.flow not in _POINTS_OF_NO_RETURN or flow.arguments.get("cancel"):
         return ""
     if flow.only_check_left or point_of_no_return(observed, flow):
         return ""
-    target = {"target": flow.arguments["target"]} if flow.flow == "removal" else {}
+    target = {"target": flow.arguments["target"]} if "target" in flow.arguments else {}
     return orchestrate(flow.flow, **target, cancel=True)
 
 
 def point_of_no_return(observed: ObservedState, flow: Unfinished) -> str:
     """What a flow that takes `cancel` has done that cannot be undone, if anything."""
-    if flow.flow == "adopt":
-        return "every node has been taken over" if observed.state.established else ""
-    return _of_removal(observed, flow) if flow.flow == "removal" else _of_update(observed)
+    return _POINTS_OF_NO_RETURN[flow.flow](observed, flow)
+
+
+def _of_adoption(observed: ObservedState, _: Unfinished) -> str:
+    return "every node has been taken over" if observed.state.established else ""
 
 
 def _of_removal(observed: ObservedState, flow: Unfinished) -> str:
@@ -87,7 +89,7 @@ def _of_removal(observed: ObservedState, flow: Unfinished) -> str:
     return ""
 
 
-def _of_update(observed: ObservedState) -> str:
+def _of_update(observed: ObservedState, _: Unfinished) -> str:
     state = observed.state
     held = [observed.record.assigned(node) for node in state.nodes]
     for name, section in ONE_WAY.items():
@@ -100,3 +102,7 @@ def _of_update(observed: ObservedState) -> str:
     ):
         return "etcd has begun to move to its new client port"
     return ""
+
+
+# Not in the flows' descriptors, because status prints the command that cancels one too.
+_POINTS_OF_NO_RETURN = {"adopt": _of_adoption, "removal": _of_removal, "update": _of_update}

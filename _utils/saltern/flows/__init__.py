@@ -1,1 +1,8 @@
-"""Flows on the master: observe, plan, act, verify."""
+"""The one list of flows. To add one, write its descriptor, its SLS in `orch/` and its runner."""
+
+from saltern.flows import adopt, bootstrap, defrag, removal, renew, reset, restore, rotate, update
+
+ALL = {
+    module.FLOW.name: module.FLOW
+    for module in (bootstrap, removal, update, defrag, renew, reset, adopt, restore, rotate)
+}

@@ -14,6 +14,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import ETCD, Node
 from saltern.common.wording import counted, listed
 from saltern.config import values
+from saltern.engine.flow import Flow, from_observation
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -64,6 +65,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     return Plan(
         headline=_headline(state, progress["newcomers"], bool(steps)),
         key=KEY,
+        is_rollout=True,
         begin=state,
         steps=steps,
         done=done,
@@ -267,3 +269,11 @@ def _warnings(observed: ObservedState, state: State) -> list[str]:
         if name in observed.pillar.nodes
     ]
     return found
+
+
+FLOW = Flow(
+    name="bootstrap",
+    phases=("install", "etcd", "control-plane", "kubelets", "addons", "check"),
+    prepare=from_observation(plan),
+    arguments={"target": values.optional(values.text), "skip": values.names},
+)

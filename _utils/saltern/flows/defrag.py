@@ -9,6 +9,7 @@ from saltern.checks import inventory, space, unfinished
 from saltern.checks import record as record_checks
 from saltern.common import paths
 from saltern.common.wording import counted, size
+from saltern.engine.flow import Flow, from_observation
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, convergence, final_check
 from saltern.plan.desired import DesiredState
@@ -91,3 +92,6 @@ def _register_latecomers(desired: DesiredState) -> list[Step]:
         and not observed.kube_node(entry.node)
     ]
     return convergence.register(desired, running)
+
+
+FLOW = Flow(name="defrag", phases=("defragment", "check"), prepare=from_observation(plan))

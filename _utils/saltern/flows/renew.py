@@ -12,6 +12,7 @@ from saltern.common import pki
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
+from saltern.engine.flow import Flow, from_observation
 from saltern.observe.state import ObservedState
 from saltern.plan import final_check
 from saltern.plan.desired import DesiredState
@@ -116,3 +117,6 @@ def _left_due(observed: ObservedState) -> str:
         if pki.expiry(certificate) < limit or pki.valid_from(certificate) > observed.now
     }
     return f"the certificates of {listed(missed)} are due, but cannot be reached." if missed else ""
+
+
+FLOW = Flow(name="renew", phases=("renew", "check"), prepare=from_observation(plan))

@@ -9,6 +9,8 @@ from saltern.checks import record as record_checks
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import counted, listed
+from saltern.config import values
+from saltern.engine.flow import Flow, Invocation, Prepared
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.plan import Plan
@@ -84,3 +86,17 @@ def _clean(observed: ObservedState, nodes: list[str]) -> list[Step]:
         teardown.clean_in_use(observed, names, held, f"clean {listed(names)}")
         for held, names in groups.items()
     ]
+
+
+def _prepare(call: Invocation) -> Prepared:
+    """A node that was removed while it was down may have come back with all that it had."""
+    observed = call.master.look(call.pillar, lambda state: {*call.nodes(state), *state.removed})
+    return Prepared(observed, lambda: plan(observed, call.arguments))
+
+
+FLOW = Flow(
+    name="reset",
+    phases=("snapshot", "stop", "clean", "check"),
+    prepare=_prepare,
+    arguments={"confirm": values.optional(values.text), "powered_off": values.names},
+)

@@ -8,7 +8,7 @@ from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge
 
 
-def guarded(plan: Plan, observed: ObservedState, *, is_recovery: bool) -> Plan:
+def guarded(plan: Plan, observed: ObservedState) -> Plan:
     """The plan with what they warn of, or a refusal. No download keeps a recovery from running."""
     pillar, parts = observed.pillar, (part for step in plan.steps for part in step.parts)
     changes = [change for part in parts if isinstance(part, Converge) for change in part.changes]
@@ -16,7 +16,7 @@ def guarded(plan: Plan, observed: ObservedState, *, is_recovery: bool) -> Plan:
         clocks.require_agreement(pillar, observed.hosts, recipients)
     fetched = (download for change in changes for download in change.spec.downloads)
     unverified = downloads.unverified(pillar, fetched)
-    if is_recovery:
+    if not plan.is_rollout:
         found = [downloads.warning(unverified)] if unverified else []
         return replace(plan, warnings=[*plan.warnings, *found])
     if unverified := unverified | downloads.of_record(pillar, plan.done, observed.record.keyring):

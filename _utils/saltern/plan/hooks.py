@@ -14,17 +14,11 @@ from saltern.plan.steps import Converge, Hook, Step, row_beside
 
 
 def with_hooks(
-    plan: Plan,
-    observed: ObservedState,
-    flow: str,
-    arguments: Mapping[str, Any],
-    drained: Collection[str],
+    plan: Plan, observed: ObservedState, flow: str, drained: Collection[str], *, joins_hosts: bool
 ) -> Plan:
-    """`drained` are the nodes whose `after_return` an earlier run did not get to the end of."""
-    hooks = _Hooks(plan, observed, flow)
-    # No hook that an earlier flow owes may hold up a removal, a restore or a bootstrap.
-    takes_over = flow in ("update", "rotate") or "cancel" in arguments
-    steps = list(hooks.around_steps(drained if takes_over else ()))
+    """`drained` are the nodes whose missed `after_return` this flow runs."""
+    hooks = _Hooks(plan, observed, flow, joins_hosts)
+    steps = list(hooks.around_steps(drained))
     admins = (name for name in plan.done.holders(ADMIN) if name in observed.hosts)
     last = next(admins, observed.kubectl_node)
     after = [] if plan.deferred else hooks.steps("after_flow", [last], plan.check)
@@ -38,6 +32,7 @@ class _Hooks:
     plan: Plan
     observed: ObservedState
     flow: str
+    joins_hosts: bool
     warnings: list[str] = field(default_factory=list)
 
     def around_steps(self, drained: Collection[str]) -> Iterator[Step]:
@@ -125,7 +120,7 @@ class _Hooks:
 
     def _joining(self, step: Step) -> list[str]:
         """The hosts on which this step puts the cluster's first file, unless they are in it."""
-        if self.flow == "adopt":
+        if not self.joins_hosts:
             return []
         return [
             change.node

@@ -23,6 +23,7 @@ class Plan:
     cancel: str = ""  # the command that calls it off, while its steps are `cancellable`
     upgrades: bool = False  # to a new minor version, which only a restore undoes
     rolls_back: bool = False
+    is_rollout: bool = False  # it follows the pillar, and is no recovery
     ends_cluster: bool = False  # its record is archived after the check
     settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings
     after: Sequence[Step] = ()  # a snapshot or the site's own states, once the check has passed

@@ -9,12 +9,15 @@ from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory, unfinished
 from saltern.checks import record as record_checks
+from saltern.common import encryption
 from saltern.common.commands import orchestrate
 from saltern.common.model import ADMIN, CONTROL_PLANE, Settings, https_url
 from saltern.common.pki import Keyring
 from saltern.common.wording import counted
 from saltern.components import HOST, apiserver
 from saltern.components.spec import Assignment
+from saltern.config import values
+from saltern.engine.flow import Flow, Invocation, Prepared
 from saltern.flows.adopt import cancellation, preflight
 from saltern.flows.adopt import live as asking
 from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, Takeover
@@ -167,6 +170,7 @@ def _plan(
     return Plan(
         headline=f"Adopt Kubernetes {state.settings['kubernetes']['version']} from kubeadm.",
         key=KEY,
+        is_rollout=True,
         begin=state,
         steps=in_phases({"take-over": takeover, "protect": (step.past_return() for step in steps)}),
         done=state,
@@ -191,3 +195,18 @@ def _plan(
 def _pauses(desired: DesiredState) -> Iterator[str]:
     if len(desired.topology.etcd_members) < 3:
         yield "With fewer than three etcd voters, each restart pauses the API."
+
+
+def _prepare(call: Invocation) -> Prepared:
+    observed, fleet = call.observe(), call.master.fleet
+    return Prepared(observed, lambda: plan(observed, call.arguments, fleet, encryption.Reader()))
+
+
+FLOW = Flow(
+    name="adopt",
+    phases=("take-over", "protect", "check"),
+    prepare=_prepare,
+    arguments={"cancel": values.flag},
+    runs_beside_kubeadm=True,
+    joins_hosts=False,
+)

@@ -6,6 +6,10 @@ from typing import Any
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import fencing
 from saltern.checks import record as record_checks
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
+from saltern.config import values
+from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.flows.removal import cancellation, node, workers
 from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
@@ -20,3 +24,33 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     if isinstance(arguments["target"], list):
         return workers.plan(observed, arguments)
     return node.plan(observed, arguments)
+
+
+def _targets(key: str, value: object) -> str | list[str]:
+    """A list of one is that one, so that both forms are the same removal."""
+    names = values.names(key, value)
+    return names[0] if len(names) == 1 else names
+
+
+def _validate(arguments: Arguments) -> None:
+    if not arguments.get("target"):
+        example = orchestrate("removal", target="NODE")
+        raise Refused("removal needs a target.", "Name it on the command line:", example)
+
+
+FLOW = Flow(
+    name="removal",
+    phases=("join", "drain", "leave", "clean", "check"),
+    prepare=from_observation(plan),
+    arguments={
+        "target": _targets,
+        "replacement": values.optional(values.text),
+        "shrink": values.flag,
+        "decommission": values.flag,
+        "powered_off": values.names,
+        "abandon_volumes": values.flag,
+        "evict_bare_pods": values.flag,
+        "cancel": values.flag,
+    },
+    validate=_validate,
+)

@@ -10,7 +10,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import ETCD
 from saltern.common.wording import listed
 from saltern.config import values
-from saltern.flows.arguments import targets_of
+from saltern.engine.flow import targets_of
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import released
 from saltern.flows.removal.situation import key_of

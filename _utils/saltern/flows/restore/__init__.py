@@ -9,13 +9,17 @@ from saltern.checks import fencing, inventory, space
 from saltern.checks import hosts as host_checks
 from saltern.common import paths
 from saltern.common.commands import orchestrate, revocation
-from saltern.common.errors import Refused
-from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, Node
+from saltern.common.errors import InvalidInput, Refused
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, SURVIVOR, Node
 from saltern.common.wording import counted, listed
+from saltern.config import values
+from saltern.engine.flow import Arguments, Flow, Invocation, Prepared
 from saltern.flows.restore import adoption, data, going_back, losses, restore_record, room
 from saltern.flows.restore.data import STOPPED, UNSTAMPED
 from saltern.flows.restore.old_keys import OldKeys
+from saltern.flows.restore.search import Search
 from saltern.flows.restore.source import Source
+from saltern.observe import newest
 from saltern.observe.state import ObservedState
 from saltern.plan import access, convergence, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
@@ -263,3 +267,50 @@ def _warnings(desired: DesiredState, members: list[str], down: Collection[str]) 
             "again, or clean it with a removal."
         )
     return found
+
+
+def _prepare(call: Invocation) -> Prepared:
+    arguments = call.arguments
+    observed, source = Search(call.master, call.pillar, arguments).run(call.nodes)
+    return Prepared(
+        observed,
+        lambda: plan(observed, arguments, source),
+        history=source.history if source else {},
+        outdates_copies="record_only" not in arguments or arguments.get("key") == newest.LOST,
+    )
+
+
+def _key_file(key: str, value: object) -> str:
+    if "AGE-SECRET-KEY" in (path := values.text(key, value)).upper():
+        raise InvalidInput(
+            f"{key}: takes the path of a file. Salt keeps arguments in its job cache, so rotate "
+            "the CAs afterwards, which replaces the recovery key."
+        )
+    return path
+
+
+def _validate(arguments: Arguments) -> None:
+    snapshot, record_only = arguments.get("snapshot"), arguments.get("record_only")
+    if not (snapshot or record_only):
+        advice = "Give `survivor`, `latest`, a name or a path:"
+        raise Refused("restore needs a snapshot.", advice, orchestrate(KEY, snapshot="latest"))
+    if record_only and snapshot == SURVIVOR:
+        raise Refused("record_only leaves etcd's data alone.", "Leave out snapshot.")
+    if record_only and arguments.get("powered_off"):
+        raise Refused("record_only stops nothing.", "Leave out powered_off.")
+
+
+FLOW = Flow(
+    name="restore",
+    phases=("save", "replace", "start", "check"),
+    prepare=_prepare,
+    arguments={
+        "snapshot": values.optional(values.text),
+        "confirm": values.optional(values.text),
+        "powered_off": values.names,
+        "record_only": values.flag,
+        "key": values.optional(_key_file),
+    },
+    validate=_validate,
+    runs_beside_kubeadm=True,
+)

@@ -14,6 +14,9 @@ from saltern.common.errors import Refused
 from saltern.common.model import dex_enabled
 from saltern.common.pki import Keyring
 from saltern.common.wording import listed
+from saltern.config import values
+from saltern.engine import history
+from saltern.engine.flow import Arguments, Flow, Invocation, Prepared
 from saltern.flows.rotate import keys
 from saltern.flows.rotate.steps import KEY, Rotation
 from saltern.observe.state import ObservedState
@@ -151,3 +154,29 @@ def _warnings(
         yield "The keys in your own encryption-provider-config stay as they are."
     if len(topology_of(state).etcd_members) < 3 or len(topology_of(state).api_servers) < 2:
         yield "With fewer than three etcd voters or two API servers, each restart pauses the API."
+
+
+def _prepare(call: Invocation) -> Prepared:
+    observed = call.observe()
+    issued = history.kubeconfigs(call.master.store_of(call.pillar), observed.now)
+    return Prepared(observed, lambda: plan(observed, call.arguments, issued))
+
+
+def _validate(arguments: Arguments) -> None:
+    if not arguments.get("what", True):
+        advice = f"Name any of {listed(keys.KEYS)}, or leave it out for all."
+        raise Refused("what is empty.", advice)
+
+
+FLOW = Flow(
+    name="rotate",
+    phases=("trust", "sign", "reissue", "drop", "check"),
+    prepare=_prepare,
+    arguments={
+        "what": values.set_of(values.choice(*keys.KEYS)),
+        "confirm": values.optional(values.text),
+        "evict_bare_pods": values.flag,
+    },
+    validate=_validate,
+    runs_missed_hooks=True,
+)

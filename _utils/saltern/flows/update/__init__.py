@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from saltern import config
+from saltern import components, config
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import hosts as host_checks
 from saltern.checks import inventory, pending, space, unfinished
@@ -14,8 +15,9 @@ from saltern.common.commands import orchestrate, runner
 from saltern.common.errors import InvalidInput, Refused
 from saltern.common.model import BEFORE_UPGRADE, Node, dex_enabled
 from saltern.common.wording import counted, listed
+from saltern.config import hooks, values
 from saltern.config import nodes as node_config
-from saltern.config import values
+from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.flows import renew
 from saltern.flows.update import cancellation, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
@@ -102,6 +104,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     return Plan(
         headline=headline if steps else "Nothing to change.",
         key=KEY,
+        is_rollout=True,
         begin=desired.state,
         steps=cancellation.marked(desired, steps),
         done=_without_unused_settings(desired, done),
@@ -271,3 +274,34 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
     if new := pending.new_roles(observed):
         found.append(f"The new roles of {listed(new)} wait for `{orchestrate('bootstrap')}`.")
     return found
+
+
+def _daemon(key: str, value: object) -> str:
+    """By its name in plans, in the pillar or in the record."""
+    daemons = {name: each.label for name, each in components.ALL.items() if each.unit}
+    aliases = {**daemons, "api": daemons["apiserver"]}
+    return values.choice(*daemons.values(), aliases=aliases)(key, value)
+
+
+def _validate(arguments: Arguments) -> None:
+    if not arguments.get("only", True):
+        raise Refused("only is empty.", "Name nodes or roles, or leave it out to update them all.")
+
+
+FLOW = Flow(
+    name="update",
+    phases=("install", "etcd", "control-plane", "kubelets", "addons", "patch", "check"),
+    prepare=from_observation(plan),
+    arguments={
+        "only": values.names,
+        "skip": values.names,
+        "renew_certificates": values.flag,
+        "apply": partial(values.names, reader=hooks.sls),
+        "reboot": values.flag,
+        "restart": partial(values.names, reader=_daemon),
+        "evict_bare_pods": values.flag,
+        "cancel": values.flag,
+    },
+    validate=_validate,
+    runs_missed_hooks=True,
+)
