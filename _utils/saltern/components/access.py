@@ -96,14 +96,9 @@ def _dex_files(context: RenderContext) -> Spec:
     hosts = {cluster.external_name, context.node.address, *api["extra_sans"]}
     hosts.update(filter(None, [api["virtual_ip"]]))
     configuration = secret_file(render.document(addon_values.dex_config(cluster)), "0640")
-    kubectl = downloads.kubernetes(context, "kubectl")
     return Spec(
-        downloads=(kubectl,),
-        inputs={
-            "kubectl": kubectl.path,
-            "node_name": context.node.node_name,
-            "folder_mode": "0750",
-        },
+        downloads=(downloads.kubernetes(context, "kubectl"),),
+        inputs={"node_name": context.node.node_name, "folder_mode": "0750"},
         files={f"{paths.directory('dex')}/config.yaml": configuration},
         identities={"server": Identity("kubernetes", "dex", None, tuple(sorted(hosts)), False)},
     )

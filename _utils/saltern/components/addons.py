@@ -47,10 +47,9 @@ def _site(context: RenderContext) -> Spec:
 
 
 def _flannel_credentials(context: RenderContext) -> Spec:
-    kubectl = downloads.kubernetes(context, "kubectl")
     return Spec(
-        downloads=(kubectl,),
-        inputs={"kubectl": kubectl.path, "node_name": context.node.node_name},
+        downloads=(downloads.kubernetes(context, "kubectl"),),
+        inputs={"node_name": context.node.node_name},
         files={paths.certificate("flannel", "ca"): context.ca("etcd")},
         identities={"client": Identity("etcd", "flannel")},
     )

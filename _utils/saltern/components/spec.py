@@ -103,6 +103,7 @@ class Assignment:
             "key_files": keys,
             "authority": paths.certificate(component, "ca"),
             "downloads": [{**vars(download)} for download in spec.downloads],
+            "binaries": {program.rpartition("/")[2]: program for program in programs},
             "stamped": [*files, *keys, *(programs if component == "host" else [])],
         }
 

@@ -4,6 +4,7 @@ To change what is stored, add a migration here: that raises FORMAT. A migration 
 and names its own keys, so that it still means the same when the code around it has moved on.
 """
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -32,11 +33,21 @@ def _without_etcd_proxy(cluster: Data) -> Data:
     return {**cluster, "all_settings": all_settings}
 
 
+def _without_kubectl_paths(node: Data) -> Data:
+    """With these, every new version of Kubernetes counted as a change to Dex and to flannel."""
+    node = copy.deepcopy(node)
+    for part in (node["current"], node["previous"]):
+        for name in part.keys() & {"dex", "flannel"}:
+            part[name]["spec"]["inputs"].pop("kubectl", None)
+    return node
+
+
 # The first takes format 1 to 2, and so on. A kind of file that is not named stays as it is.
 _MIGRATIONS: list[Mapping[Kind, Callable[[Data], Data]]] = [
     {"cluster": _without_flow_options},
     {"cluster": _without_etcd_proxy},
-    {},  # a serial number and recovery keys, which an earlier release would drop
+    # Format 4 also has a serial number and recovery keys, which an earlier release would drop.
+    {"node": _without_kubectl_paths},
 ]
 FORMAT = len(_MIGRATIONS) + 1
 
