@@ -1,4 +1,7 @@
-"""What Saltern's flows ask of a node."""
+"""What Saltern's flows ask of a node.
+
+Every job imports this anew, so what only some need is imported where it is used.
+"""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -6,79 +9,65 @@ from pathlib import Path
 from typing import Any
 
 import salt.exceptions
-import salt.pillar
-import salt.state
+import salt.utils.minion
 
 import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components
 from saltern.common import chunks, errors, paths, tree
-from saltern.common.deadline import Deadline
-from saltern.components.host import SYSCTLS, accept_ra
-from saltern.node.host import cluster as host_cluster
-from saltern.node.host import facts, keys, record_copy, virtual_ip
-from saltern.node.kube import gates, nodes
-from saltern.node.kube.kubectl import Kubectl
-from saltern.node.kube.workloads import Obstacle, Workloads
-from saltern.node.waits.units import Unit
+from saltern.node.host import facts, keys, network, record_copy
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
-__pillar__: dict[str, Any]
 __salt__: dict[str, Any]
-
-_API_TIMEOUT = 30
-_ADDONS = components.in_stages(components.Stage.ADDONS)
 
 
 def observe(
+    components: Mapping[str, str | None] | None = None,
+    adapters: Sequence[str] = (),
     etcd: Sequence[str] = (),
-    dex: Mapping[str, str] | None = None,
+    kubectl: Mapping[str, Mapping[str, Any]] | None = None,
     runtime: bool = False,
-    kubectl: Mapping[str, Mapping[str, str] | None] | None = None,
 ) -> dict[str, Any]:
     """Describe this host, and the cluster as it looks from here. Nothing is changed.
 
-    With ``runtime``, also ask the package manager which containerd the distribution has. With
-    ``kubectl``, only the minions that it names look at the API, each with its own ``dex``.
+    ``components`` are those to look for, each with its unit. ``adapters`` are the synced files
+    that count as Saltern's code. ``kubectl`` has the minions that look at the API, each with its
+    ``addons``, ``site`` and ``dex``. With ``runtime``, also ask the package manager which
+    containerd the distribution has.
 
     CLI Example:
 
     .. code-block:: bash
 
-        salt m1 saltern_host.observe etcd='[https://192.0.2.11:2379]'
+        salt m1 saltern_host.observe components='{etcd: etcd}'
     """
-    addresses = [
-        (name, entry)
-        for name, interface in __salt__["network.interfaces"]().items()
-        for family in ("inet", "inet6", "secondary")
-        for entry in interface.get(family, ())
-    ]
-    minion = __opts__["id"]
-    asked = {minion: dex} if kubectl is None else kubectl
-    advertised = facts.ra_interfaces()
-    sysctls = [*SYSCTLS, *map(accept_ra, advertised), "fs.nr_open"]
-    return {
+    seen = {
         # First, so that a job which ends while the rest is gathered is still reported.
         "jobs": jobs(),
-        **facts.gather({name: each.unit for name, each in components.ALL.items()}, sysctls),
-        "code": tree.code_digest(Path(__opts__["extension_modules"])),
+        **facts.gather(components or {}),
+        **network.gather(),
+        "code": tree.synced_digest(Path(__opts__["extension_modules"]), adapters),
         "os": __grains__["os"],
         "release": __grains__.get("osrelease", ""),
         "containerd": _containerd_package() if runtime else "",
-        "ra_interfaces": advertised,
         "cpu": __grains__["cpuarch"],
-        "addresses": {entry["address"]: facts.mtu(name) for name, entry in addresses},
-        "networks": facts.networks(addresses),
-        "etcd": host_cluster.etcd(etcd),
         "record": record_copy.read()[0],
-        "api": host_cluster.api(_ADDONS, components.SITE_ADDONS, asked[minion])
-        if minion in asked
-        else None,
+        "etcd": None,
+        "api": None,
     }
+    if Path(paths.certificate("etcd", "client")).exists():
+        from saltern.node.etcd import local
+
+        seen["etcd"] = local.observe(etcd)
+    question = (kubectl or {}).get(__opts__["id"])
+    if question and Path(paths.kubeconfig("admin")).exists():
+        from saltern.node.kube import overview
+
+        seen["api"] = overview.observe(**question)
+    return seen
 
 
 def boot_id() -> str:
@@ -102,7 +91,7 @@ def jobs() -> list[str]:
 
         salt m1 saltern_host.jobs
     """
-    running = __salt__["saltutil.is_running"]("state.apply")
+    running = (job for job in salt.utils.minion.running(__opts__) if job["fun"] == "state.apply")
     return [job["jid"] for job in running if "saltern_step" in str(job["arg"])]
 
 
@@ -138,43 +127,10 @@ def neighbour(address: str) -> str | None:
 
         salt m1 saltern_host.neighbour 192.0.2.100
     """
+    from saltern.node.host import virtual_ip
+
     with errors.raised_as(salt.exceptions.CommandExecutionError):
         return virtual_ip.neighbour(address)
-
-
-def obstacles(
-    batches: Sequence[Sequence[str]] = (),
-    leaving: Sequence[str] = (),
-    joining: Mapping[str, Mapping[str, Any]] | None = None,
-) -> list[Obstacle]:
-    """Say what stands in the way of draining these batches of Nodes. Nothing is changed.
-
-    The Nodes in ``leaving`` never come back. ``joining`` has the labels and taints of new ones.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt admin saltern_host.obstacles batches='[[w1], [w2]]'
-    """
-    with errors.raised_as(salt.exceptions.CommandExecutionError):
-        seen = Workloads.read(Kubectl(), Deadline(_API_TIMEOUT))
-    return seen.obstacles(
-        batches, leaving, [nodes.joining(*new) for new in (joining or {}).items()]
-    )
-
-
-def baseline(names: Sequence[str]) -> dict[str, gates.Baseline]:
-    """Describe these Nodes and their Pods, for a gate to compare with after a restart.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt admin saltern_host.baseline names='[w1]'
-    """
-    with errors.raised_as(salt.exceptions.CommandExecutionError):
-        return gates.baseline(Kubectl(), Deadline(_API_TIMEOUT), names)
 
 
 def sls_errors(
@@ -209,65 +165,10 @@ def journal(units: Sequence[str]) -> str:
 
         salt m1 saltern_host.journal units='[kube-scheduler]'
     """
+    from saltern.node.waits.units import Unit
+
     with errors.raised_as(salt.exceptions.CommandExecutionError):
         return "\n".join(Unit.parse(unit).report() for unit in units)
-
-
-def assignment(action: str | None = None) -> dict[str, Any]:
-    """Return what the record assigns to this node, without the text of any file.
-
-    With ``action``, fail unless a flow is asking this node for that action right now.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.assignment
-    """
-    node, token = __pillar__.get("saltern_node"), __pillar__.get("saltern_step")
-    if not node:
-        raise salt.exceptions.CommandExecutionError(
-            "This minion has no saltern_node pillar. It is in no cluster, or the master does not "
-            "load Saltern's external pillar: see `saltern setup`."
-        )
-    # Only the job that the step started takes part in it.
-    step = node["step"] if node["step"] and node["step"]["token"] == token else None
-    if token and not step:
-        raise salt.exceptions.CommandExecutionError("This job's step is over.")
-    if action and not (step and action in step["actions"]):
-        raise salt.exceptions.CommandExecutionError(f"Only a flow may ask for {action}.")
-    # Every SLS of Saltern's calls this, and relies on the order in which it is written.
-    if rendering := salt.state.HighState.get_active():
-        rendering.opts["state_auto_order"] = True
-    components = {
-        name: {
-            **component,
-            "files": {
-                path: {"mode": file["mode"], "secret": file["secret"]}
-                for path, file in component["files"].items()
-            },
-        }
-        for name, component in node["components"].items()
-    }
-    return {**node, "components": components, "step": step or {}}
-
-
-def keep_record() -> bool:
-    """Store the sealed copy of the record that a flow has put in this minion's pillar.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.keep_record
-    """
-    # `pillar.items` would mask it on Salt 3008.
-    pillar = salt.pillar.get_pillar(
-        __opts__, dict(__grains__), __opts__["id"], pillarenv=__opts__["pillarenv"]
-    ).compile_pillar()
-    with errors.raised_as(salt.exceptions.CommandExecutionError):
-        record_copy.keep(base64.b64decode(pillar.get("saltern_node", {}).get("record", "")))
-    return True
 
 
 def read_record(offset: int = 0) -> str:

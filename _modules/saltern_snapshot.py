@@ -10,24 +10,26 @@ import saltern_library
 saltern_library.use_beside(__file__)
 
 from saltern.common import errors, paths
-from saltern.node.etcd import snapshot
+from saltern.node.etcd import local, snapshot
 from saltern.node.etcd.outbox import Outbox
-from saltern.node.host import cluster as host_cluster
 
 _OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATABASE))
 
 
-def prepare(url: str, programs: str, timeout: float = snapshot.TIMEOUT) -> dict[str, Any]:
-    """Save what this member holds, for the master to fetch. Return its size, hash and revision.
+def prepare(
+    url: str, programs: str, reader: str, timeout: float = snapshot.TIMEOUT
+) -> dict[str, Any]:
+    """Save what this member holds. Return its size, hash and revision, and its first ``piece``.
 
     CLI Example:
 
     .. code-block:: bash
 
-        salt m1 saltern_snapshot.prepare https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16
+        salt m1 saltern_snapshot.prepare https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16 HEX
     """
     with errors.raised_as(CommandExecutionError):
-        return _OUTBOX.prepare(host_cluster.connection([url]), Path(programs), timeout)
+        saved = _OUTBOX.prepare(local.connection([url]), Path(programs), timeout)
+        return {**saved, "piece": _OUTBOX.piece(0, reader)}
 
 
 def measure(url: str, programs: str, timeout: float = snapshot.TIMEOUT) -> dict[str, int]:
@@ -40,7 +42,7 @@ def measure(url: str, programs: str, timeout: float = snapshot.TIMEOUT) -> dict[
         salt m1 saltern_snapshot.measure https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16
     """
     with errors.raised_as(CommandExecutionError):
-        return _OUTBOX.measure(host_cluster.connection([url]), Path(programs), timeout)
+        return _OUTBOX.measure(local.connection([url]), Path(programs), timeout)
 
 
 def piece(offset: int, reader: str) -> str:

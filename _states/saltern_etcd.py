@@ -11,58 +11,58 @@ saltern_library.use_beside(__file__)
 from saltern.common import paths, states
 from saltern.common.deadline import Deadline
 from saltern.common.wording import size
-from saltern.node.etcd import maintenance
+from saltern.node.etcd import local, maintenance
 from saltern.node.etcd.survey import survey
 from saltern.node.etcd.watch import Watch
-from saltern.node.host import cluster, facts, units
+from saltern.node.host import network, units
 
 __opts__: dict[str, Any]
 
 
 @states.explained
 def serving(name: str, timeout: float = 60) -> states.Result:
-    """Wait until the member at the URL ``name`` is in a quorum. A NOSPACE alarm is no obstacle.
+    """Wait until this host's member is in a quorum. A NOSPACE alarm is no obstacle.
 
     .. code-block:: yaml
 
-        https://192.0.2.11:2379:
+        etcd:
           saltern_etcd.serving
     """
     if __opts__["test"]:
         return states.succeeded(name, "Would wait for it to reach a quorum.")
-    maintenance.wait_serving(cluster.connection([name]), Deadline(timeout))
+    maintenance.wait_serving(local.own_member(), Deadline(timeout))
     return states.succeeded(name, "It is in a quorum.")
 
 
 @states.explained
 def writable(name: str, timeout: float = 60) -> states.Result:
-    """Write and delete a key through the member at the URL ``name``.
+    """Write and delete a key through this host's member.
 
     .. code-block:: yaml
 
-        https://192.0.2.11:2379:
+        etcd:
           saltern_etcd.writable
     """
     if __opts__["test"]:
         return states.succeeded(name, "Would try a write.")
-    maintenance.write(cluster.connection([name]), Deadline(timeout))
+    maintenance.write(local.own_member(), Deadline(timeout))
     return states.succeeded(name, "It takes writes.")
 
 
 @states.explained
 def defragmented(name: str, programs: str, timeout: float = 300) -> states.Result:
-    """Stop the member at the URL ``name``, defragment its database, and start it again.
+    """Stop this host's member, defragment its database, and start it again.
 
     A member that runs would hold every request meanwhile. From a stopped one, clients move on.
     Under a NOSPACE alarm, history is compacted first. Require ``etcd_member.dispensable``.
 
     .. code-block:: yaml
 
-        https://192.0.2.11:2379:
+        etcd:
           saltern_etcd.defragmented:
             - programs: /opt/saltern/etcd/3.5.16
     """
-    connection, deadline = cluster.connection([name]), Deadline(timeout)
+    connection, deadline = local.own_member(), Deadline(timeout)
     database = Path(paths.ETCD_DATABASE)
     before = size(database.stat().st_size)
     if __opts__["test"]:
@@ -78,36 +78,36 @@ def defragmented(name: str, programs: str, timeout: float = 300) -> states.Resul
 
 @states.explained
 def clients_released(name: str, timeout: float = 60) -> states.Result:
-    """Restart the member at the URL ``name`` if another host has a connection to it.
+    """Restart this host's member if another host has a connection to it.
 
     A member that stops lets requests finish, and one that is removed does not. Point its clients
     elsewhere first, and require ``etcd_member.dispensable``.
 
     .. code-block:: yaml
 
-        https://192.0.2.11:2379:
+        etcd:
           saltern_etcd.clients_released
     """
-    if not facts.has_remote_clients(urlsplit(name).port or 0):
+    if not network.has_remote_clients(urlsplit(local.own_member().endpoints[0]).port or 0):
         return states.succeeded(name, "No other host is connected.")
     if __opts__["test"]:
         return states.pending(name, "Would be restarted.", {"restarted": "etcd"})
     units.systemctl("restart", "etcd")
-    maintenance.wait_serving(cluster.connection([name]), Deadline(timeout))
+    maintenance.wait_serving(local.own_member(), Deadline(timeout))
     return states.succeeded(name, "Its clients have moved on.", {"restarted": "etcd"})
 
 
 @states.explained
 def disarmed(name: str, quota: int, timeout: float = 60) -> states.Result:
-    """Disarm NOSPACE through the member at the URL ``name``, or fail if any is near ``quota``.
+    """Disarm NOSPACE through this host's member, or fail if any is near ``quota``.
 
     .. code-block:: yaml
 
-        https://192.0.2.11:2379:
+        etcd:
           saltern_etcd.disarmed:
             - quota: 2147483648
     """
-    watch = Watch(cluster.connection([name]), timeout)
+    watch = Watch(local.own_member(), timeout)
     changes = {"disarmed": "NOSPACE"}
     if __opts__["test"] and watch.look().is_out_of_space:
         return states.pending(name, "Would be disarmed, if there is room.", changes)

@@ -1,5 +1,6 @@
 """The few things that Saltern's node states need and Salt's own states do not do."""
 
+import base64
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -10,17 +11,16 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components
 from saltern.common import paths, states
 from saltern.common.deadline import Deadline
+from saltern.common.errors import SalternError
 from saltern.common.wording import listed
-from saltern.components import keepalived
 from saltern.node.host import (
     facts,
-    guards,
     placed,
     pods,
     programs,
+    record_copy,
     secrets,
     stamps,
     units,
@@ -58,7 +58,7 @@ def unstamped(name: str, revision: str, withheld: Sequence[str] = ()) -> states.
     if withheld and not (stamp and stamp.revision == revision and stamp.vouches_for(withheld)):
         return states.failed(
             name,
-            f"Only a flow can write {listed(withheld)}, so {components.label(name)} is left as it "
+            f"Only a flow can write {listed(withheld)}, so {name} is left as it "
             "is. `salt-run saltern.status` names the flow to run.",
         )
     changes = {"revision": {"old": stamp and stamp.revision, "new": revision}}
@@ -133,7 +133,7 @@ def keys_in_use(name: str, keys: Sequence[str]) -> states.Result:
 
 
 @states.explained
-def virtual_ip_released(name: str, port: int, timeout: float = 60) -> states.Result:
+def virtual_ip_released(name: str, port: int, unit: str, timeout: float = 60) -> states.Result:
     """Stop keepalived. If this host has the address ``name``, wait for another to serve ``port``.
 
     .. code-block:: yaml
@@ -141,14 +141,15 @@ def virtual_ip_released(name: str, port: int, timeout: float = 60) -> states.Res
         192.0.2.100:
           saltern_host.virtual_ip_released:
             - port: 6443
+            - unit: saltern-keepalived
     """
     changes = {"released": name} if virtual_ip.is_held(name) else {}
     if __opts__["test"]:
         return states.pending(name, "keepalived would be stopped.", changes)
     if changes:
-        virtual_ip.release(name, port, keepalived.UNIT, timeout)
+        virtual_ip.release(name, port, unit, timeout)
     else:
-        units.systemctl("stop", keepalived.UNIT)
+        units.systemctl("stop", unit)
     return states.succeeded(name, "This host does not hold it, and will not take it.", changes)
 
 
@@ -186,7 +187,7 @@ def packages_upgraded(name: str, pkgs: Sequence[str]) -> states.Result:
     # Installing one would remove whatever the site has put in its place.
     if not (installed := [each for each in pkgs if __salt__["pkg.version"](each)]):
         return states.succeeded(name, "None of them is installed.")
-    with stamps.withdrawn(_STAMPS, components.HOST):
+    with stamps.withdrawn(_STAMPS, "host"):
         result: states.Result = __states__["pkg.latest"](name, pkgs=installed, refresh=True)
         __salt__["pkg.hold"](pkgs=installed)
     return result
@@ -212,6 +213,25 @@ def containers_ended(name: str, programs: Sequence[str], timeout: float = 60) ->
         return states.pending(name, "Would be ended.", changes)
     pods.end_containers(deadline)
     return states.succeeded(name, "Ended.", changes)
+
+
+def record_stored(name: str) -> states.Result:
+    """Store the sealed copy of the record that is in this job's pillar.
+
+    It never fails. With no changes, the master knows that this node still lacks the copy.
+
+    .. code-block:: yaml
+
+        The copy of the record is current:
+          saltern_host.record_stored
+    """
+    if __opts__["test"]:
+        return states.succeeded(name, "Only a flow stores it.")
+    try:
+        record_copy.keep(base64.b64decode(__pillar__["saltern_node"]["record"]))
+    except SalternError as error:
+        return states.succeeded(name, f"Not stored: {error}.")
+    return states.succeeded(name, "Stored.", {"stored": paths.RECORD})
 
 
 @states.explained
@@ -256,6 +276,8 @@ def unused(
             - etcd_endpoints: [https://192.0.2.12:2379]
             - node: {name: m1, address: 192.0.2.11, servers: [https://192.0.2.12:6444]}
     """
+    from saltern.node.host import guards  # slow to import, and most jobs do without it
+
     deadline = Deadline(timeout)
     guards.require_owner(cluster_id)
     if etcd_endpoints is not None:
@@ -263,25 +285,6 @@ def unused(
     if node is not None:
         guards.require_no_node(node["name"], node["address"], node["servers"], deadline.remaining)
     return states.succeeded(name, "The cluster does not use it.")
-
-
-@states.explained
-def unit_stopped(name: str) -> states.Result:
-    """Stop and disable the systemd unit ``name``, if there is one.
-
-    ``service.dead`` takes a unit that is between two crashes for a stopped one, and leaves it.
-
-    .. code-block:: yaml
-
-        kubelet:
-          saltern_host.unit_stopped
-    """
-    if units.shown(name, "LoadState") != "loaded":
-        return states.succeeded(name, "There is no such unit.")
-    if __opts__["test"]:
-        return states.pending(name, "Would be stopped and disabled.", {"stopped": name})
-    programs.output("systemctl", "disable", "--now", "--", name, timeout=None)
-    return states.succeeded(name, "Stopped and disabled.", {"stopped": name})
 
 
 @states.explained
@@ -323,20 +326,21 @@ def pods_absent(name: str, timeout: float = 60) -> states.Result:
 
 
 @states.explained
-def vacant(name: str) -> states.Result:
+def vacant(name: str, components: Sequence[str], units: Sequence[str]) -> states.Result:
     """Fail if this host still has any of a cluster's daemons, credentials or data.
 
     .. code-block:: yaml
 
         Nothing of the cluster is left:
-          saltern_host.vacant
+          saltern_host.vacant:
+            - components: [etcd, kubelet]
+            - units: [etcd, kubelet]
     """
-    seen = facts.gather({name: each.unit for name, each in components.ALL.items()})
-    own_units = set(components.own_units().values())
+    seen = facts.gather(dict.fromkeys(components))
     left = [
         *map(paths.directory, seen["components"]),
         # A package may have a unit of the same name, as kubeadm's kubelet does.
-        *(f"{unit}.service" for unit in own_units if Path(paths.unit(unit)).exists()),
+        *(f"{unit}.service" for unit in units if Path(paths.unit(unit)).exists()),
         *([paths.OWNER] if seen["owner"] else []),
         *([f"data in {paths.ETCD_DATA}"] if seen["etcd_data"] else []),
     ]

@@ -6,6 +6,8 @@ An API server that is restarting is waited for.
 """
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,7 @@ __opts__: dict[str, Any]
 
 _TIMEOUT = 300
 _POLICY_TIMEOUT = 20
+_AT_ONCE = 5
 
 
 @states.explained
@@ -77,8 +80,9 @@ def registered(
         return states.succeeded(name, "The nodes have their labels and taints.")
     if __opts__["test"]:
         return states.pending(name, "Would set labels and taints.", changes)
-    for node in changes:
-        kube_nodes.set_labels_and_taints(api, deadline, node, nodes[node])
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        edit = partial(kube_nodes.set_labels_and_taints, api, deadline)
+        list(pool.map(edit, changes, map(nodes.get, changes)))
     return states.succeeded(name, "Set labels and taints.", changes)
 
 

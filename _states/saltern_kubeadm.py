@@ -9,7 +9,6 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern import components
 from saltern.common import states
 from saltern.common.deadline import Deadline
 from saltern.node.host import takeover
@@ -20,7 +19,7 @@ __opts__: dict[str, Any]
 
 @states.explained
 def set_aside(
-    name: str, files: Sequence[str], ports: Sequence[int], timeout: float = 60
+    name: str, unit: str | None, files: Sequence[str], ports: Sequence[int], timeout: float = 60
 ) -> states.Result:
     """Keep what the component ``name`` displaces, and stop the static Pod that has its ``ports``.
 
@@ -29,27 +28,31 @@ def set_aside(
         scheduler:
           saltern_kubeadm.set_aside:
             - files: [/etc/systemd/system/kube-scheduler.service]
+            - unit: kube-scheduler
             - ports: [10259]
     """
     if __opts__["test"]:
         return states.pending(name, "Would be set aside.")
-    takeover.set_aside(name, components.ALL[name].unit, files, ports, timeout)
+    takeover.set_aside(name, unit, files, ports, timeout)
     return states.succeeded(name, "Set aside.")
 
 
 @states.explained
-def put_back(name: str, ports: Sequence[int], timeout: float = 60) -> states.Result:
+def put_back(
+    name: str, unit: str | None, ports: Sequence[int], timeout: float = 60
+) -> states.Result:
     """Take the component ``name`` away, and start again what it had displaced.
 
     .. code-block:: yaml
 
         scheduler:
           saltern_kubeadm.put_back:
+            - unit: kube-scheduler
             - ports: [10259]
     """
     if __opts__["test"]:
         return states.pending(name, "Would be put back.")
-    takeover.put_back(name, components.ALL[name].unit, ports, timeout)
+    takeover.put_back(name, unit, ports, timeout)
     return states.succeeded(name, "Put back.")
 
 

@@ -32,8 +32,8 @@ def received(name: str) -> states.Result:
     """
     if __opts__["test"]:
         return states.pending(name, "A chunk would be stored.")
-    step = __pillar__["saltern_node"]["step"]
-    if "piece" not in step:
+    step = __pillar__["saltern_node"]["step"]["actions"][0]["arguments"]
+    if not step["piece"]:
         return states.failed(name, "This job's flow has ended.")
     data = chunks.unpack(secrets.decrypt(__opts__["pki_dir"], step["piece"]))
     with _writing(name):

@@ -12,8 +12,8 @@ from saltern.common import paths, states
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NotYet
 from saltern.common.wording import counted, listed
-from saltern.node.etcd import secrets
-from saltern.node.host import cluster, encryption_keys, volumes
+from saltern.node.etcd import local, secrets
+from saltern.node.host import encryption_keys, volumes
 from saltern.node.host import secrets as pillar_secrets
 from saltern.node.kube import rotation
 from saltern.node.kube.kubectl import Kubectl
@@ -76,17 +76,17 @@ def secrets_rewritten(name: str, timeout: float = 300) -> states.Result:
 
 @states.explained
 def secrets_encrypted(name: str, key_name: str, timeout: float = 300) -> states.Result:
-    """Fail unless the key ``key_name`` has encrypted every Secret in the member at ``name``.
+    """Fail unless the key ``key_name`` has encrypted every Secret in this host's etcd member.
 
     .. code-block:: yaml
 
-        https://192.0.2.11:2379:
+        Every Secret has the new key:
           saltern_rotation.secrets_encrypted:
             - key_name: key-5f2c
     """
     if __opts__["test"]:
         return states.succeeded(name, "Would be checked.")
-    if old := secrets.encrypted_otherwise(cluster.connection([name]), key_name, Deadline(timeout)):
+    if old := secrets.encrypted_otherwise(local.own_member(), key_name, Deadline(timeout)):
         return states.failed(name, f"These Secrets still need an old key: {listed(old, most=20)}.")
     return states.succeeded(name, "No Secret needs another key.")
 

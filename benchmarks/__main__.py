@@ -15,6 +15,7 @@ from benchmarks import (
     outsider,
     planning,
     replacement,
+    salt_cpu,
     snapshot,
     waits,
 )
@@ -35,6 +36,7 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterable[Figure]]] = {
     "bootstrap": lab_flows.measure_bootstrap,
     "update": lab_flows.measure_update,
     "kubeadm": kubeadm.measure,
+    "salt-cpu": salt_cpu.measure,
 }
 
 

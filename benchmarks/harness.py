@@ -35,11 +35,11 @@ class Harness:
     def say(self, progress: str) -> None:
         print(progress, file=sys.stderr, flush=True)
 
-    def new_lab(self, *, kubeadm: bool = False) -> Rig:
+    def new_lab(self, *, kubeadm: bool = False, saltern: Path | None = None) -> Rig:
         """Hosts on which no flow has run. Someone else's lab is refused, and left alone."""
         self._take_lab_down()
         lab = Lab()
-        lab.up(report=self.say, kubeadm=kubeadm)
+        lab.up(report=self.say, kubeadm=kubeadm, saltern=saltern)
         self.rig = Rig(lab, Path(tempfile.mkdtemp(prefix="saltern-bench-flows-")))
         self.say(f"Each flow's output, with the time of each step, goes to {self.rig.logs}")
         return self.rig

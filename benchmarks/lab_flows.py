@@ -42,7 +42,7 @@ def measure_update(harness: Harness) -> Iterator[Figure]:
         ours.append(seconds(_only_check, rig, "update"))
         baseline.append(seconds(rig.output, *empty))
     what = "Update with nothing to do, against an empty orchestration"
-    yield Figure(what, "s", ours, baseline, most_ratio=6)
+    yield Figure(what, "s", ours, baseline, most_ratio=5)
 
 
 def _power_cycle(rig: Rig) -> float:

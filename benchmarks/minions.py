@@ -1,4 +1,4 @@
-"""Status and a preview with 100 real minions against 10, and what a fresh minion fetches."""
+"""Status and a preview with 100 real minions against `test.ping`, and what a new one fetches."""
 
 # The stand-in fleet has no annotations.
 # mypy: allow-untyped-calls
@@ -21,9 +21,10 @@ from saltern.common.deadline import Deadline
 from saltern.common.errors import SalternError
 from tests.support.world import World
 
-MANY, FEW = 100, 10
+COUNT = 100
 COMMANDS = {"Status": ["saltern.status"], "An update's preview": ["saltern.update", "test=True"]}
-PING = "`test.ping`, with no Saltern"
+PING = "test.ping"
+_TARGETS = {"Status": 1.5}
 _PING_TIMEOUT = 120
 
 
@@ -32,13 +33,11 @@ def measure(harness: Harness) -> Iterator[Figure]:
         directory = Path(name)
         with Loopback(directory, _master_options(directory)) as salt:
             salt.start_master()
-            few = _times(harness, salt, directory, FEW)
+            times = _times(harness, salt, directory, COUNT)
             fetched = len(salt.fetched_by(salt.minions[0]))
-            many = _times(harness, salt, directory, MANY)
     for what in COMMANDS:
-        title = f"{what}, {MANY} real minions against {FEW}"
-        yield Figure(title, "s", many[what], few[what], most_ratio=3)
-    yield Figure(f"{PING}, {MANY} real minions against {FEW}", "s", many[PING], few[PING])
+        title = f"{what} with {COUNT} real minions, against `test.ping`"
+        yield Figure(title, "s", times[what], times[PING], most_ratio=_TARGETS.get(what))
     whole = [path for kind in ("_modules", "_states", "_utils") for path in _code(kind)]
     what = "Files that a fresh minion fetches, against Saltern in `file_roots`"
     yield Figure(what, "files", [fetched], [len(whole)], ceiling=21)

@@ -14,6 +14,7 @@ from benchmarks.figures import Figure
 from benchmarks.harness import Harness
 from saltern import config
 from saltern.common.errors import SalternError
+from saltern.plan.actions import Configure
 from saltern.record.store import Store
 from tests.support.world import World
 
@@ -40,7 +41,7 @@ def measure(harness: Harness) -> Iterator[Figure]:
 
 def _begin_step(store: Store) -> None:
     nodes = [path.stem for path in store.directory.glob("nodes/*.json")]
-    store.save_step({"work": {node: ["host"] for node in nodes}, "arguments": {"nodes": nodes}})
+    store.save_step({node: [Configure("host").for_pillar()] for node in nodes}, "token", 60)
 
 
 def _cost(directory: Path) -> float:

@@ -17,6 +17,7 @@ from saltern.engine.flow import Invocation
 from saltern.engine.start import Launcher
 from saltern.observe.fleet import Call, Reply
 from saltern.observe.master import Master
+from saltern.observe.sync import SYNC
 
 
 class RecordedFleet:
@@ -28,7 +29,9 @@ class RecordedFleet:
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
         functions = {call.function for call in calls.values()}
-        if functions == {"saltern_host.obstacles"}:  # the simulated cluster has no workloads
+        if functions == {"saltern_kube.obstacles"}:  # the simulated cluster has no workloads
+            return dict.fromkeys(calls, Reply([], True))
+        if functions == {SYNC.function}:
             return dict.fromkeys(calls, Reply([], True))
         if others := functions - {"saltern_host.observe"}:
             raise NotImplementedError(f"No answers to {others} were recorded.")

@@ -29,7 +29,8 @@ class DirectFleet:
         name = call.function.partition(".")[2]
         if name == "prepare":
             saved = self._outbox.prepare(Connection([self._url]), Path(), timeout)
-            return {member: Reply(saved, ok=True)}
+            piece = self._outbox.piece(0, call.arguments["reader"])
+            return {member: Reply({**saved, "piece": piece}, ok=True)}
         return {member: Reply(getattr(self._outbox, name)(**call.arguments), ok=True)}
 
     def delete_key(self, minion: str) -> None:

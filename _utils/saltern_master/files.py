@@ -22,6 +22,7 @@ def read(name: str) -> bytes:
     return _archive() if name == _ARCHIVE else _files()[name].read_bytes()
 
 
+@functools.cache  # an upgrade restarts the master
 def _files() -> dict[str, Path]:
     root = tree.root()
     states = (path for path in (root / "salt").rglob("*.*") if path.is_file())

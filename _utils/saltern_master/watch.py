@@ -23,9 +23,10 @@ _CONFLICT_WAIT = 2.0
 class Watch:
     """Publishes jobs, and collects a reply for each minion.
 
-    A minion that has shown no sign of the job for a third of `silence` is probed. It is silent
-    once that probe has gone unanswered for the rest, during which no other minion has returned.
-    Both times stretch when many are quiet at once, which is more often a queue than an outage.
+    A minion that has shown no sign of the job for a third of `silence` is probed, and after a
+    sign, once in each `silence`. It is silent once a probe has gone unanswered for two thirds of
+    that, during which no other minion has returned.
+    These times stretch when many are quiet at once, which is more often a queue than an outage.
     The wait ends at `timeout` whatever it shows. A state run that finds another one running is
     sent again until then.
     """
@@ -86,12 +87,13 @@ class Watch:
             self._hear(minion, is_news=False)
             return {}
         self._hear(minion, is_news=True)
-        ok = not event.get("retcode") and event.get("success", True)
+        codes = code.values() if isinstance(code := event.get("retcode"), dict) else [code]
+        ok = not any(codes) and event.get("success", True)
         return {minion: Reply(value, ok, sent=self._sent, received=time.time())}
 
     def _hear(self, minion: str, *, is_news: bool) -> None:
         self._unanswered.pop(minion, None)
-        self._due[minion] = time.monotonic() + self._interval
+        self._due[minion] = time.monotonic() + self._silence  # each probe costs it a process
         self._heard.add(minion)
         if is_news:
             self._last_news = time.monotonic()
@@ -135,10 +137,14 @@ class Watch:
         return dict.fromkeys(minions, Reply(silence=why))
 
     def _send(self, minions: Sequence[str], call: Call) -> str:
+        functions, arguments = call.function.split(","), [{**call.arguments, "__kwarg__": True}]
         job = self._client.run_job(
             list(minions),
-            call.function,
-            kwarg=dict(call.arguments),
+            *(
+                (functions, [arguments] * len(functions))
+                if functions[1:]
+                else (*functions, arguments)
+            ),
             tgt_type="list",
             listen=True,
             **({"nocache": True} if call.bulky else {}),

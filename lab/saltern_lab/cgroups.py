@@ -31,6 +31,11 @@ class Group:
     def pids(self) -> list[int]:
         return [int(pid) for pid in self._read("cgroup.procs").split()]
 
+    def cpu_seconds(self, *units: str) -> float:
+        """What these systemd services, anywhere below this group, have used so far."""
+        found = (Group(path) for unit in units for path in self.path.rglob(f"{unit}.service"))
+        return sum(int(group._read("cpu.stat").split()[1]) for group in found) / 1e6
+
     @property
     def is_populated(self) -> bool:
         return "populated 1" in self._read("cgroup.events")

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('restore-halt') %}
+{% set node = salt['saltern_step.assignment']('restore-halt') %}
 
 {% for unit in node.step.units %}
 {{ component.stopped(unit) }}

@@ -1,6 +1,6 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('stamp') %}
+{% set node = salt['saltern_step.assignment']('stamp') %}
 
-{% for name in node.step.passed[node.name] %}
+{% for name in node.step.passed %}
 {{ component.stamped(node.components[name]) }}
 {% endfor %}

@@ -59,12 +59,16 @@ def release(commit, trial):
         disasters.require_healthy_status(rig)
 
 
+def checkout(commit, directory):
+    archive = _git("archive", commit, check=True).stdout
+    subprocess.run(["tar", "--extract", f"--directory={directory}"], input=archive, check=True)
+    return directory
+
+
 def _build_with_the_release(rig, commit):
     """Boot a lab on the released code and bootstrap it. Return the path of a snapshot."""
     with tempfile.TemporaryDirectory() as directory:
-        archive = _git("archive", commit, check=True).stdout
-        subprocess.run(["tar", "--extract", f"--directory={directory}"], input=archive, check=True)
-        rig.replace_lab(saltern=Path(directory))
+        rig.replace_lab(saltern=checkout(commit, Path(directory)))
     rig.spend()
     # One worker shows as much as two, and leaves the machine's cores to the others.
     rig.delete_from_pillar("w2")

@@ -4,7 +4,7 @@ import pytest
 
 from saltern.common.errors import InvalidInput
 from saltern.components.keepalived import UNIT
-from saltern.node.host import facts
+from saltern.node.host import network
 from tests.support.clusters import cluster
 from tests.support.world import World, bootstrapped
 
@@ -84,4 +84,4 @@ def test_a_host_reports_the_networks_on_which_it_has_neighbours():
         ("eth1", {"address": "2001:db8::11", "prefixlen": "64"}),
         ("eth1", {"address": "fe80::1", "prefixlen": "64"}),
     ]
-    assert facts.networks(addresses) == {"192.0.2.0/24": "eth0", "2001:db8::/64": "eth1"}
+    assert network.networks(addresses) == {"192.0.2.0/24": "eth0", "2001:db8::/64": "eth1"}

@@ -6,6 +6,7 @@ for the lab to show.
 """
 
 import base64
+import contextlib
 import copy
 import functools
 import hashlib
@@ -41,6 +42,24 @@ class StateFailed(SalternError):
 def _require(condition, otherwise):
     if not condition:
         raise StateFailed(otherwise)
+
+
+def _by_sls(mods, actions):
+    """Each action with its SLS. The single states, which are in a row, share one."""
+    single = [it for it in actions if "state" in it]
+    rest = [it for it in actions if "state" not in it]
+    found = [
+        (sls, it) for sls in mods for it in (single if sls == "saltern.step" else [rest.pop(0)])
+    ]
+    assert [it for _, it in found] == actions
+    assert len({it["key"] for it in actions}) == len(actions)
+    return found
+
+
+def step_for(action, node):
+    """What the action's SLS sees as `node.step`."""
+    asked = {it["key"]: it["arguments"] for it in node["step"]["actions"]}
+    return {**asked[action], "actions": [*asked]}
 
 
 @functools.lru_cache(1000)
@@ -189,7 +208,7 @@ class StandInFleet:
                 replies[name] = Reply(silence="its minion was silent for 10 s")
                 continue
             sent = time.time()
-            function = getattr(self, "_" + call.function.partition(".")[2])
+            function = getattr(self, "_" + call.function.rpartition(".")[2])
             try:
                 value, ok = function(host, **json.loads(json.dumps(call.arguments))), True
             except StateFailed as error:
@@ -202,7 +221,7 @@ class StandInFleet:
 
     # Execution functions
 
-    def _observe(self, host, etcd=(), runtime=False, kubectl=()):
+    def _observe(self, host, components, adapters, etcd=(), runtime=False, kubectl=()):
         owner = json.loads(host.text("host", paths.OWNER) or "null")
         asks = "etcd" in host.files and self._answers([*host.etcd_urls, *etcd])
         api, prefix = None, 64 if ":" in host.address else 24
@@ -236,7 +255,7 @@ class StandInFleet:
             "enabled": sorted(host.enabled),
             "etcd_data": host.etcd_data is not None,
             "foreign_haproxy": False,
-            "components": sorted({*host.files, *host.keys}),
+            "components": sorted(host.files),
             "stamps": {
                 name: {"revision": revision, "drifted": [], **host.digests.get(name, {})}
                 for name, revision in host.stamps.items()
@@ -292,7 +311,7 @@ class StandInFleet:
     def _jobs(self, host):
         return list(host.jobs)
 
-    def _sync_all(self, host, saltenv=None):
+    def _sync_states(self, host, refresh):
         return {}
 
     def _public_keys(self, host, names, new=()):
@@ -324,7 +343,7 @@ class StandInFleet:
         data, *_, size, bump = json.loads(host.last_data or self._data())
         return {"revision": 1 + bump + len(data), "size": size}
 
-    def _prepare(self, host, url, programs, timeout):
+    def _prepare(self, host, url, programs, reader, timeout):
         revision = self._measure(host, url, programs, timeout)["revision"]
         self.log.append((host.name, "snapshot"))
         _require((host.name, "snapshot") not in self.failing, "made to fail")
@@ -335,10 +354,13 @@ class StandInFleet:
         host.outgoing = content + hashlib.sha256(content).digest()
         host.snapshots += 1
         sha256 = hashlib.sha256(host.outgoing).hexdigest()
-        return {"size": len(host.outgoing), "sha256": sha256, "revision": revision}
+        saved = {"size": len(host.outgoing), "sha256": sha256, "revision": revision}
+        return {**saved, "piece": self._piece(host, 0, reader)}
 
     def _piece(self, host, offset, reader):
-        piece = chunks.cut(io.BytesIO(host.outgoing[offset:]), chunks.FOR_EVENTS)
+        piece = chunks.cut(rest := io.BytesIO(host.outgoing[offset:]), chunks.FOR_EVENTS)
+        if not rest.read(1):
+            self._discard(host)
         return base64.b64encode(encryption.encrypt(reader, piece)).decode()
 
     def _discard(self, host):
@@ -352,10 +374,14 @@ class StandInFleet:
         node = node_pillar.for_minion(self.records, host.name)
         assert node["step"]["token"] == pillar["saltern_step"]
         results = {}
-        for number, (action, sls) in enumerate(zip(node["step"]["actions"], mods, strict=True)):
+        assert len(mods) == len(set(mods)), f"Salt would apply each of {mods} only once"
+        if mods[0] == "saltern.record":
+            mods, results = mods[1:], {"record": self._record_stored(host)}
+        for number, (sls, asked) in enumerate(_by_sls(mods, node["step"]["actions"])):
+            action = asked["key"]
             path = tree.root() / "salt" / f"{sls.replace('.', '/')}.sls"
             assert path.is_file() or action == f"apply {sls}"
-            result = results[f"saltern_|-{sls}"] = {"__id__": sls, "__run_num__": number}
+            result = results[f"saltern_|-{action}"] = {"__id__": sls, "__run_num__": number}
             result |= {"result": True, "comment": "", "changes": {}}
             try:
                 result["warnings"] = self._play(host, action, node) or []
@@ -364,6 +390,13 @@ class StandInFleet:
                 result |= {"failed_node": error.node_name} if isinstance(error, NodeFailed) else {}
                 break
         return results
+
+    def _record_stored(self, host):
+        state = {"__sls__": "saltern.record", "result": True, "comment": "", "changes": {}}
+        with contextlib.suppress(StateFailed):
+            self._keep_record(host)
+            state["changes"] = {"stored": paths.RECORD}
+        return state
 
     def _hook(self, host, sls, hook):
         """The site's own states are only logged."""
@@ -377,19 +410,19 @@ class StandInFleet:
     def _play(self, host, action, node):
         had_quorum, had_api = self._has_quorum(), self._admin_reaches_api()
         self.log.append((host.name, action))
-        warnings = None
+        warnings, step = None, step_for(action, node)
         if action in components.ALL:
-            self._component(host, node["components"][action], node["step"])
+            self._component(host, node["components"][action], step)
         else:
             _require((host.name, action) not in self.failing, "made to fail")
             if "etcd" in action:
                 assert "etcd" in node["components"], f"{host.name} cannot render {action}"
                 if action == "etcd-step-down":
-                    _require(self._answers(node["step"]["endpoints"]), "no endpoint answers")
+                    _require(self._answers(step["endpoints"]), "no endpoint answers")
                 else:
                     _require(host in self._reachable(), "its own etcd does not answer")
             if not action.startswith("apply "):  # the operator's own states are only logged
-                warnings = getattr(self, "_do_" + action.replace("-", "_"))(host, node["step"])
+                warnings = getattr(self, "_do_" + action.replace("-", "_"))(host, step)
         self._settle()
         lost_quorum = had_quorum and not self._has_quorum()
         assert self.may_lose_quorum or not lost_quorum, f"{action} on {host.name} cost the quorum"
@@ -409,7 +442,7 @@ class StandInFleet:
             self._require_no_key_lost(host, files)
         host.files[name] = files
         due = host.stamps.pop(name, None) != it["revision"]
-        due &= host.name not in step.get("no_restart", ())
+        due &= step["restart"]
         _require(name == "host" or "host" in host.stamps, "its program is not installed")
         if unit and (due or unit not in host.running):
             host.starts[unit] += 1
@@ -460,7 +493,7 @@ class StandInFleet:
 
     def _do_stamp(self, host, step):
         assigned = node_pillar.for_minion(self.records, host.name)["components"]
-        for name in step["passed"][host.name]:
+        for name in step["passed"]:
             self._stamp(host, assigned[name])
 
     # Gates
@@ -480,7 +513,7 @@ class StandInFleet:
 
     def _do_gate_apiserver(self, host, step):
         self._require_writes()
-        for url in filter(None, (step["peer"], step["server"])):
+        for url in filter(None, (step["peer"], step["name"])):
             [server] = [it for it in self.hosts.values() if it.on and f"/{it.address}:" in url] or [
                 None
             ]
@@ -644,8 +677,8 @@ class StandInFleet:
         ]
         assert not running, f"the old cluster still runs on {running}"
         new, host.unpacked = host.unpacked, None
-        if self.generation != new["cluster_token"]:
-            self.generation = new["cluster_token"]
+        if self.generation != new["token"]:
+            self.generation = new["token"]
             self.seats = [self._seat(url, False, name) for name, url in new["peers"].items()]
             self.data, self.nodes, addons, *more = json.loads(new["content"])
             no_rights = {"admins": [], "removed": {}}
@@ -709,8 +742,8 @@ class StandInFleet:
         self.rights = rights
 
     def _do_may_leave(self, host, step):
-        found = {it["kind"] for it in self._obstacles(host, [], [step["node"]], {})}
-        node = self.nodes.get(step["node"])
+        found = {it["kind"] for it in self._obstacles(host, [], [step["name"]], {})}
+        node = self.nodes.get(step["name"])
         if node and is_at(node["address"], step["address"]):
             _require(not (step["may_be_running"] and found & {*IN_USE}), "add powered_off")
             _require(step["abandon_volumes"] or LOST not in found, "add abandon_volumes")
@@ -766,7 +799,7 @@ class StandInFleet:
             self.nodes[name] |= values
 
     def _do_register(self, host, step):
-        self._mark(host, step["labels_and_taints"])
+        self._mark(host, step["nodes"])
 
     def _do_drain(self, host, step):
         cordon = {"unschedulable": True, "cordoned_by_saltern": True, "evicted": True}
@@ -790,7 +823,7 @@ class StandInFleet:
 
     def _do_verify_gone(self, host, step):
         is_listed = step["address"] in self._endpoints()
-        return [f"{step['host']} still runs. It must be powered off."] * is_listed
+        return [f"{step['name']} still runs. It must be powered off."] * is_listed
 
     def _do_verify_api(self, host, step):
         """`/readyz` is open to everybody."""
@@ -804,7 +837,7 @@ class StandInFleet:
     def _do_delete_node(self, host, step):
         self._require_api(host)
         self._require_writes()
-        name = step["node"]
+        name = step["name"]
         if name in self.nodes and is_at(self.nodes[name]["address"], step["address"]):
             _require(not (step["only_if_dead"] and self._is_ready(name)), "it is Ready now")
             del self.nodes[name]

@@ -95,6 +95,7 @@ class KubeadmFleet(StandInFleet):
             "admin": {"ports": ["6443"], "servers": [f"192.0.2.1{n}:6443" for n in "123"]}
         }
         self.without_proxy_pod, self.has_tokens = set(), True
+        self.etcd_clients = set()
         self.secrets = {"identity"}
         self.objects = {
             "name": "lab",
@@ -154,11 +155,16 @@ class KubeadmFleet(StandInFleet):
         seen, static = super()._observe(host, **question), self.static[host.name]
         hidden = {components.ALL[name].unit for name in static} - {"kubelet"}
         seen |= {key: sorted({*seen[key]} - hidden) for key in ("installed", "running", "enabled")}
-        seen["components"] = sorted({*seen["components"]} - static | host.keys.keys())
+        seen["components"] = sorted({*seen["components"]} - static | self._own(host))
         seen["listening"] = [6443, 2379, 2380] * ("apiserver" in static)
         seen["foreign_haproxy"] = "haproxy" in static and host.name in self.proxies
-        seen["etcd"] = seen["etcd"] if "etcd" in host.keys else None
+        seen["etcd"] = seen["etcd"] if "etcd" in self._own(host) else None
         return seen | {"api": None if "admin" in static else seen["api"]}
+
+    def _own(self, host):
+        """The components whose directory has more than keys in it."""
+        taken = host.files.keys() - self.static[host.name]
+        return taken | ({"etcd"} if host.name in self.etcd_clients else set())
 
     def secret_readers(self):
         return {
@@ -227,9 +233,10 @@ class KubeadmFleet(StandInFleet):
 
     def _do_etcd_client(self, host, step):
         assert "client" in host.keys["etcd"]
+        self.etcd_clients.add(host.name)
 
     def _do_kubeadm_set_aside(self, host, step):
-        due = {name for name, _ in step["displacing"] if step["ahead"] or name in step["actions"]}
+        due = {name for name, *_ in step["displacing"] if step["ahead"] or name in step["actions"]}
         for name in self.static[host.name] & due:
             self.static[host.name].remove(name)
             if step["ahead"] and name in kubeadm.MANIFESTS:
@@ -241,9 +248,10 @@ class KubeadmFleet(StandInFleet):
         super()._do_restore_halt(host, step)
 
     def _do_kubeadm_put_back(self, host, step):
-        for name, _ in step["displacing"]:
+        for name, *_ in step["displacing"]:
             host.keys.pop(name, None)
             host.stamps.pop(name, None)
+            self.etcd_clients -= {host.name} if name == "etcd" else set()
             if (host.name, name) in self.aside:
                 host.files[name] = self.aside.pop((host.name, name))
                 self.static[host.name].add(name)
@@ -251,7 +259,7 @@ class KubeadmFleet(StandInFleet):
 
     def _do_kubeadm_proxy_pods(self, host, step):
         change = set.difference_update if step["wanted"] else set.update
-        change(self.without_proxy_pod, step["nodes"])
+        change(self.without_proxy_pod, step["node_names"])
 
     def _do_kubeadm_bind_admins(self, host, step):
         self.rights = {**self.rights, "admins": step["admins"]}
@@ -265,6 +273,7 @@ class KubeadmFleet(StandInFleet):
     def _do_clean(self, host, step):
         static = {name: host.files[name] for name in self.static[host.name]}
         super()._do_clean(host, step)
+        self.etcd_clients -= {host.name} if {"etcd", "host"} & {*step["components"]} else set()
         host.files |= static
 
 

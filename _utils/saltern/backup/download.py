@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -42,7 +43,9 @@ class SnapshotDownloader:
         holder = f"snapshot, since {datetime.now(timezone.utc):%H:%M:%S} UTC"
         with lock.held(self.lock_file, holder, self.patience):
             taken, state = datetime.now(timezone.utc), record.state
-            saved = self._ask(member, "prepare", self._about(record, member))
+            reader = encryption.Reader()
+            saved = self._ask(member, "prepare", self._about(record, member), reader)
+            data = self._download(member, saved["size"], saved.pop("piece"), reader)
             snapshot = archive.Snapshot(
                 catalog.path_for(self.store.snapshots, state.name, taken, label),
                 archive.Manifest(state.name, state.id, taken.isoformat(), member, **saved),
@@ -50,17 +53,16 @@ class SnapshotDownloader:
                 self.store.history(),
             )
             try:
-                self.store.save_key_file(record.keyring)
-                atomic.sweep(self.store.snapshots)
-                archive.write(snapshot, self._download(member, saved["size"]))
+                with self._discarding_on_failure(member):
+                    self.store.save_key_file(record.keyring)
+                    atomic.sweep(self.store.snapshots)
+                    archive.write(snapshot, data)
                 self.store.hand_over(snapshot.path)
                 if prunes:
                     catalog.prune(snapshot.path, self.keep)
                     self._seal_earlier(record.keyring)
             except OSError as error:
                 raise SalternError(f"Cannot write {snapshot.path}: {error.strerror}.") from None
-            finally:
-                self.fleet.call({member: Call("saltern_snapshot.discard")}, _GRACE)
             return snapshot
 
     def measure(self, record: Record, members: Collection[str]) -> dict[str, dict[str, int] | None]:
@@ -86,10 +88,20 @@ class SnapshotDownloader:
                 self.store.hand_over(sealed)
                 entry.path.unlink()
 
-    def _download(self, member: str, size: int) -> Iterator[bytes]:
-        reader, offset = encryption.Reader(), 0
+    @contextmanager
+    def _discarding_on_failure(self, member: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.fleet.call({member: Call("saltern_snapshot.discard")}, _GRACE)
+            raise
+
+    def _download(
+        self, member: str, size: int, first: str, reader: encryption.Reader
+    ) -> Iterator[bytes]:
+        offset = 0
         while offset < size:
-            encrypted = self._ask(member, "piece", {"offset": offset, "reader": reader.address})
+            encrypted = self._ask(member, "piece", {"offset": offset}, reader) if offset else first
             try:
                 data = chunks.unpack(reader.open(base64.b64decode(encrypted)))
             except (SalternError, ValueError) as error:
@@ -99,8 +111,12 @@ class SnapshotDownloader:
             offset += len(data)
             yield data
 
-    def _ask(self, member: str, function: str, arguments: Mapping[str, Any]) -> Any:
-        call = Call(f"saltern_snapshot.{function}", arguments, bulky=function == "piece")
+    def _ask(
+        self, member: str, function: str, arguments: Mapping[str, Any], reader: encryption.Reader
+    ) -> Any:
+        call = Call(
+            f"saltern_snapshot.{function}", {**arguments, "reader": reader.address}, bulky=True
+        )
         reply = self.fleet.call({member: call}, self.timeout + _GRACE)[member]
         if not reply.ok:
             raise MemberFailed(f"{member}: {reply.silence or reply.value}")

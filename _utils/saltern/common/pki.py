@@ -171,13 +171,14 @@ class Keyring:
             if len(base64.b64decode(secret, validate=True)) != _ENCRYPTION_KEY_BYTES:
                 raise ValueError("the encryption key has the wrong length")
         for key in self.service_account_keys:
-            serialization.load_pem_private_key(key.encode(), password=None)
+            token_key_id(key)
         for name in CAS:
             for ca in self.trusted(name):
                 if not ca.has_its_key():
                     raise ValueError(f"the {name} CA's key does not fit its certificate")
 
 
+@functools.lru_cache(maxsize=8)  # loading an RSA key checks it, which takes 40 ms
 def token_key_id(service_account_key: str) -> str:
     """The `kid` in the header of each token that Kubernetes signs with this key."""
     key = serialization.load_pem_private_key(service_account_key.encode(), password=None)

@@ -8,18 +8,12 @@ import yaml
 
 from saltern.common import paths, tree
 from saltern.common.model import ROLES
+from saltern.common.sysctls import IPV4_SYSCTLS, SYSCTLS, accept_ra
 from saltern.components import keepalived, proxy, render
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 
 _PROXY = f"{paths.directory('host')}/proxy.json"
-_IPV4_SYSCTLS = {"net.bridge.bridge-nf-call-iptables": 1, "net.ipv4.ip_forward": 1}
-# All that the Pod network may rely on.
-SYSCTLS = {
-    **_IPV4_SYSCTLS,
-    "net.bridge.bridge-nf-call-ip6tables": 1,
-    "net.ipv6.conf.all.forwarding": 1,
-}
 
 
 @functools.cache
@@ -62,14 +56,9 @@ def _host(context: RenderContext) -> Spec:
     return Spec(files=files, inputs=inputs, shown=proxy.shown(context.settings))
 
 
-def accept_ra(interface: str) -> str:
-    """In a sysctl's name, a slash stands for a dot."""
-    return f"net.ipv6.conf.{interface.replace('.', '/')}.accept_ra"
-
-
 def _sysctls(context: RenderContext) -> dict[str, int]:
     if ":" not in context.node.address:
-        return _IPV4_SYSCTLS
+        return IPV4_SYSCTLS
     # These come first: otherwise, turning forwarding on deletes an advertised default route.
     return {**dict.fromkeys(map(accept_ra, context.machine.ra_interfaces), 2), **SYSCTLS}
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from saltern.common.errors import SalternError
 from saltern.components import HOST
@@ -10,7 +11,8 @@ from saltern.observe.state import ObservedState
 from saltern.record import copies
 from saltern.record.store import Store
 
-_KEEP = Call("saltern_host.keep_record", fresh_pillar=True)
+_SLS = "saltern.record"
+_KEEP = Call("saltern_step.keep_record", fresh_pillar=True)
 _TIMEOUT = 120.0
 
 
@@ -36,11 +38,12 @@ class Copying:
         ]
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
-        """Run these jobs. The nodes that have none fetch their copy meanwhile."""
+        """Run these state jobs. Each first stores its node's copy, if that is out of date.
+
+        Idle nodes fetch theirs meanwhile, unless only what other nodes run has changed.
+        """
         self._refresh()
-        if len(self._keepers) == 1 and self._keepers[0] in calls:
-            self._round(self._behind(self._serial), {}, _TIMEOUT)  # it is hardly ever idle
-        return self._round(self._behind(self._serial) - calls.keys(), calls, timeout)
+        return self._round(self._behind(self._vital) - calls.keys(), calls, timeout)
 
     def require_copy(self) -> None:
         """Before a change of membership or keys, which the cluster must not make unrecorded."""
@@ -94,8 +97,12 @@ class Copying:
     ) -> dict[str, Reply]:
         if not (keepers or calls):
             return {}
-        with self._sending(keepers):
-            replies = self._fleet.call({**dict.fromkeys(sorted(keepers), _KEEP), **calls}, timeout)
+        working = self._behind(self._serial) & calls.keys()
+        storing = {node: _storing_first(calls[node]) for node in sorted(working)}
+        with self._sending(keepers | working):
+            everything = {**dict.fromkeys(sorted(keepers), _KEEP), **calls, **storing}
+            replies = self._fleet.call(everything, timeout)
+        self._held |= {node: self._serial for node in working if _has_stored(replies[node])}
         for node in keepers:
             if (reply := replies.pop(node)).ok:
                 self._held[node] = self._serial
@@ -112,3 +119,13 @@ class Copying:
             )
         with store.sending(self._copy, keepers):
             yield
+
+
+def _storing_first(call: Call) -> Call:
+    return replace(call, arguments={**call.arguments, "mods": [_SLS, *call.arguments["mods"]]})
+
+
+def _has_stored(reply: Reply) -> bool:
+    """If not, a job of its own finds out why."""
+    states = reply.value.values() if isinstance(reply.value, dict) else ()
+    return any(state.get("__sls__") == _SLS and state["changes"] for state in states)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from itertools import groupby
 from typing import Any
 
-from saltern.common import paths, pki
+from saltern.common import pki
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NotYet
 from saltern.common.pki import Keyring
@@ -16,6 +17,7 @@ from saltern.components import HOST
 from saltern.components.spec import Assignment
 from saltern.engine import replies
 from saltern.engine.copying import Copying
+from saltern.engine.public_keys import PublicKeys
 from saltern.observe.fleet import Call, Fleet
 from saltern.plan.actions import (
     Action,
@@ -49,6 +51,7 @@ class Executor:
     saltenv: str
     certificate_days: int
     copying: Copying
+    keys: PublicKeys
     download: Callable[[str, str, bool], object]  # a member, a label, and whether to prune
     warnings: list[str] = field(default_factory=list)  # from the states that have run
 
@@ -60,27 +63,19 @@ class Executor:
             self.copying.require_copy()
         # A job that reaches its minion late, as when a frozen host thaws, finds another token.
         token = uuid.uuid4().hex
-        arguments = {
-            key: value
-            for actions in work.values()
-            for action in actions
-            for key, value in action.arguments.items()
-        }
         calls = {
-            node: self._state_run([action.sls for action in actions], token)
+            node: self._state_run([sls for sls, _ in groupby(it.sls for it in actions)], token)
             for node, actions in work.items()
         }
-        names = {node: [action.name for action in actions] for node, actions in work.items()}
-        self.store.save_step(
-            {"work": names, "arguments": {**arguments, "timeout": timeout, "token": token}}
-        )
+        served = {node: [action.for_pillar() for action in own] for node, own in work.items()}
+        self.store.save_step(served, token, timeout)
         try:
             answers = self.copying.call(calls, timeout * max(map(len, work.values())) + _GRACE)
         finally:
             self.store.clear_step()
         replies.require_states(answers)
         self.warnings.extend(replies.warnings(answers))
-        self.copying.note_installed([node for node, action in planned if action.name == HOST])
+        self.copying.note_installed([node for node, action in planned if action.key == HOST])
 
     def run_hook(self, runs: Mapping[str, RunHook], timeout: float) -> None:
         calls = {
@@ -104,7 +99,7 @@ class Executor:
         for change in changes:
             by_node[change.node].append(change)
         keyring = self.store.keyring()
-        keys = self._public_keys(by_node, keyring)
+        keys = self.keys.of(by_node, keyring)
         for node, own in by_node.items():
             held = self.store.assignments(node)
             current, previous = dict(held.current), dict(held.previous)
@@ -134,6 +129,7 @@ class Executor:
         return True
 
     def unassign(self, node: str, components: Sequence[str]) -> None:
+        self.keys.forget(node)
         if self.store.has_node(node):
             held = self.store.assignments(node)
             current, previous = (
@@ -199,29 +195,6 @@ class Executor:
         }
         return Call("state.apply", arguments, fresh_pillar=True)
 
-    def _public_keys(
-        self, changes: Mapping[str, Sequence[Change]], keyring: Keyring
-    ) -> dict[str, dict[str, dict[str, str]]]:
-        wanted = {
-            node: {
-                change.component: sorted(change.spec.identities)
-                for change in own
-                if change.spec.identities
-            }
-            for node, own in changes.items()
-        }
-        calls = {
-            node: Call(
-                "saltern_host.public_keys",
-                {"names": names, "new": _new_keys(changes[node], keyring)},
-            )
-            for node, names in wanted.items()
-            if names
-        }
-        answers = self.fleet.call(calls, _GRACE)
-        replies.require_keys(answers, wanted)
-        return {node: reply.value for node, reply in answers.items()}
-
     def _assignment(
         self, change: Change, was: Assignment | None, keys: Mapping[str, str], keyring: Keyring
     ) -> Assignment:
@@ -251,13 +224,3 @@ class Executor:
 def _changes_membership(action: Action) -> bool:
     is_first_start = isinstance(action, Configure) and action.join is not None
     return is_first_start or isinstance(action, _MEMBERSHIP)
-
-
-def _new_keys(changes: Sequence[Change], keyring: Keyring) -> list[str]:
-    """A certificate is public, so whoever had copied the old TLS key could use the new one too."""
-    return [
-        paths.key(change.component, name)
-        for change in changes
-        if change.new_keys and change.recorded
-        for name in change.recorded.from_other_ca(keyring)
-    ]

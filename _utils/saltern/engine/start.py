@@ -23,6 +23,7 @@ from saltern.engine.copying import Copying
 from saltern.engine.executor import Executor
 from saltern.engine.flow import Flow, Invocation, Prepared
 from saltern.engine.progress import Progress
+from saltern.engine.public_keys import PublicKeys
 from saltern.engine.result import Result
 from saltern.engine.run import LockedRun, Run
 from saltern.observe.master import now
@@ -88,7 +89,7 @@ class Launcher:
             self._save(prepared)
             save(planned)
 
-        step_ended, executor = partial(events.step, master, planned), self._executor(observed)
+        step_ended, executor = partial(events.step, master, planned), self._executor(observed, plan)
         progress = Progress(plan, planned, executor, self._command(), master.say, step_ended, clock)
         end = partial(self._end, plan, save)
         interrupts.check()  # the first phase would not know of it
@@ -131,7 +132,7 @@ class Launcher:
             disks.require_room_for_snapshot(observed, self._store.snapshots)
         return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
 
-    def _executor(self, observed: ObservedState) -> Executor:
+    def _executor(self, observed: ObservedState, plan: Plan) -> Executor:
         master, store = self._master, self._store
         days = self._pillar.options["certificates"]["days"]
         downloader = SnapshotDownloader.on(master, self._pillar)
@@ -143,7 +144,8 @@ class Launcher:
             downloader.take(record, member, label, prunes=prunes)
 
         copying = Copying(master.fleet, store, observed)
-        return Executor(master.fleet, store, master.saltenv, days, copying, download)
+        keys = PublicKeys(master.fleet, plan.changes)
+        return Executor(master.fleet, store, master.saltenv, days, copying, keys, download)
 
     def _save(self, prepared: Prepared) -> None:
         """Put on disk the record that the plan was made from."""

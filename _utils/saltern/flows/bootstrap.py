@@ -21,7 +21,7 @@ from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import Step, in_phases
+from saltern.plan.steps import Step, in_phases, joined
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
@@ -40,6 +40,9 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     rollout = Rollout(desired, changes)
     members = [node.name for node in desired.topology.etcd_members]
     etcd_node = min(members, key=lambda name: name in progress["learners"])
+    pod_hosts = rollout.pod_hosts()
+    if len(pod_hosts) == 1 and not state.established and (network := rollout.network_ahead()):
+        pod_hosts = [joined(f"{pod_hosts[0].title}, and apply flannel", [*pod_hosts, *network])]
     steps = in_phases(
         {
             "install": rollout.installs(),
@@ -48,7 +51,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
                 *Membership(desired).disarm(etcd_node, space.require_room(observed)),
             ],
             "control-plane": rollout.control_plane(),
-            "kubelets": [*rollout.pod_hosts(), *convergence.register(desired, scope)],
+            "kubelets": [*pod_hosts, *convergence.register(desired, scope)],
             "addons": [
                 *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
                 *convergence.lift_cordons(desired, scope),

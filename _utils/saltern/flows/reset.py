@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from saltern import components
 from saltern.checks import fencing
 from saltern.checks import record as record_checks
 from saltern.common.commands import orchestrate
@@ -36,7 +37,9 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     snapshot = _last_snapshot(observed, done)
     stop = [teardown.stop(observed, *nodes)] if nodes else []
     steps = in_phases({"snapshot": snapshot, "stop": stop, "clean": _clean(observed, nodes)})
-    vacant = {name: [actions.VerifyVacant()] for name in nodes}
+    vacant = dict.fromkeys(
+        nodes, (actions.VerifyVacant([*components.ALL], [*components.own_units().values()]),)
+    )
     check = Step(
         "check that nothing of the cluster is left",
         vacant,

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Call:
-    """One execution function. Every minion can read its arguments, so they hold no secret."""
+    """An execution function, or several with commas between. Any minion can read its arguments."""
 
     function: str
     arguments: Mapping[str, Any] = field(default_factory=dict)

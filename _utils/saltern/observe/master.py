@@ -6,11 +6,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from saltern import components
 from saltern.common import versions
 from saltern.common.model import ADMIN, CONTROL_PLANE, Cluster
 from saltern.common.pki import Keyring
-from saltern.components import KUBECTL
-from saltern.observe import newest, stale_assignments, stale_nodes
+from saltern.components import KUBECTL, Stage
+from saltern.observe import newest, stale_assignments, stale_nodes, sync
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Observation, Observer
 from saltern.observe.state import ObservedState
@@ -57,7 +58,11 @@ class Master:
         )
         if record and keys is None:
             record = replace(record, serial=0)
+        is_new = record is None
         record, origin = record or self._new_record(pillar), "the snapshot's" if offered else ""
+        if is_new:
+            # A minion that lacks a function loads all of its modules to look for it.
+            sync.sync(self.fleet, nodes(record.state))
         observed = self._observe(pillar, record, nodes(record.state), api)
         if not record.serial and keys and keys[0] not in own.recovery_keys():
             # Those that are beside no record may be an earlier cluster's.
@@ -157,7 +162,11 @@ def _question(record: Record, at_api: Collection[str]) -> dict[str, Any]:
     held = [part for each in record.assignments.values() for part in (each.current, each.previous)]
     urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
     kubectl = {node: record.assigned(node).get(KUBECTL) for node in at_api}
+    addons = {"addons": components.in_stages(Stage.ADDONS), "site": components.SITE_ADDONS}
     return {
         "etcd": sorted(urls),
-        "kubectl": {node: each and each.spec.inputs["dex"] for node, each in kubectl.items()},
+        "kubectl": {
+            node: {**addons, "dex": each and each.spec.inputs["dex"]}
+            for node, each in kubectl.items()
+        },
     }

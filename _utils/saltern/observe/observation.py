@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from saltern import components
 from saltern.common import tree
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NotYet, Refused, TimedOut
@@ -107,9 +108,14 @@ class Observer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._code = tree.code_digest()
+        units = {name: each.unit for name, each in components.ALL.items()}
+        self._always = {"components": units, "adapters": list(tree.node_adapters())}
 
     def observe(self, nodes: Collection[str], question: Mapping[str, Any]) -> Observation:
-        call, replies = Call("saltern_host.observe", question), dict[str, Reply]()
+        call, replies = (
+            Call("saltern_host.observe", {**self._always, **question}),
+            dict[str, Reply](),
+        )
 
         def ask(minions: Collection[str]) -> None:
             replies.update(self._fleet.call(dict.fromkeys(minions, call), _ASKING))

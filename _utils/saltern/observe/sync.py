@@ -6,6 +6,9 @@ from dataclasses import replace
 
 from saltern.observe.fleet import Call, Fleet, Reply
 
+# Each job loads its modules anew, so the daemon needs no refresh.
+SYNC = Call("saltutil.sync_utils,saltutil.sync_modules,saltutil.sync_states", {"refresh": False})
+
 _ASKING = 120.0
 # Each of these ends a job before it has run any state, so it is safe to send again.
 _MISSING = re.compile(r"'saltern_\w+\.\w+' is not available|has no attribute 'saltern_\w+\.")
@@ -16,10 +19,14 @@ _CACHED = re.compile(r"This job's step is over|has no saltern_node pillar")
 def sync_and_resend(
     fleet: Fleet, minions: Collection[str], resend: Callable[[Collection[str]], None]
 ) -> None:
-    """The sync is the one that a highstate would do, so the site's own modules stay."""
     if minions:
-        fleet.call(dict.fromkeys(minions, Call("saltutil.sync_all")), _ASKING)
+        sync(fleet, minions)
         resend(minions)
+
+
+def sync(fleet: Fleet, minions: Collection[str]) -> None:
+    """From the environments that a highstate would use, so the site's own modules stay."""
+    fleet.call(dict.fromkeys(minions, SYNC), _ASKING)
 
 
 class RetryingFleet:

@@ -43,9 +43,10 @@ def admins(observed: ObservedState, nodes: Iterable[Node]) -> list[str]:
 
 
 def _has_new_identity(change: Change) -> bool:
-    return change.component in (KUBECTL, "kubelet") and (
-        change.recorded is None or change.recorded.spec.identities != change.spec.identities
-    )
+    """One that has not passed its gate may have been assigned in the job that gives the rights."""
+    held = change.recorded if change.proven else None
+    is_new = held is None or held.spec.identities != change.spec.identities
+    return is_new and change.component in (KUBECTL, "kubelet")
 
 
 def _is_locked_out(observed: ObservedState) -> bool:

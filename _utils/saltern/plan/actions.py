@@ -1,38 +1,43 @@
-"""What a step can ask of a node.
+"""What a step can ask of a node. An action's `sls` reads its fields as `node.step`."""
 
-An action's `sls` carries it out, and reads its fields as `node.step`.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from saltern import components
 from saltern.common import paths
 
-# Calls an execution function with its arguments, on the node that has the action.
-Ask = Callable[[str, Mapping[str, Any]], Any]
+Displacing = tuple[str, str | None, Sequence[int]]  # a component, its unit and its ports
 
 
 @dataclass(frozen=True)
 class Action:
-    key: ClassVar[str]
-
     @property
-    def name(self) -> str:
-        return self.key
+    def key(self) -> str:
+        """Its name in results and in the node's pillar."""
+        raise NotImplementedError
 
     @property
     def sls(self) -> str:
         raise NotImplementedError
 
-    @property
-    def arguments(self) -> Mapping[str, Any]:
-        return vars(self)
+    def for_pillar(self) -> dict[str, Any]:
+        return {"key": self.key, "arguments": vars(self)}
 
-    def with_baseline(self, ask: Ask) -> "Action":
-        """For a gate: with what it has to know of the time before the change."""
-        return self
+
+@dataclass(frozen=True)
+class SingleState(Action):
+    """Its fields are the arguments of `function`. One job may have several, but only in a row."""
+
+    sls = "saltern.step"
+    function: ClassVar[str]
+    state_id: ClassVar[str]
+    not_passed: ClassVar[Sequence[str]] = ()  # of its fields and the step's `timeout`
+
+    def for_pillar(self) -> dict[str, Any]:
+        passed = [name for name in (*vars(self), "timeout") if name not in self.not_passed]
+        state = {"id": self.state_id, "function": self.function, "passed": passed}
+        return {**super().for_pillar(), "state": state}
 
 
 @dataclass(frozen=True)
@@ -44,39 +49,37 @@ class Configure(Action):
     ignore_nodes: Sequence[str] = ()  # where an add-on's Pods are not waited for
     wait: bool = True  # for an add-on's Pods anywhere
     hold_stamp: bool = False  # a gate follows, and `Stamp` after it
-    no_restart: Sequence[str] = ()  # the nodes whose daemon notices the change by itself
+    restart: bool = True  # or its daemon notices the change by itself
 
     @property
-    def name(self) -> str:
+    def key(self) -> str:
         return self.component
 
     @property
     def sls(self) -> str:
         return components.ALL[self.component].sls
 
-    @property
-    def arguments(self) -> Mapping[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "component"}
-
 
 @dataclass(frozen=True)
 class Stamp(Action):
     key = "stamp"
     sls = "saltern.stamped"
-    passed: Mapping[str, Sequence[str]]  # by node, its components
+    passed: Sequence[str]  # components
 
 
 @dataclass(frozen=True)
-class GateEtcd(Action):
+class GateEtcd(SingleState):
     key = "gate-etcd"
-    sls = "saltern.gates.etcd"
+    function = "saltern_etcd.writable"
+    state_id = "etcd takes a write"
 
 
 @dataclass(frozen=True)
-class GateApiServer(Action):
+class GateApiServer(SingleState):
     key = "gate-apiserver"
-    sls = "saltern.gates.apiserver"
-    server: str
+    function = "saltern_gate.api_server"
+    state_id = "The API server is tried"
+    name: str
     peer: str | None
     image: str
 
@@ -102,25 +105,22 @@ class GateLeaders(Action):
 
 
 @dataclass(frozen=True)
-class GateKubelets(Action):
+class GateKubelets(SingleState):
     key = "gate-kubelets"
-    sls = "saltern.gates.kubelets"
+    function = "saltern_gate.kubelets"
+    state_id = "The kubelets are tried"
+    not_passed = ("nodes", "unproven")
     nodes: Sequence[str]
     unproven: Sequence[str]  # the change may have harmed these already, so they have no excuse
     image: str
     before: Mapping[str, Any] = field(default_factory=dict)
 
-    def with_baseline(self, ask: Ask) -> "GateKubelets":
-        before = ask("saltern_host.baseline", {"names": self.nodes})
-        for name in before.keys() & set(self.unproven):
-            before[name] |= {"pressures": [], "allocatable": {}}
-        return replace(self, before=before)
-
 
 @dataclass(frozen=True)
-class GateKubeProxies(Action):
+class GateKubeProxies(SingleState):
     key = "gate-kube-proxies"
-    sls = "saltern.gates.kube_proxies"
+    function = "saltern_gate.kube_proxies"
+    state_id = "kube-proxy is tried"
     nodes: Sequence[str]
     image: str
 
@@ -137,7 +137,7 @@ class ApplyUserState(Action):
     state: str
 
     @property
-    def name(self) -> str:
+    def key(self) -> str:
         return f"apply {self.state}"
 
     @property
@@ -198,9 +198,10 @@ class StepDown(Action):
 
 
 @dataclass(frozen=True)
-class ReleaseClients(Action):
+class ReleaseClients(SingleState):
     key = "etcd-release-clients"
-    sls = "saltern.etcd.clients_released"
+    function = "saltern_etcd.clients_released"
+    state_id = "No other host has a connection to this member"
 
 
 @dataclass(frozen=True)
@@ -211,16 +212,18 @@ class ReleaseVirtualIp(Action):
 
 
 @dataclass(frozen=True)
-class Defragment(Action):
+class Defragment(SingleState):
     key = "etcd-defragment"
-    sls = "saltern.etcd.defragmented"
+    function = "saltern_etcd.defragmented"
+    state_id = "This member is defragmented"
     programs: str
 
 
 @dataclass(frozen=True)
-class Disarm(Action):
+class Disarm(SingleState):
     key = "etcd-disarm"
-    sls = "saltern.etcd.disarmed"
+    function = "saltern_etcd.disarmed"
+    state_id = "etcd has no NOSPACE alarm"
     quota: int
 
 
@@ -232,41 +235,46 @@ class WriteFlannelNetwork(Action):
 
 
 @dataclass(frozen=True)
-class Register(Action):
+class Register(SingleState):
     key = "register"
-    sls = "saltern.admin.registered"
-    labels_and_taints: Mapping[str, Mapping[str, Any]]  # by Node
+    function = "saltern_kube.registered"
+    state_id = "The nodes have registered, with their labels and taints"
+    nodes: Mapping[str, Mapping[str, Any]]  # by Node
 
 
 @dataclass(frozen=True)
-class AwaitReady(Action):
+class AwaitReady(SingleState):
     key = "ready"
-    sls = "saltern.admin.ready"
+    function = "saltern_kube.ready"
+    state_id = "The nodes are Ready"
     nodes: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Drain(Action):
+class Drain(SingleState):
     key = "drain"
-    sls = "saltern.admin.drained"
+    function = "saltern_kube.drained"
+    state_id = "The nodes are drained"
     nodes: Sequence[str]
     evict_bare_pods: bool = False
 
 
 @dataclass(frozen=True)
-class AwaitWorkloads(Action):
+class AwaitWorkloads(SingleState):
     """Wait for what was drained from these nodes to be ready again, or else only forget it."""
 
     key = "workloads-ready"
-    sls = "saltern.admin.workloads_ready"
+    function = "saltern_kube.workloads_ready"
+    state_id = "What was drained is ready again"
     nodes: Sequence[str]
     wait: bool = True
 
 
 @dataclass(frozen=True)
-class Uncordon(Action):
+class Uncordon(SingleState):
     key = "uncordon"
-    sls = "saltern.admin.uncordoned"
+    function = "saltern_kube.uncordoned"
+    state_id = "The nodes take Pods again"
     nodes: Sequence[str]
 
 
@@ -279,13 +287,15 @@ class Authorize(Action):
 
 
 @dataclass(frozen=True)
-class MayLeave(Action):
+class MayLeave(SingleState):
     """Fail if the Node has what the operator has not agreed to lose, or to have started again."""
 
     key = "may-leave"
-    sls = "saltern.admin.may_leave"
+    function = "saltern_kube.may_leave"
+    state_id = "The Node can leave without harm to its workloads"
+    not_passed = ("host", "powered_off")
     host: str
-    node: str
+    name: str
     address: str
     may_be_running: bool  # its host is silent, and nobody has said that it is off
     abandon_volumes: bool
@@ -293,10 +303,11 @@ class MayLeave(Action):
 
 
 @dataclass(frozen=True)
-class DeleteNode(Action):
+class DeleteNode(SingleState):
     key = "delete-node"
-    sls = "saltern.admin.node_absent"
-    node: str
+    function = "saltern_kube.node_absent"
+    state_id = "The Node is deleted"
+    name: str
     address: str
     only_if_dead: bool
 
@@ -345,24 +356,28 @@ class PowerOff(Action):
 
 
 @dataclass(frozen=True)
-class Receive(Action):
+class Receive(SingleState):
     key = "restore-receive"
-    sls = "saltern.etcd.received"
+    function = "saltern_restore.received"
+    state_id = "A chunk of the snapshot is stored"
+    not_passed = ("offset", "piece", "timeout")
     offset: int = 0
     piece: str = ""  # a chunk of the snapshot, in base64
-    directory: str = paths.RESTORE
+    name: str = paths.RESTORE
 
 
 @dataclass(frozen=True)
-class Unpack(Action):
+class Unpack(SingleState):
     key = "restore-unpack"
-    sls = "saltern.etcd.unpacked"
+    function = "saltern_restore.unpacked"
+    state_id = "This member's new data is ready"
     sha256: str
     peers: Mapping[str, str]
-    programs: Mapping[str, str]
-    cluster_token: str
+    member: str
+    programs: str
+    token: str
     least_revision: int | None
-    directory: str = paths.RESTORE
+    name: str = paths.RESTORE
 
 
 @dataclass(frozen=True)
@@ -381,36 +396,41 @@ class Swap(Action):
 
 
 @dataclass(frozen=True)
-class PublishKeys(Action):
+class PublishKeys(SingleState):
     key = "publish-keys"
-    sls = "saltern.rotation.published"
+    function = "saltern_rotation.published"
+    state_id = "The cluster hands out the new CAs and tokens"
     key_id: str  # of the service-account key
 
 
 @dataclass(frozen=True)
-class ReplacePods(Action):
+class ReplacePods(SingleState):
     key = "replace-pods"
-    sls = "saltern.rotation.pods_replaced"
+    function = "saltern_rotation.pods_replaced"
+    state_id = "The Pods that a drain leaves are replaced"
     nodes: Sequence[str]
 
 
 @dataclass(frozen=True)
-class RewriteSecrets(Action):
+class RewriteSecrets(SingleState):
     key = "rewrite-secrets"
-    sls = "saltern.rotation.secrets_rewritten"
+    function = "saltern_rotation.secrets_rewritten"
+    state_id = "Every Secret is written again"
 
 
 @dataclass(frozen=True)
-class VerifySecrets(Action):
+class VerifySecrets(SingleState):
     key = "verify-secrets"
-    sls = "saltern.rotation.secrets_encrypted"
+    function = "saltern_rotation.secrets_encrypted"
+    state_id = "Every Secret in etcd has the new key"
     key_name: str
 
 
 @dataclass(frozen=True)
-class VerifyVolumes(Action):
+class VerifyVolumes(SingleState):
     key = "verify-volumes"
-    sls = "saltern.rotation.volumes_current"
+    function = "saltern_rotation.volumes_current"
+    state_id = "Every Pod here has the new CA and a new token"
     key_id: str
     ca: str  # its fingerprint
 
@@ -427,7 +447,7 @@ class ConfigureEtcdClient(Action):
 class SetAside(Action):
     key = "kubeadm-set-aside"
     sls = "saltern.kubeadm.set_aside"
-    displacing: Sequence[tuple[str, Sequence[int]]]  # components, each with its ports
+    displacing: Sequence[Displacing]
     ahead: bool = False  # also those that start in a later step
 
 
@@ -435,38 +455,42 @@ class SetAside(Action):
 class PutBack(Action):
     key = "kubeadm-put-back"
     sls = "saltern.kubeadm.put_back"
-    displacing: Sequence[tuple[str, Sequence[int]]]
+    displacing: Sequence[Displacing]
 
 
 @dataclass(frozen=True)
-class ProxyPods(Action):
+class ProxyPods(SingleState):
     key = "kubeadm-proxy-pods"
-    sls = "saltern.kubeadm.proxy_pods"
-    nodes: Sequence[str]
+    function = "saltern_kubeadm.proxy_pods"
+    state_id = "kube-proxy's DaemonSet runs only where no unit does"
+    node_names: Sequence[str]
     wanted: bool
 
 
 @dataclass(frozen=True)
-class BindAdmins(Action):
+class BindAdmins(SingleState):
     """With kubeadm's `admin.conf`, as no API server is Saltern's yet."""
 
     key = "kubeadm-bind-admins"
-    sls = "saltern.kubeadm.admins"
+    function = "saltern_kubeadm.admins_bound"
+    state_id = "kubeadm's admin.conf has bound the users of Saltern's kubectl"
     admins: Sequence[str]
 
 
 @dataclass(frozen=True)
-class RetireKubeadm(Action):
+class RetireKubeadm(SingleState):
     key = "kubeadm-retire"
-    sls = "saltern.kubeadm.retired"
+    function = "saltern_kubeadm.retired"
+    state_id = "kubeadm can join no node"
 
 
 @dataclass(frozen=True)
-class VerifyKubeadm(Action):
+class VerifyKubeadm(SingleState):
     key = "verify-kubeadm"
-    sls = "saltern.kubeadm.working"
-    servers: Mapping[str, str]  # by node
-    nodes: Sequence[str]
+    function = "saltern_kubeadm.working"
+    state_id = "kubeadm's API server works"
+    name: str  # its URL
+    node_names: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -497,26 +521,33 @@ class VerifyIssuer(Action):
 
 
 @dataclass(frozen=True)
-class VerifyPods(Action):
+class VerifyPods(SingleState):
     key = "verify-pods"
-    sls = "saltern.admin.pods_connect"
+    function = "saltern_kube.pod_network_works"
+    state_id = "A Job reaches a Deployment on another node, its Service and the API"
     nodes: Sequence[str]
-    newcomers: Sequence[str]
+    also: Sequence[str]
     image: str
     dns_domain: str
 
 
 @dataclass(frozen=True)
-class VerifyGone(Action):
+class VerifyGone(SingleState):
     """Warn if a removed host that no flow could stop still serves the API."""
 
     key = "verify-gone"
-    sls = "saltern.admin.server_gone"
-    host: str
+    function = "saltern_kube.server_gone"
+    state_id = "The removed host serves the API no more"
+    not_passed = ("timeout",)
+    name: str
     address: str
 
 
 @dataclass(frozen=True)
-class VerifyVacant(Action):
+class VerifyVacant(SingleState):
     key = "verify-vacant"
-    sls = "saltern.host.vacant"
+    function = "saltern_host.vacant"
+    state_id = "Nothing of the cluster is left"
+    not_passed = ("timeout",)
+    components: Sequence[str]
+    units: Sequence[str]

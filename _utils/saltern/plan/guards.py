@@ -5,13 +5,11 @@ from dataclasses import replace
 from saltern.checks import clocks, downloads
 from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
-from saltern.plan.steps import Converge
 
 
 def guarded(plan: Plan, observed: ObservedState) -> Plan:
     """The plan with what they warn of, or a refusal. No download keeps a recovery from running."""
-    pillar, parts = observed.pillar, (part for step in plan.steps for part in step.parts)
-    changes = [change for part in parts if isinstance(part, Converge) for change in part.changes]
+    pillar, changes = observed.pillar, list(plan.changes)
     if recipients := {change.node for change in changes if change.issues}:
         clocks.require_agreement(pillar, observed.hosts, recipients)
     fetched = (download for change in changes for download in change.spec.downloads)

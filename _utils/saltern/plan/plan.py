@@ -1,10 +1,11 @@
 """A flow's plan: what is shown to the operator is what is then carried out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from saltern.common.wording import Row, plan_text
-from saltern.plan.steps import Group, Step
+from saltern.plan.desired import Change
+from saltern.plan.steps import Converge, Group, Step
 from saltern.record.state import State
 
 
@@ -31,6 +32,11 @@ class Plan:
     @property
     def all_steps(self) -> list[Step]:
         return [*self.steps, self.check, *self.after]
+
+    @property
+    def changes(self) -> Iterator[Change]:
+        for part in (part for step in self.steps for part in step.parts):
+            yield from part.changes if isinstance(part, Converge) else ()
 
     def changes_at(self, position: int) -> bool:
         """Not in the final check, after it, or in a row whose work is done."""

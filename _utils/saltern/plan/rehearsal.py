@@ -16,9 +16,8 @@ from saltern.components import keepalived
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
-from saltern.plan.desired import Change
 from saltern.plan.plan import Plan
-from saltern.plan.steps import Converge, DownloadSnapshot
+from saltern.plan.steps import DownloadSnapshot
 
 A = TypeVar("A", bound=actions.Action)
 
@@ -58,18 +57,18 @@ class Rehearsal:
         drains = [drain for _, drain in self._all(actions.Drain)]
         checks = [check for _, check in self._all(actions.MayLeave)]
         deletions = [deletion for _, deletion in self._all(actions.DeleteNode)]
-        gone = sorted({*(each.node for each in deletions), *(each.node for each in checks)})
+        gone = sorted({*(each.name for each in deletions), *(each.name for each in checks)})
         if not drains and not (gone and observed.api):
             return
         batches = list(dict.fromkeys(tuple(drain.nodes) for drain in drains))
         joining = {
             name: wanted
             for _, registration in self._all(actions.Register)
-            for name, wanted in registration.labels_and_taints.items()
+            for name, wanted in registration.nodes.items()
             if not (observed.api and name in observed.api.nodes)
         }
         question = {"batches": batches, "leaving": gone, "joining": joining}
-        reply = self.fleet.call({asked: Call("saltern_host.obstacles", question)}, _ASKING)[asked]
+        reply = self.fleet.call({asked: Call("saltern_kube.obstacles", question)}, _ASKING)[asked]
         self._require_consent(checks, reply)
         if not reply.ok:
             nodes = listed({*gone, *(name for batch in batches for name in batch)})
@@ -87,8 +86,8 @@ class Rehearsal:
 
     def _require_consent(self, checks: list[actions.MayLeave], reply: Reply) -> None:
         """With no API yet, each check's own step decides, once the flow has brought it back."""
-        silent = {it.node: it.host for it in checks if it.may_be_running}
-        kept = {it.node: it.host for it in checks if not it.abandon_volumes}
+        silent = {it.name: it.host for it in checks if it.may_be_running}
+        kept = {it.name: it.host for it in checks if not it.abandon_volumes}
         off = [name for check in checks for name in check.powered_off]
         if reply.ok:
             leaving.require_off(reply.value, silent, off, self.command)
@@ -137,14 +136,10 @@ class Rehearsal:
                     for error in reply.value:
                         yield Finding(minion, f"{where}: {error}", "given its hooks")
 
-    def _changes(self) -> Iterator[Change]:
-        for part in (part for step in self.plan.steps for part in step.parts):
-            yield from part.changes if isinstance(part, Converge) else ()
-
     def _virtual_ip(self) -> Iterator[Finding]:
         """An address that no node has been given yet must be nobody's."""
         observed, name = self.observed, keepalived.NAME
-        change = next((each for each in self._changes() if each.component == name), None)
+        change = next((each for each in self.plan.changes if each.component == name), None)
         held = (
             part
             for each in observed.record.assignments.values()
@@ -178,7 +173,7 @@ class Rehearsal:
             in_use = observed.members[node].db_size_in_use
             least = 0 if observed.is_out_of_space else in_use  # a compaction comes first then
             yield Need(node, paths.ETCD_DATA, "a copy of etcd's database", least, in_use)
-        for change in self._changes():
+        for change in self.plan.changes:
             present = set(observed.hosts[change.node].binaries)
             for download in change.spec.downloads if change.component == components.HOST else ():
                 if present.isdisjoint((download.path, str(PurePath(download.path).parent))):

@@ -14,7 +14,7 @@ from saltern import components
 from saltern.common.model import WORKER, flannel_uses_etcd
 from saltern.common.wording import listed
 from saltern.components import Stage, addon_values, etcd
-from saltern.plan import access, actions, final_check, kubernetes, teardown
+from saltern.plan import access, actions, final_check, kubernetes, rounds, teardown
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.gates import Gates
 from saltern.plan.steps import Converge, Step
@@ -54,7 +54,7 @@ class Rollout:
     def control_plane(self, *, authorizes: bool = True) -> Sequence[Step]:
         """Without `authorizes`, new nodes get their rights in the API from a later step."""
         serving = self._of(Stage.API, live=True)
-        return [
+        steps = [
             *self._start(Stage.ETCD_PROXY),
             *self._together("reload", self._of(Stage.ETCD_PROXY, live=True)),
             *self._start(Stage.API),
@@ -67,6 +67,8 @@ class Rollout:
             *self._start(Stage.CONTROLLERS),
             *self._in_turn(self._of(Stage.CONTROLLERS, live=True)),
         ]
+        # A changed setting is tried on one component at a time, and so rolled back by itself.
+        return steps if self._gates else rounds.fewest(steps)
 
     def daemons(self) -> Sequence[Step]:
         """Every stage that has one, for a change that needs nothing in between."""
@@ -105,6 +107,18 @@ class Rollout:
             planned += [replace(self._restart(changes), recovery=back), *([back] if back else [])]
         return planned
 
+    def network_ahead(self) -> Sequence[Step]:
+        """Apply flannel with no wait, so that a new cluster's kubelets start its Pods at once."""
+        changes = [
+            it for it in self._changes if it.component == "addon_flannel" and not it.recorded
+        ]
+        settings = self._desired.state.settings
+        if not changes or changes[0].is_unused_addon or flannel_uses_etcd(settings):
+            return []
+        work = {changes[0].node: [actions.Configure("addon_flannel", wait=False, hold_stamp=True)]}
+        timeout = self._observed.timeout("addons")
+        return [Converge("apply flannel", work, timeout, changes=changes[:1])]
+
     def addons(self, etcd_node: str, ignored: Collection[str]) -> Sequence[Step]:
         """`ignored` are the Nodes, by their Kubernetes names, whose Pods are not waited for."""
         changes, planned = self._of(Stage.ADDONS), list[Step]()
@@ -123,7 +137,9 @@ class Rollout:
         for part, wait in ((own, final_check.has_own_network(self._desired)), (site, True)):
             by_node, timeout = _by_node(part), self._observed.timeout("addons")
             for node, due in by_node.items():
-                labels = _labels([change for change in due if not change.is_unused_addon] or due)
+                labels = rounds.labels(
+                    [change for change in due if not change.is_unused_addon] or due
+                )
                 title = f"apply {labels}" + (f" from {node}" if len(by_node) > 1 else "")
                 planned += converge(title, due, timeout, ignore_nodes=sorted(ignored), wait=wait)
         return planned
@@ -140,7 +156,9 @@ class Rollout:
 
     def _together(self, verb: str, changes: Sequence[Change]) -> list[Converge]:
         return converge(
-            f"{verb} {_labels(changes)} on {{nodes}}", changes, self._observed.timeout("service")
+            f"{verb} {rounds.labels(changes)} on {{nodes}}",
+            changes,
+            self._observed.timeout("service"),
         )
 
     def _restart(self, changes: Sequence[Change]) -> Converge:
@@ -163,10 +181,11 @@ def converge(
     """One step for all of these changes, or none if there are none. `title` may name `{nodes}`."""
     work = defaultdict(list)
     restarting = {change.node for change in changes if change.needs_restart}
-    no_restart = sorted({change.node for change in changes} - restarting)
     for change in changes:
         work[change.node].append(
-            actions.Configure(change.component, join, ignore_nodes, wait, no_restart=no_restart)
+            actions.Configure(
+                change.component, join, ignore_nodes, wait, restart=change.node in restarting
+            )
         )
     title = title.replace("{nodes}", listed(work))
     return [Converge(title, dict(work), timeout, changes=changes)] if work else []
@@ -202,7 +221,3 @@ def _by_node(changes: Sequence[Change]) -> dict[str, list[Change]]:
     for change in changes:
         grouped[change.node].append(change)
     return dict(sorted(grouped.items(), key=lambda item: all(change.proven for change in item[1])))
-
-
-def _labels(changes: Sequence[Change]) -> str:
-    return listed({components.label(change.component) for change in changes}, most=6)

@@ -4,7 +4,6 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
 from typing import Any, Protocol
 
 from saltern import components
@@ -70,7 +69,7 @@ class Step:
     @property
     def action(self) -> str:
         """What results and events call it."""
-        work = (own[-1].name for own in self.work.values())
+        work = (own[-1].key for own in self.work.values())
         return self.kind or next(work, "record")
 
     @property
@@ -154,7 +153,7 @@ class Converge(Step):
                 work[change.node] += [
                     replace(action, hold_stamp=False)
                     for action in self.work[change.node]
-                    if isinstance(action, actions.Configure) and action.name == change.component
+                    if isinstance(action, actions.Configure) and action.key == change.component
                 ]
         executor.apply(work, self.timeout)
         if work and self.recovery:
@@ -191,7 +190,9 @@ class Gated(Converge):
         passed = defaultdict(list)
         for change in self.changes:
             passed[change.node].append(change.component)
-        return Step("stamp", dict.fromkeys(passed, (actions.Stamp(dict(passed)),)), self.timeout)
+        return Step(
+            "stamp", {node: [actions.Stamp(own)] for node, own in passed.items()}, self.timeout
+        )
 
     def _failed_on(self, failure: StepFailed) -> set[str]:
         """None of them has passed, wherever the failure showed."""
@@ -200,7 +201,7 @@ class Gated(Converge):
     def _act(self, executor: Executor) -> None:
         prepared = [
             {
-                node: [action.with_baseline(partial(executor.ask, node)) for action in own]
+                node: [_with_baseline(executor, node, action) for action in own]
                 for node, own in gate.work.items()
             }
             for gate in self.gates
@@ -229,6 +230,16 @@ class Gated(Converge):
         with contextlib.suppress(StepFailed):
             return str(executor.ask(node, "saltern_host.journal", {"units": units}))
         return "Its journal could not be read."
+
+
+def _with_baseline(executor: Executor, node: str, gate: actions.Action) -> actions.Action:
+    """With what the gate has to know of the time before the change."""
+    if not isinstance(gate, actions.GateKubelets):
+        return gate
+    before = executor.ask(node, "saltern_kube.baseline", {"names": gate.nodes})
+    for name in before.keys() & set(gate.unproven):
+        before[name] |= {"pressures": [], "allocatable": {}}
+    return replace(gate, before=before)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,6 +285,18 @@ class Hook(Step):
 
     def _act(self, executor: Executor) -> None:
         executor.run_hook(self.runs, self.timeout)
+
+
+def joined(title: str, steps: Sequence[Step]) -> Step:
+    """One job on each node for the work of these steps, which must do nothing but their work."""
+    work: dict[str, list[actions.Action]] = defaultdict(list)
+    for step in steps:
+        for node, own in step.work.items():
+            work[node] += own
+    timeout = max(step.timeout for step in steps)
+    if changes := [it for step in steps if isinstance(step, Converge) for it in step.changes]:
+        return Converge(title, dict(work), timeout, changes=changes)
+    return replace(steps[-1], title=title, work=dict(work), timeout=timeout)
 
 
 def in_phases(phases: Mapping[str, Iterable[Step]]) -> list[Step]:

@@ -11,7 +11,7 @@ from typing import Any
 from saltern.common import paths
 from saltern.record import lock, store
 
-_PIECE = "piece"  # a step's argument: a chunk of a snapshot, in base64
+_PIECE = "piece"  # an action's argument: a chunk of a snapshot, in base64
 
 
 def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
@@ -23,9 +23,10 @@ def for_minion(root: Path, minion: str) -> dict[str, Any] | None:
         if is_node or step:
             name = cluster.directory.name
             # A killed flow leaves its step on the disk, but not its lock held.
-            actions = step["actions"] if step and lock.is_held(lock.path_of(root, name)) else ()
-            if step and not actions:
-                step.pop(_PIECE, None)
+            is_running = step and lock.is_held(lock.path_of(root, name))
+            if step and not is_running:
+                step = _with_chunk(step, lambda chunk: "")
+            actions = [action["key"] for action in step["actions"]] if step and is_running else []
             assigned = cluster.assignments(minion).current if is_node else {}
             return {
                 "name": minion,
@@ -51,10 +52,19 @@ def encrypted(node: Mapping[str, Any], encrypt: Callable[[bytes], str]) -> dict[
         name: {**each, "files": {path: file(clear) for path, clear in each["files"].items()}}
         for name, each in node["components"].items()
     }
-    step = node["step"]
-    if step and _PIECE in step:
-        step = {**step, _PIECE: encrypt(base64.b64decode(step[_PIECE]))}
+    step = node["step"] and _with_chunk(node["step"], lambda text: encrypt(base64.b64decode(text)))
     return {**node, "components": components, "step": step}
+
+
+def _with_chunk(step: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """The step, with any chunk of a snapshot in it changed."""
+    actions = [
+        {**action, "arguments": {**action["arguments"], _PIECE: change(chunk)}}
+        if (chunk := action["arguments"].get(_PIECE))
+        else action
+        for action in step["actions"]
+    ]
+    return {**step, "actions": actions}
 
 
 def _served(component: Mapping[str, Any], is_written: bool) -> dict[str, Any]:

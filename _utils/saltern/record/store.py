@@ -5,7 +5,7 @@ keyring.json     the CAs and shared keys
 serial.json      the number and digest of the last copy that was made for the nodes
 outgoing/ID      the copy that is on its way to that node
 nodes/ID.json    what that node should run now, and what it ran before
-step.json        the arguments of the step that is running
+step.json        the actions of the step that is running
 step-ID.json     the same, for a node of that step that has left the record
 drained.json     the nodes whose `after_return` hooks have yet to pass
 history/JID.json one flow: who ran it, its plan and its result
@@ -19,7 +19,7 @@ Beside the directory, `.keys/NAME` repeats the recovery keys, which open the cop
 import contextlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -274,17 +274,33 @@ class Store:
         self.written.add(name)
 
     def step_of(self, node: str) -> dict[str, Any] | None:
-        """The running step's arguments and this node's actions, if it has any."""
+        """The running step's token and timeout, and this node's actions, if it has any."""
+
+        def parse(step: migrations.Data) -> dict[str, Any] | None:
+            own = [step["actions"][index] for index in step["work"].get(node, ())]
+            return (
+                {"token": step["token"], "timeout": step["timeout"], "actions": own}
+                if own
+                else None
+            )
+
         try:
-            step = self._read("step", self._step_file(node), dict)
+            return self._read("step", self._step_file(node), parse)
         except Refused:
             return None  # gone or ruined, it is no step; the next one replaces it
-        actions = step["work"].get(node)
-        return {**step["arguments"], "actions": actions} if actions else None
 
-    def save_step(self, step: Mapping[str, Any]) -> None:
-        for path in set(map(self._step_file, step["work"])):
-            self._write(path, step)
+    def save_step(
+        self, work: Mapping[str, Sequence[Mapping[str, Any]]], token: str, timeout: float
+    ) -> None:
+        """An action that many nodes share is written once."""
+        indexes: dict[str, int] = {}
+        own = {
+            node: [indexes.setdefault(json.dumps(each), len(indexes)) for each in actions]
+            for node, actions in work.items()
+        }
+        actions = list(map(json.loads, indexes))
+        for path in set(map(self._step_file, work)):
+            self._write(path, {"token": token, "timeout": timeout, "actions": actions, "work": own})
 
     def clear_step(self) -> None:
         for path in self.directory.glob("step*.json"):

@@ -1,3 +1,3 @@
 {% from 'saltern/addons/addon.jinja' import applied %}
 
-{{ applied(salt['saltern_host.assignment'](), 'access') }}
+{{ applied(salt['saltern_step.assignment']('addon_access', optional=true), 'access') }}

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('addon_site', optional=true) %}
 {% set site = node.components.addon_site %}
 
 {{ component.files(site) }}

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('authorize') %}
+{% set node = salt['saltern_step.assignment']('authorize') %}
 {% set apiserver = node.components.apiserver %}
 
 The nodes have their rights, and removed hosts have none:
@@ -11,3 +11,10 @@ The nodes have their rights, and removed hosts have none:
     - cert: {{ apiserver.folder }}/front-proxy-client.crt
     - key: {{ apiserver.folder }}/front-proxy-client.key
 {{ component.deadline(node) }}
+{% if 'apiserver' in node.step.actions %}
+    - require:
+      - wait_for: {{ apiserver.unit }} is healthy
+{% if 'kubelet' in node.step.actions %}
+    - order: last
+{% endif %}
+{% endif %}

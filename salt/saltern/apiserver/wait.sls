@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('verify-api', optional=true) %}
 {% set admin = node.components.admin %}
 
 The API is ready, as its users reach it:

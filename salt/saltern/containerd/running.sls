@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('containerd', optional=true) %}
 {% set containerd = node.components.containerd %}
 
 {{ component.files(containerd) }}

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('dex', optional=true) %}
 {% set dex = node.components.dex %}
 
 {{ component.files(dex) }}

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('verify-issuer') %}
+{% set node = salt['saltern_step.assignment']('verify-issuer') %}
 
 This API server reaches Dex by the issuer's name, as it must for a login:
   wait_for.http:

@@ -1,4 +1,4 @@
-{% set node = salt['saltern_host.assignment']('etcd-client') %}
+{% set node = salt['saltern_step.assignment']('etcd-client') %}
 {% set etcd = node.components.etcd %}
 {% for path in [etcd.authority, etcd.folder ~ '/client.crt'] %}
 

@@ -1,5 +1,5 @@
 {% from 'saltern/etcd/connection.jinja' import connection %}
-{% set node = salt['saltern_host.assignment']('etcd-step-down') %}
+{% set node = salt['saltern_step.assignment']('etcd-step-down') %}
 
 etcd can do without this member for a moment:
   etcd_member.dispensable:

@@ -1,5 +1,5 @@
 {% from 'saltern/etcd/connection.jinja' import connection %}
-{% set node = salt['saltern_host.assignment']('verify-etcd') %}
+{% set node = salt['saltern_step.assignment']('verify-etcd') %}
 
 Every etcd voter is healthy:
   etcd_member.healthy:

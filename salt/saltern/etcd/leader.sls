@@ -1,5 +1,5 @@
 {% from 'saltern/etcd/connection.jinja' import connection %}
-{% set node = salt['saltern_host.assignment']('etcd-move-leader') %}
+{% set node = salt['saltern_step.assignment']('etcd-move-leader') %}
 
 A member that stays is the leader:
   etcd_member.leader:

@@ -1,5 +1,5 @@
 {% from 'saltern/etcd/connection.jinja' import connection %}
-{% set node = salt['saltern_host.assignment']('etcd-add-learner') %}
+{% set node = salt['saltern_step.assignment']('etcd-add-learner') %}
 
 The new member is a learner:
   etcd_member.present:

@@ -1,5 +1,5 @@
 {% from 'saltern/etcd/connection.jinja' import connection %}
-{% set node = salt['saltern_host.assignment']('etcd-remove') %}
+{% set node = salt['saltern_step.assignment']('etcd-remove') %}
 
 The member has left:
   etcd_member.absent:

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('etcd', optional=true) %}
 {% set etcd = node.components.etcd %}
 {% set join = node.step.get('join') %}
 
@@ -29,11 +29,11 @@ etcd's data is private:
 etcd knows its first peers:
   file.managed:
     - name: {{ etcd.first_start }}
-    - contents_pillar: saltern_node:step:join
+    - contents: {{ join | tojson }}
     - makedirs: true
     - failhard: true
     - watch_in:
-      - service: etcd runs
+      - saltern_unit: etcd runs
 {% endif %}
 
 {{ component.service(etcd) }}
@@ -50,7 +50,6 @@ etcd answers:
 
 etcd is in a quorum:
   saltern_etcd.serving:
-    - name: {{ etcd.url | tojson }}
 {{ component.deadline(node) }}
 
 etcd can never found a cluster again:

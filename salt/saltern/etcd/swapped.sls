@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('restore-swap') %}
+{% set node = salt['saltern_step.assignment']('restore-swap') %}
 
 {# Somebody may have started it again since it was stopped. #}
 {{ component.stopped('etcd') }}

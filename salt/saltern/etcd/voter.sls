@@ -1,5 +1,5 @@
 {% from 'saltern/etcd/connection.jinja' import connection %}
-{% set node = salt['saltern_host.assignment']('etcd-promote') %}
+{% set node = salt['saltern_step.assignment']('etcd-promote') %}
 
 The learner has caught up and votes:
   etcd_member.present:

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('etcd_proxy', optional=true) %}
 {% set proxy = node.components.etcd_proxy %}
 
 {{ component.files(proxy) }}

@@ -1,4 +1,4 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('clean') %}
+{% set node = salt['saltern_step.assignment']('clean') %}
 
 {{ component.absent(node, 'flannel') }}

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('flannel', optional=true) %}
 {% set flannel = node.components.flannel %}
 
 {{ component.files(flannel) }}

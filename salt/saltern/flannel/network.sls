@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('flannel-network') %}
+{% set node = salt['saltern_step.assignment']('flannel-network') %}
 
 flannel's network is in etcd:
   cmd.run:

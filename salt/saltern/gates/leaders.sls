@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('gate-leaders') %}
+{% set node = salt['saltern_step.assignment']('gate-leaders') %}
 
 {% for name, lease in node.step.leases.items() %}
 

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('yield-leases') %}
+{% set node = salt['saltern_step.assignment']('yield-leases') %}
 
 {% for name, lease in node.step.leases.items() %}
 

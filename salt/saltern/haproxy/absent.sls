@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('clean') %}
+{% set node = salt['saltern_step.assignment']('clean') %}
 
 {{ component.stopped('haproxy') }}
 

@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('clean') %}
+{% set node = salt['saltern_step.assignment']('clean') %}
 {% set runtime = [] if salt['file.file_exists'](node.paths.unmanaged_runtime) else ['containerd', 'runc'] %}
 
 The packages are no longer held:

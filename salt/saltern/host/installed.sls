@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('host', optional=true) %}
 {% set host = node.components.host %}
 
 Only root can reach Saltern's files:

@@ -1,4 +1,4 @@
-{% set node = salt['saltern_host.assignment']('power-off') %}
+{% set node = salt['saltern_step.assignment']('power-off') %}
 
 The host powers off once it has answered:
   cmd.run:

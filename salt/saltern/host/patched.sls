@@ -1,4 +1,4 @@
-{% set node = salt['saltern_host.assignment']('patch-packages') %}
+{% set node = salt['saltern_step.assignment']('patch-packages') %}
 {% set host = node.components.host %}
 {% if 'proxy' in host %}
 
@@ -10,5 +10,5 @@ This job's packages come through the proxy:
 
 The daemons' packages are upgraded and held:
   saltern_host.packages_upgraded:
-    - pkgs: {{ node.step.packages[node.name] | tojson }}
+    - pkgs: {{ node.step.packages | tojson }}
     - failhard: true

@@ -1,4 +1,4 @@
-{% set node = salt['saltern_host.assignment']('prune') %}
+{% set node = salt['saltern_step.assignment']('prune') %}
 
 Binaries that no rollback needs are gone:
   file.absent:

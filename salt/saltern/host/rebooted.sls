@@ -1,4 +1,4 @@
-{% set node = salt['saltern_host.assignment']('reboot') %}
+{% set node = salt['saltern_step.assignment']('reboot') %}
 
 {% if salt['saltern_host.boot_id']() in node.step.boot_ids %}
 The host reboots once it has answered:

@@ -1,8 +1,9 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('release-virtual-ip') %}
+{% set node = salt['saltern_step.assignment']('release-virtual-ip') %}
 
 Another node holds the virtual address:
   saltern_host.virtual_ip_released:
     - name: {{ node.components.keepalived.address | tojson }}
+    - unit: {{ node.components.keepalived.unit }}
     - port: {{ node.step.port }}
 {{ component.deadline(node) }}

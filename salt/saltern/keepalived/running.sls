@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('keepalived', optional=true) %}
 {% set keepalived = node.components.keepalived %}
 
 {{ component.files(keepalived) }}

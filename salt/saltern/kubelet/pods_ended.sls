@@ -1,5 +1,5 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']('end-pods') %}
+{% set node = salt['saltern_step.assignment']('end-pods') %}
 
 This host has no Node, or is leaving:
   saltern_host.unused:

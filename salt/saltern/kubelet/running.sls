@@ -1,4 +1,4 @@
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('kubelet', optional=true) %}
 
-{{ component.daemon(node, 'kubelet', tls=false, successes=10) }}
+{{ component.daemon(node, 'kubelet', tls=false, successes=10, last=true) }}

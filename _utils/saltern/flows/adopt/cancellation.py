@@ -41,10 +41,11 @@ def plan(observed: ObservedState) -> Plan:
         steps.append(teardown.clean_in_use(observed, ours, [HOST], f"clean {listed(ours)}"))
     port = state.settings["api"]["backend_port"]
     up = [desired.node(name) for name in sorted(state.nodes) if name in observed.hosts]
-    verify = actions.VerifyKubeadm(
-        {name: https_url(desired.node(name).address, port) for name in servers},
-        [node.node_name for node in up if node.runs_kubelet],
-    )
+    names = [node.node_name for node in up if node.runs_kubelet]
+    verify = {
+        name: [actions.VerifyKubeadm(https_url(desired.node(name).address, port), names)]
+        for name in servers
+    }
     title = "check the cluster as kubeadm's admin.conf reaches it"
     silent = state.nodes.keys() - observed.hosts.keys()
     return Plan(
@@ -53,9 +54,7 @@ def plan(observed: ObservedState) -> Plan:
         begin=state,
         steps=steps,
         done=state,
-        check=Step(
-            title, dict.fromkeys(servers, (verify,)), observed.timeout("check"), kind="verify"
-        ),
+        check=Step(title, verify, observed.timeout("check"), kind="verify"),
         summary=f"Cluster {state.name} works, and is kubeadm's again.",
         warnings=[f"No answer from {listed(silent)}. Reinstall before any further use."]
         * bool(silent),

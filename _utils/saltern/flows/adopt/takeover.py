@@ -170,14 +170,12 @@ def _own(desired: DesiredState, node: str, names: Sequence[str]) -> list[str]:
     return [name for name in names if name in held]
 
 
-def with_ports(
-    desired: DesiredState, node: str, names: Sequence[str]
-) -> list[tuple[str, Sequence[int]]]:
+def with_ports(desired: DesiredState, node: str, names: Sequence[str]) -> list[actions.Displacing]:
     """Only a static Pod's are waited for."""
     own, settings = desired.node(node), desired.state.settings
     return [
-        (name, components.ALL[name].ports(own, settings) if name in MANIFESTS else [])
-        for name in names
+        (each.name, each.unit, each.ports(own, settings) if each.name in MANIFESTS else [])
+        for each in (components.ALL[name] for name in names)
     ]
 
 

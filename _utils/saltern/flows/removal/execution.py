@@ -13,11 +13,11 @@ from saltern.flows.removal import clients
 from saltern.flows.removal.records import Records
 from saltern.flows.removal.situation import key_of
 from saltern.observe.state import ObservedState
-from saltern.plan import access, actions, final_check, kubernetes, teardown, virtual_ip
+from saltern.plan import access, actions, final_check, kubernetes, rounds, teardown, virtual_ip
 from saltern.plan.desired import DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import Group, Step, row_beside
+from saltern.plan.steps import Group, Step, joined, row_beside
 from saltern.removal.steps import Action
 
 _PHASES = {
@@ -238,12 +238,12 @@ class Execution:
         repairs = (
             [] if self._has("etcd-promote") else [*rollout.etcd_starts(), *rollout.etcd_restarts()]
         )
-        return [
-            *repairs,
+        daemons = [
             *rollout.control_plane(authorizes=not self._situation.out_of_space),
             *self._before_taking_the_node(),
             *rollout.pod_hosts(),
         ]
+        return [*repairs, *rounds.fewest(daemons)]
 
     def _before_taking_the_node(self) -> list[Step]:
         """A kubelet with the target's `node_name` starts the target's Pods, on empty disks."""
@@ -282,7 +282,11 @@ class Execution:
         ]
         # The target's Pods need somewhere to go.
         if self._decided.roles & KUBELET_ROLES and nodes and final_check.has_pod_network(desired):
-            steps.append(kubernetes.await_ready(observed, nodes[0]))
+            ready = kubernetes.await_ready(observed, nodes[0])
+            if steps and steps[-1].action == actions.Register.key:
+                title = f"{steps[-1].title}, and wait for it to be Ready"
+                ready = joined(title, [steps.pop(), ready])
+            steps.append(ready)
         return steps
 
     def _clean(self, step: removal.RemovalStep) -> list[Step]:

@@ -2,7 +2,7 @@
 
 import base64
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from saltern import components
@@ -43,16 +43,21 @@ def save(observed: ObservedState, source: Source) -> list[Step]:
 def send(desired: DesiredState, source: Source, members: list[str], halting: State) -> list[Step]:
     """`halting` is the record from the moment at which the old cluster may have stopped."""
     timeout, names = desired.observed.timeout("step"), listed(members)
-    receive, unpack = actions.Receive(), _unpack(desired, members)
+    unpacks = _unpacks(desired, members)
     return [
-        _Send(f"send the snapshot to {names}", _each(members, receive), timeout, source=source),
+        _Send(
+            f"send the snapshot to {names}",
+            _each(members, actions.Receive()),
+            timeout,
+            source=source,
+        ),
         _Unpack(
             f"verify and unpack it on {names}",
-            _each(members, unpack),
+            {name: [unpack] for name, unpack in unpacks.items()},
             timeout,
             records=lambda: halting,
             source=source,
-            unpack=unpack,
+            unpacks=unpacks,
         ),
     ]
 
@@ -106,11 +111,12 @@ class _Unpack(Step):
     """The hash of a survivor's snapshot is not known until that has been taken."""
 
     source: Source
-    unpack: actions.Unpack
+    unpacks: Mapping[str, actions.Unpack]
 
     def _act(self, executor: Executor) -> None:
-        unpack = replace(self.unpack, sha256=self.source.database().sha256)
-        executor.apply(_each(self.work, unpack), self.timeout)
+        sha256 = self.source.database().sha256
+        work = {name: [replace(each, sha256=sha256)] for name, each in self.unpacks.items()}
+        executor.apply(work, self.timeout)
 
 
 def _each(members: Iterable[str], action: actions.Action) -> Work:
@@ -122,16 +128,14 @@ def can_bump_revision(desired: DesiredState, members: Collection[str]) -> bool:
     return all(map(versions.etcd_can_bump_revision, running))
 
 
-def _unpack(desired: DesiredState, members: list[str]) -> actions.Unpack:
+def _unpacks(desired: DesiredState, members: list[str]) -> dict[str, actions.Unpack]:
     settings = {name: desired.context(name, "etcd").settings for name in members}
     least_revision = int(desired.observed.now.timestamp()) * _REVISIONS_A_SECOND
-    return actions.Unpack(
-        sha256="",
-        peers={name: etcd.peer_url(desired.node(name), settings[name]) for name in members},
-        programs={name: paths.etcd_programs(settings[name]["etcd"]["version"]) for name in members},
-        cluster_token=uuid.uuid4().hex,
-        least_revision=least_revision if can_bump_revision(desired, members) else None,
-    )
+    bump = least_revision if can_bump_revision(desired, members) else None
+    peers = {name: etcd.peer_url(desired.node(name), settings[name]) for name in members}
+    programs = {name: paths.etcd_programs(settings[name]["etcd"]["version"]) for name in members}
+    token = uuid.uuid4().hex
+    return {name: actions.Unpack("", peers, name, programs[name], token, bump) for name in members}
 
 
 def _halt(desired: DesiredState, stops_kubelets: bool) -> Step:

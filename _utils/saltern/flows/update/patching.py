@@ -32,7 +32,7 @@ class PatchPackages(actions.Action):
 
     key = "patch-packages"
     sls = "saltern.host.patched"
-    packages: Mapping[str, Sequence[str]]  # by node
+    packages: Sequence[str]
 
 
 def require_no_minor(
@@ -244,10 +244,13 @@ def _upgrade(desired: DesiredState, nodes: Sequence[str]) -> Step:
                 changes += [_restart(desired, node, name, spec) for name, spec in specs.items()]
     names = listed({name for own in packages.values() for name in own})
     title, timeout = f"upgrade {names} on {listed(nodes)}", desired.observed.timeout("install")
-    upgrade = PatchPackages(packages)
     restarts = {node: own for step in converge("", changes, 0) for node, own in step.work.items()}
-    work = {node: [upgrade, *restarts.get(node, ())] for node in nodes}
-    return Gates(desired).after(Converge(title, work, timeout, changes=changes, kind=upgrade.key))
+    work = {
+        node: [PatchPackages(packages.get(node, [])), *restarts.get(node, ())] for node in nodes
+    }
+    return Gates(desired).after(
+        Converge(title, work, timeout, changes=changes, kind="patch-packages")
+    )
 
 
 def _restart(desired: DesiredState, node: str, component: str, spec: Spec) -> Change:

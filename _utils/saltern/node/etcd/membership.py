@@ -78,6 +78,8 @@ class MembershipChange:
         if steps[0].waits_for:
             raise NotYet(f"{steps[0].waits_for}.")
         self._take(steps[0], seen)
+        if not self._plan(seen := self._watch.look()):
+            return seen
         raise NotYet(f"etcd agreed to {_describe(steps[0])[0]}, which is still to be confirmed.")
 
     def _take(self, step: Operation, seen: Survey) -> None:

@@ -40,10 +40,13 @@ class Outbox:
             copy.unlink(missing_ok=True)
 
     def piece(self, offset: int, reader: str) -> str:
+        """The file goes with its last chunk."""
         try:
             with self.path.open("rb") as file:
                 file.seek(offset)
                 packed = chunks.cut(file, chunks.FOR_EVENTS)
+                if not file.read(1):
+                    self.discard()
         except OSError as error:
             raise SalternError(f"Cannot read {self.path}: {error.strerror}.") from error
         return base64.b64encode(encryption.encrypt(reader, packed)).decode()

@@ -10,9 +10,9 @@ from pathlib import Path
 from saltern.common import paths
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NotYet, Refused, TimedOut
-from saltern.node.etcd import safety
+from saltern.node.etcd import local, safety
 from saltern.node.etcd.watch import Watch
-from saltern.node.host import api, cluster, facts
+from saltern.node.host import api, facts
 from saltern.node.kube import nodes
 
 _BY_HAND = "If this host can no longer reach the cluster, reinstall it."
@@ -28,7 +28,7 @@ def require_no_member(name: str, endpoints: Sequence[str], timeout: float) -> No
     """Pass if this host has no etcd data, or once a quorum confirms that `name` is no member."""
     if not facts.has_etcd_data():
         return
-    watch = Watch(cluster.connection(endpoints), timeout)
+    watch = Watch(local.connection(endpoints), timeout)
     try:
         watch.until(
             f"etcd to confirm that {name} has left",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from saltern.common import atomic, pki
+from saltern.common import atomic
 
 
 def public_key(path: Path, *, is_new: bool = False) -> str:
@@ -10,6 +10,8 @@ def public_key(path: Path, *, is_new: bool = False) -> str:
 
     With `is_new` it gets a successor, which waits beside it until its certificate has come.
     """
+    from saltern.common import pki  # slow to import, and most jobs do without it
+
     if is_new or _successor(path).exists():
         path = _successor(path)
     try:
@@ -24,6 +26,8 @@ def is_superseded(path: Path) -> bool:
     """Whether the certificate beside this key is for its successor."""
     if not _successor(path).exists():
         return False
+    from saltern.common import pki
+
     return pki.certifies(path.with_suffix(".crt").read_text(), public_key(path))
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 from saltern.common.errors import SalternError
 
-_TIMEOUT = 60  # twice the units' TimeoutStopSec
+_TIMEOUT = 200  # systemd may take 90 s to stop a packaged unit, and as long to start it
 
 
 def output(*command: str, timeout: float | None = _TIMEOUT) -> str:

@@ -26,11 +26,13 @@ def encrypt(minion_key: str, secret: bytes) -> str:
 
 
 def decrypt(pki_dir: str, encrypted: str) -> bytes:
-    """`pki_dir` is the minion's option of that name."""
+    """`pki_dir` is the minion's option of that name. Salt has already validated the key there."""
     path = Path(pki_dir, "minion.pem")
     wrapped, _, token = encrypted.partition(".")
     try:
-        private = serialization.load_pem_private_key(path.read_bytes(), password=None)
+        private = serialization.load_pem_private_key(
+            path.read_bytes(), password=None, unsafe_skip_rsa_key_validation=True
+        )
         if not isinstance(private, rsa.RSAPrivateKey):
             raise SalternError(f"{path} is not an RSA key.")
         return Fernet(private.decrypt(base64.b64decode(wrapped), _OAEP)).decrypt(token)

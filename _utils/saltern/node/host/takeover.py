@@ -13,7 +13,7 @@ from pathlib import Path
 from saltern.common import atomic, paths
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NewerFormat, NotYet
-from saltern.node.host import facts, kubeadm, programs, stamps, units
+from saltern.node.host import kubeadm, network, programs, stamps, units
 
 _FORMAT = 1
 _DROP_INS = f"{paths.unit('kubelet')}.d"
@@ -83,7 +83,7 @@ def _stop_kubelet() -> None:
     for file in _starting_drop_ins():
         Path(_DROP_INS, file).unlink(missing_ok=True)
         Path(_DROP_INS, file).touch()
-    programs.output("systemctl", "daemon-reload")
+    units.daemon_reload()
 
 
 def _starting_drop_ins() -> list[str]:
@@ -101,7 +101,7 @@ def _restore(unit: str | None, displaced: _Displaced) -> None:
     for path in displaced.kept:
         if _is_file(_copy(path)):
             shutil.move(_copy(path), path)
-    programs.output("systemctl", "daemon-reload")
+    units.daemon_reload()
     if unit and displaced.was_running:
         units.systemctl("enable", unit)
         units.systemctl("reload-or-restart", unit)
@@ -109,7 +109,7 @@ def _restore(unit: str | None, displaced: _Displaced) -> None:
 
 def _await_ports(name: str, ports: Iterable[int], timeout: float, *, listening: bool) -> None:
     def attempt() -> None:
-        held = facts.listening()
+        held = network.listening()
         if others := [port for port in ports if (port in held) != listening]:
             raise NotYet(f"port {others[0]} is {'closed' if listening else 'open'}")
 

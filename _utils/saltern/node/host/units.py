@@ -1,9 +1,13 @@
 """Controlling and querying systemd units."""
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from saltern.node.host import programs
+
+_ASKING = 20
 
 
 @contextlib.contextmanager
@@ -20,5 +24,48 @@ def systemctl(verb: str, unit: str) -> None:
     programs.output("systemctl", verb, "--", unit)
 
 
+def daemon_reload() -> None:
+    programs.output("systemctl", "daemon-reload")
+
+
+def enable(unit: str) -> None:
+    _change("enable", unit)
+
+
+def disable_now(unit: str) -> None:
+    _change("disable", unit, "--now")
+
+
+def _change(verb: str, unit: str, *options: str) -> None:
+    """With no reload. systemctl would do one for each unit, and two more for an init script."""
+    command = ("systemctl", verb, "--no-reload", *options, "--", unit)
+    programs.output("env", "SYSTEMCTL_SKIP_SYSV=1", *command)
+
+
+def is_enabled(unit: str) -> bool:
+    return _enabled([unit]) == [unit]
+
+
+def overview(units: Sequence[str]) -> dict[str, list[str]]:
+    """Which of these are installed, running and enabled."""
+    seen = dict(zip(units, show(units, "LoadState", "ActiveState"), strict=True)) if units else {}
+    installed = [name for name, unit in seen.items() if unit["LoadState"] == "loaded"]
+    running = [name for name, unit in seen.items() if unit["ActiveState"] == "active"]
+    return {"installed": installed, "running": running, "enabled": _enabled(installed)}
+
+
+def _enabled(units: Sequence[str]) -> list[str]:
+    """From the disk, since `systemctl show` may be as old as the last reload."""
+    wanted = Path("/etc/systemd/system/multi-user.target.wants")
+    return [unit for unit in units if (wanted / f"{unit}.service").exists()]
+
+
 def shown(unit: str, name: str) -> str:
-    return programs.output("systemctl", "show", "--value", f"--property={name}", unit).strip()
+    return show([unit], name)[0].get(name, "")
+
+
+def show(units: Sequence[str], *names: str) -> list[dict[str, str]]:
+    """These properties of each unit."""
+    command = ("systemctl", "show", f"--property=Id,{','.join(names)}", "--", *units)
+    blocks = programs.output(*command, timeout=_ASKING).split("\n\n")
+    return [dict(re.findall(r"(\w+)=(.*)", block)) for block in blocks]

@@ -1,12 +1,16 @@
 """Running kubectl: with a deadline, without a shell, and patiently while the API is away."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from saltern.common import paths
 from saltern.common.deadline import Deadline, until
@@ -14,6 +18,7 @@ from saltern.common.errors import NotYet, SalternError
 
 # A Kubernetes object, as JSON data.
 Object = dict[str, Any]
+T = TypeVar("T")
 
 # Seconds between looks at the cluster. Each look starts a process.
 POLL = 0.5
@@ -34,6 +39,8 @@ _TRANSIENT = re.compile(
     | error\ looking\ up\ service\ account""",
     re.VERBOSE,
 )
+_WATCH = ("--watch", "--output-watch-events", "--output=json")  # an event on each line
+_WATCH_SECONDS = 10
 _LOG_LINE = re.compile(r"[IWE]\d{4} \d\d:")
 
 
@@ -66,32 +73,69 @@ class Kubectl:
 
     def run_once(self, seconds: float, verb: str, *arguments: str, stdin: str = "") -> str:
         """Return what kubectl prints, or raise `NotYet` for a failure that may pass."""
+        try:
+            with self._started(verb, *arguments) as process:
+                printed, errors = process.communicate(stdin, seconds)
+        except subprocess.TimeoutExpired as error:
+            raise NotYet(f"kubectl {verb} got no answer in {seconds:.0f} s") from error
+        if process.returncode == 0:
+            return printed
+        output = _complaint(errors) or f"exit status {process.returncode}"
+        if "(Conflict)" in output:
+            raise Conflict(verb, output)
+        if process.returncode < 0 or _TRANSIENT.search(output):
+            raise NotYet(output)
+        raise KubectlFailed(verb, output)
+
+    def watch(
+        self, deadline: Deadline, what: str, attempt: Callable[[list[Object]], T], *arguments: str
+    ) -> T:
+        """Like `until`, but `attempt` gets what `kubectl get` finds, each time that changes."""
+
+        def follow() -> T:
+            live: dict[str, Object] = {}
+            with self._started("get", *_WATCH, *arguments) as process:
+                assert process.stdout
+                timer = threading.Timer(min(deadline.remaining, _WATCH_SECONDS), process.kill)
+                timer.daemon = True
+                timer.start()
+                for event in map(
+                    json.loads, takewhile(lambda it: it.endswith("\n"), process.stdout)
+                ):
+                    if event["type"] in ("ADDED", "MODIFIED"):
+                        live[event["object"]["metadata"]["uid"]] = event["object"]
+                    elif event["type"] == "DELETED":
+                        live.pop(event["object"]["metadata"]["uid"], None)
+                    with contextlib.suppress(NotYet):
+                        return attempt(list(live.values()))
+            # A watch also ends in silence, so only a list tells why it has, and what there is.
+            return attempt(self.objects(deadline, "get", *arguments))
+
+        return until(deadline, what, follow, POLL)
+
+    @contextlib.contextmanager
+    def _started(self, verb: str, *arguments: str) -> Iterator["subprocess.Popen[str]"]:
         options = [f"--kubeconfig={self.kubeconfig}", f"--request-timeout={REQUEST_TIMEOUT}s"]
         if self.server:
             options.append(f"--server={self.server}")
         try:
-            done = subprocess.run(
+            process = subprocess.Popen(
                 [self.binary, verb, *options, *arguments],
-                input=stdin,
-                capture_output=True,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
-                timeout=seconds,
                 # Neither the minion's proxy settings nor root's kubectl preferences apply.
                 env={"HOME": str(Path.home()), "PATH": os.defpath, "KUBERC": "off"},
             )
-        except subprocess.TimeoutExpired as error:
-            raise NotYet(f"kubectl {verb} got no answer in {seconds:.0f} s") from error
         except OSError as error:
             raise SalternError(f"Cannot run {self.binary}: {error.strerror}.") from error
-        if done.returncode == 0:
-            return done.stdout
-        output = _complaint(done.stderr) or f"exit status {done.returncode}"
-        if "(Conflict)" in output:
-            raise Conflict(verb, output)
-        if done.returncode < 0 or _TRANSIENT.search(output):
-            raise NotYet(output)
-        raise KubectlFailed(verb, output)
+        with process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def objects(self, deadline: Deadline, *arguments: str, stdin: str = "") -> list[Object]:
         """The objects that a command prints, however many there are."""
@@ -113,8 +157,13 @@ class Kubectl:
         return found[0] if found else None
 
     def apply(self, deadline: Deadline, objects: list[Object], *options: str) -> list[Object]:
-        """Apply on the server, and return the objects as they then are."""
-        return self.apply_text(deadline, "\n".join(map(json.dumps, objects)), *options)
+        """Apply on the server, and return the objects as they then are.
+
+        The server refuses unknown fields anyway, so kubectl need not load the OpenAPI schema.
+        """
+        return self.apply_text(
+            deadline, "\n".join(map(json.dumps, objects)), *options, "--validate=false"
+        )
 
     def apply_text(self, deadline: Deadline, manifest: str, *options: str) -> list[Object]:
         return self.objects(

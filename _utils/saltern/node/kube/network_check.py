@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from saltern.common.deadline import Deadline, until
+from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput, NotYet
 from saltern.common.model import host_port
 from saltern.node.kube import objects, probe
@@ -15,9 +15,10 @@ from saltern.node.kube.probe import NAMESPACE, PORT, NoRoom, Probe
 PATIENCE = 10
 
 # The Pod network comes first, because Services depend on it, and the others on both.
-POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK = 11, 12, 13, 14
+# A client that starts with the server has to ask the Service for the server's address first.
+NO_SERVER, POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK = 10, 11, 12, 13, 14
 CLIENT = f"""set -f
-fetch() {{ seen=$(timeout 2 wget -q -O - "$1" 2>&1) && [ "$seen" = "$TOKEN" ]; }}
+fetch() {{ seen=$(timeout 2 wget -q -O - "$1" 2>&1) && [ "${{seen%% *}}" = "$TOKEN" ]; }}
 resolve() {{
   seen=$(timeout 3 nslookup "$1" 2>&1)
   for word in $seen; do [ "$word" = "$SERVICE_IP" ] && return; done
@@ -35,6 +36,7 @@ link() {{
     sleep 0.2
   done
 }}
+[ -n "$POD_URL" ] || {{ link {NO_SERVER} fetch "$SERVICE_URL"; POD_URL=${{seen#* }}; }}
 link {POD_LINK} fetch "$POD_URL"
 link {SERVICE_LINK} fetch "$SERVICE_URL"
 [ -n "$SERVICE_NAME" ] || exit 0
@@ -92,19 +94,19 @@ class _Check:
 
     def run(self, server_node: str, client_nodes: Sequence[str]) -> None:
         deadline = self.probe.deadline
-        server = self.probe.wait_ready("server", server_node)
-        running = self._start_clients(server, client_nodes)
+        running = self._start_clients(None, client_nodes)
         verdicts: dict[str, str] = {}
         if self.dns_domain:
             self.probe.require_token_accepted(self.probe.kubectl)
+        server = self.probe.wait_ready("server", server_node)
 
-        def attempt() -> None:
-            live = {objects.labels(pod)[probe.PART]: pod for pod in self.probe.find()}
+        def attempt(found: list[Object]) -> None:
+            live = {objects.labels(pod)[probe.PART]: pod for pod in found}
             failed = []
             for node, part in list(running.items()):
                 if pod := live.get(part):
                     probe.require_room(pod, node)
-                    if pod["status"]["phase"] == "Succeeded":
+                    if pod["status"]["phase"] == "Succeeded" or _ending(pod).get("exitCode") == 0:
                         del running[node]
                     elif objects.finished(pod):
                         failed.append(node)
@@ -116,12 +118,12 @@ class _Check:
                 running.update(self._start_clients(server, failed))
             raise NotYet("\n".join(seen))
 
-        until(deadline, "Pods to reach each other", attempt, POLL)
+        self.probe.watch("Pods to reach each other", attempt)
 
-    def _start_clients(self, server: Object, nodes: Sequence[str]) -> dict[str, str]:
+    def _start_clients(self, server: Object | None, nodes: Sequence[str]) -> dict[str, str]:
         """Return the part of the probe that each node runs."""
         variables = {
-            "POD_URL": f"http://{host_port(server['status']['podIP'], PORT)}/",
+            "POD_URL": f"http://{host_port(server['status']['podIP'], PORT)}/" if server else "",
             "SERVICE_URL": f"http://{host_port(self.address, PORT)}/",
             "SERVICE_IP": self.address,
             "SERVICE_NAME": self.dns_name,
@@ -135,10 +137,10 @@ class _Check:
         return parts
 
     def _verdict(self, client: Object, server: Object) -> str:
-        containers = client["status"].get("containerStatuses") or [{"state": {}}]
-        ended = containers[0]["state"].get("terminated", {})
+        ended = _ending(client)
         here, there = objects.node_of(client), objects.node_of(server)
         links = {
+            NO_SERVER: f"A Pod on {here} cannot reach one on {there} through {self.address}.",
             POD_LINK: f"The Pod network between {here} and {there} is broken: a Pod on {here} "
             f"cannot reach {server['status']['podIP']}. Check the network add-on and firewalls.",
             SERVICE_LINK: f"Services are broken on {here}: a Pod there reaches another directly, "
@@ -153,6 +155,12 @@ class _Check:
         return (
             f"{links[ended['exitCode']]} The Pod saw: {' '.join(ended.get('message', '').split())}"
         )
+
+
+def _ending(pod: Object) -> Object:
+    """Of its container. The kubelet reports that before the Pod's phase."""
+    containers = pod["status"].get("containerStatuses") or [{"state": {}}]
+    return dict(containers[0]["state"].get("terminated", {}))
 
 
 def _pending(pod: Object | None) -> str:

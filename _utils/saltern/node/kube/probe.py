@@ -11,10 +11,10 @@ import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from saltern.common.deadline import Deadline, until
+from saltern.common.deadline import Deadline
 from saltern.common.errors import NotYet, SalternError
 from saltern.node.kube import objects, pods
-from saltern.node.kube.kubectl import POLL, Kubectl, Object
+from saltern.node.kube.kubectl import Kubectl, Object, T
 
 NAMESPACE = "kube-system"
 LABEL = "saltern/check"
@@ -24,7 +24,8 @@ NOBODY = 65534
 # Seconds, beyond the deadline, for deleting the objects.
 CLEANUP = 20
 
-_SERVER = f'echo "$TOKEN" > /tmp/index.html && exec httpd -f -p {PORT} -h /tmp'
+_SERVER = f"""case $POD_IP in *:*) POD_IP="[$POD_IP]"; esac
+echo "$TOKEN http://$POD_IP:{PORT}/" > /tmp/index.html && exec httpd -f -p {PORT} -h /tmp"""
 # Owners first, or they would replace what is deleted.
 _KINDS = "deployments,replicasets,jobs,pods,services,serviceaccounts"
 
@@ -89,22 +90,31 @@ class Probe:
     def wait_ready(
         self, part: str, node: str, meanwhile: Callable[[], object] = lambda: None
     ) -> Object:
-        def attempt() -> Object:
+        def attempt(found: list[Object]) -> Object:
             meanwhile()
-            pod = self.pod_of(part, node)
+            own = (pod for pod in found if objects.labels(pod).get(PART) == part)
+            require_room(pod := next(own, None) or self.pod_of(part, node), node)
             if objects.is_ready(pod):
                 return pod
             if objects.finished(pod):
                 raise SalternError(pending(pod))
             raise NotYet(pending(pod))
 
-        return until(self.deadline, f"a Pod to start on {node}", attempt, POLL)
+        return self.watch(f"a Pod to start on {node}", attempt)
+
+    def watch(self, what: str, attempt: Callable[[list[Object]], T]) -> T:
+        """Try `attempt` on the probe's Pods whenever they change, until it raises no `NotYet`."""
+        own = (f"--namespace={NAMESPACE}", f"--selector={LABEL}={self.name}")
+        return self.kubectl.watch(self.deadline, what, attempt, "pods", *own)
 
     def server(self, node: str, part: str = "server") -> Object:
-        """The template of a Pod that serves the probe's name over HTTP."""
+        """The template of a Pod that serves the probe's name and its own URL."""
         template = self.template(part, node, _SERVER)
         port = {"tcpSocket": {"port": PORT}, "periodSeconds": 1, "timeoutSeconds": 3}
-        template["spec"]["containers"][0] |= {
+        [container] = template["spec"]["containers"]
+        address = {"fieldRef": {"fieldPath": "status.podIP"}}
+        container["env"].append({"name": "POD_IP", "valueFrom": address})
+        container |= {
             "readinessProbe": port,
             "livenessProbe": {**port, "periodSeconds": 30},
         }

@@ -1,6 +1,5 @@
-"""How etcd and Kubernetes look from this host, if it holds credentials for them."""
+"""How Kubernetes looks from a node that has kubectl."""
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,10 +8,6 @@ from typing import Any
 from saltern.common import paths
 from saltern.common.deadline import Deadline
 from saltern.common.errors import SalternError
-from saltern.node import waits
-from saltern.node.etcd.client import Connection
-from saltern.node.etcd.survey import survey
-from saltern.node.host import facts
 from saltern.node.kube import control_plane, manifests, nodes, objects, rollout, site_addons
 from saltern.node.kube.kubectl import Kubectl, Object
 
@@ -21,26 +16,10 @@ _API_TIMEOUT = 8.0
 _DEX_TIMEOUT = 3.0
 
 
-def connection(endpoints: Sequence[str]) -> Connection:
-    client = paths.certificate("etcd", "client"), paths.key("etcd", "client")
-    return Connection(endpoints, paths.certificate("etcd", "ca"), *client)
-
-
-def etcd(endpoints: Sequence[str]) -> dict[str, Any] | None:
-    """etcd as this host's own member shows it, or else as `endpoints` do. None if none can tell.
-
-    Its own comes first, because the master's endpoints may be from an old copy of the record.
-    """
-    for urls in (facts.etcd_urls(), endpoints):
-        with contextlib.suppress(SalternError):
-            return survey(connection(urls)).to_dict()
-    return None
-
-
-def api(addons: Sequence[str], site: str, dex: Mapping[str, str] | None) -> dict[str, Any] | None:
+def observe(
+    addons: Sequence[str], site: str, dex: Mapping[str, str] | None
+) -> dict[str, Any] | None:
     """`site` is the one of `addons` that holds the site's own manifests."""
-    if not Path(paths.kubeconfig("admin")).exists():
-        return None
     try:
         seen = nodes.observe(Kubectl(), _API_TIMEOUT)
     except SalternError:
@@ -106,6 +85,8 @@ def _site(name: str) -> tuple[list[str], list[Object]]:
 def _dex_problem(dex: Mapping[str, str] | None) -> str:
     if dex is None:
         return ""
+    from saltern.node import waits
+
     try:
         waits.http(
             f"{dex['issuer']}/healthz",
