@@ -9,10 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from saltern.common import pki
-from saltern.common.deadline import Deadline, until
-from saltern.common.errors import NotYet
 from saltern.common.pki import Keyring
-from saltern.common.wording import listed
 from saltern.components import HOST
 from saltern.components.spec import Assignment
 from saltern.engine import replies
@@ -35,12 +32,10 @@ from saltern.plan.actions import (
 from saltern.plan.desired import Change
 from saltern.plan.steps import Work
 from saltern.record.contents import Assignments
-from saltern.record.state import State
 from saltern.record.store import Store
 
 # A state gives up at the step's timeout and says why. This is for it to do so.
 _GRACE = 60.0
-_REBOOT_POLL = 3.0
 _MEMBERSHIP = (AddLearner, Promote, RemoveMember, Register, DeleteNode, Halt, Swap, SetAside)
 
 
@@ -52,7 +47,7 @@ class Executor:
     certificate_days: int
     copying: Copying
     keys: PublicKeys
-    download: Callable[[str, str, bool], object]  # a member, a label, and whether to prune
+    download: Callable[[str, str, bool], None]  # a member, a label, and whether to prune
     warnings: list[str] = field(default_factory=list)  # from the states that have run
 
     def apply(self, work: Work, timeout: float) -> None:
@@ -116,6 +111,7 @@ class Executor:
             self._mirror(change)
 
     def reassign_previous(self, change: Change) -> bool:
+        """Put back what last passed its gate. False if there is no such thing."""
         held = self.store.assignments(change.node)
         before = held.previous.get(change.component)
         if not (change.recorded and before and (change.alters_spec or not change.proven)):
@@ -144,31 +140,6 @@ class Executor:
             held = self.store.assignments(node)
             if (settled := held.with_settings_id(settings_id)) != held:
                 self.store.save_assignments(node, settled)
-
-    def record(self, state: State) -> None:
-        self.store.save_state(state)
-
-    def save_keyring(self, keyring: Keyring) -> None:
-        self.store.save_keyring(keyring)
-        self.copying.require_copy()
-
-    def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None:
-        def rebooted() -> None:
-            calls = dict.fromkeys(boot_ids, Call("saltern_host.boot_id"))
-            for node, reply in self.fleet.call(calls, _REBOOT_POLL).items():
-                if not reply.ok or reply.value == boot_ids[node]:
-                    raise NotYet(f"{node} has not {'gone down' if reply.ok else 'come back'}")
-
-        until(Deadline(timeout), f"{listed(boot_ids)} to reboot", rebooted, interval=1)
-
-    def download_snapshot(self, member: str, label: str, *, prunes: bool) -> None:
-        self.download(member, label, prunes)
-
-    def warn(self, warning: str) -> None:
-        self.warnings.append(warning)
-
-    def delete_key(self, minion: str) -> None:
-        self.fleet.delete_key(minion)
 
     def _mirror(self, change: Change) -> None:
         """So that an admin node that is down now cannot bring back an older add-on later."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from saltern.common.deadline import Deadline
 from saltern.common.errors import SalternError
-from saltern.engine import stop
+from saltern.engine import steps, stop
 from saltern.engine.executor import Executor
 from saltern.engine.result import Outcome, Result, StepResult
 from saltern.plan.plan import Plan
@@ -38,16 +38,16 @@ class Progress:
 
     def begin(self) -> None:
         self._executor.store.clear_step()
-        self._executor.record(self._plan.begin)
+        self._executor.store.save_state(self._plan.begin)
 
     def take(self, positions: range) -> Result:
         """Its outcome stays `planned` while steps are left."""
-        plan, executor, steps = self._plan, self._executor, self._plan.all_steps
+        plan, executor, planned = self._plan, self._executor, self._plan.all_steps
         for index in positions:
-            step, self.position = steps[index], index + 1
+            step, self.position = planned[index], index + 1
             if step is plan.check and not plan.deferred:
                 executor.settle(plan.settled)
-                executor.record(plan.done.awaiting_check(plan.key))
+                executor.store.save_state(plan.done.awaiting_check(plan.key))
             clock = Deadline(0)
             failure = self._take(index, step)
             self._results[index] = replace(
@@ -56,13 +56,13 @@ class Progress:
             self._step_ended(self._results[index])
             if failure:
                 return self._stopped_with_copies(failure)
-        if self.position < len(steps):
+        if self.position < len(planned):
             return self._result("planned")
         if not plan.ends_cluster:
             executor.copying.finish()
         if plan.deferred:
             return self._result("deferred", error=f"Not finished: {plan.deferred}")
-        executor.record(plan.done.awaiting_check(plan.key).checked())
+        executor.store.save_state(plan.done.awaiting_check(plan.key).checked())
         return self._result("complete", summary=plan.summary, notes=list(plan.notes))
 
     def stopped_between(self, cause: SalternError, *, has_begun: bool) -> Result:
@@ -123,7 +123,7 @@ class Progress:
         self._say(f"{line} ... ")
         clock, verdict = Deadline(0), "failed"
         try:
-            step.run(self._executor)
+            steps.run(step, self._executor)
             verdict = "done"
         finally:
             self._say(f"{verdict} in {clock.elapsed:.1f} s\n")

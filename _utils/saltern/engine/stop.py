@@ -9,6 +9,7 @@ from saltern import components
 from saltern.common.errors import UNCHANGED, Interrupted, SalternError, after_changes
 from saltern.common.wording import listed
 from saltern.engine.executor import Executor
+from saltern.engine.steps import roll_back
 from saltern.plan.failure import StepFailed
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge, Step
@@ -46,7 +47,7 @@ def undo(
         return Undone()
     nodes, lines = list[str](), []
     try:
-        nodes = failed.roll_back(executor, error) if isinstance(error, StepFailed) else []
+        nodes = roll_back(failed, executor, error) if isinstance(error, StepFailed) else []
     except (SalternError, OSError) as second:
         lines = ["Going back failed too:", cause(second)]
     if nodes:

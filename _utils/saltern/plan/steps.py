@@ -1,49 +1,18 @@
-"""The kinds of step. Each is plain data until the engine hands it an `Executor`."""
+"""The kinds of step. Each is plain data, which `engine/steps.py` carries out."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Protocol
+from typing import NamedTuple
 
 from saltern import components
 from saltern.common.pki import Keyring
 from saltern.common.wording import listed
 from saltern.plan import actions
 from saltern.plan.desired import NEW, Change
-from saltern.plan.failure import NoVerdict, StepFailed
 from saltern.record.state import State
 
 Work = Mapping[str, Sequence[actions.Action]]  # all nodes at once, and each its actions in order
-
-
-class Executor(Protocol):
-    def apply(self, work: Work, timeout: float) -> None: ...
-
-    def ask(self, node: str, function: str, arguments: Mapping[str, Any]) -> Any: ...
-
-    def assign(self, changes: Sequence[Change]) -> None: ...
-
-    def reassign_previous(self, change: Change) -> bool:
-        """Put back what last passed its gate. False if there is no such thing."""
-
-    def unassign(self, node: str, components: Sequence[str]) -> None: ...
-
-    def record(self, state: State) -> None: ...
-
-    def save_keyring(self, keyring: Keyring) -> None: ...
-
-    def await_reboot(self, boot_ids: Mapping[str, str], timeout: float) -> None: ...
-
-    def download_snapshot(self, member: str, label: str, *, prunes: bool) -> None: ...
-
-    def warn(self, warning: str) -> None: ...
-
-    def delete_key(self, minion: str) -> None: ...
-
-    def run_hook(self, runs: Mapping[str, actions.RunHook], timeout: float) -> None: ...
-
-    def note_drained(self, drained: Sequence[str], returned: Sequence[str]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -104,26 +73,6 @@ class Step:
     def details(self) -> Iterator[str]:
         yield from ()
 
-    def run(self, executor: Executor) -> None:
-        for node, dropped in self.drops.items():
-            executor.unassign(node, dropped)
-        executor.note_drained(self.drained, ())
-        self._act(executor)
-        executor.note_drained((), self.returned)
-        if self.records:
-            executor.record(self.records())
-
-    def roll_back(self, executor: Executor, failure: StepFailed) -> list[str]:
-        """Undo it where it failed. Return the nodes on which there was a way to."""
-        if not self.way_back or failure.silent:
-            return []
-        for step in self.way_back:
-            step.run(executor)
-        return self.nodes
-
-    def _act(self, executor: Executor) -> None:
-        executor.apply(self.work, self.timeout)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Converge(Step):
@@ -143,30 +92,6 @@ class Converge(Step):
             where = "" if len(names) == len(self.work) else f" on {listed(names)}"
             yield f"{components.label(component)}{where}: {reason}"
 
-    def roll_back(self, executor: Executor, failure: StepFailed) -> list[str]:
-        if self.way_back:
-            return super().roll_back(executor, failure)
-        nodes = self._failed_on(failure) - set(failure.silent)
-        work: dict[str, list[actions.Action]] = defaultdict(list)
-        for change in self.changes:
-            if change.node in nodes and executor.reassign_previous(change):
-                work[change.node] += [
-                    replace(action, hold_stamp=False)
-                    for action in self.work[change.node]
-                    if isinstance(action, actions.Configure) and action.key == change.component
-                ]
-        executor.apply(work, self.timeout)
-        if work and self.recovery:
-            self.recovery.run(executor)
-        return sorted(work)
-
-    def _failed_on(self, failure: StepFailed) -> set[str]:
-        return set(failure.causes)
-
-    def _act(self, executor: Executor) -> None:
-        executor.assign(self.changes)
-        executor.apply(self.work, self.timeout)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Gated(Converge):
@@ -178,7 +103,7 @@ class Gated(Converge):
     @property
     def all_actions(self) -> Iterator[tuple[str, actions.Action]]:
         yield from super().all_actions
-        for step in (*self.gates, self._stamps):
+        for step in (*self.gates, self.stamps):
             yield from step.all_actions
 
     def details(self) -> Iterator[str]:
@@ -186,7 +111,7 @@ class Gated(Converge):
         yield from (f"gate: {gate.title}" for gate in self.gates)
 
     @property
-    def _stamps(self) -> Step:
+    def stamps(self) -> Step:
         passed = defaultdict(list)
         for change in self.changes:
             passed[change.node].append(change.component)
@@ -194,61 +119,10 @@ class Gated(Converge):
             "stamp", {node: [actions.Stamp(own)] for node, own in passed.items()}, self.timeout
         )
 
-    def _failed_on(self, failure: StepFailed) -> set[str]:
-        """None of them has passed, wherever the failure showed."""
-        return set() if isinstance(failure, NoVerdict) else set(self.work)
-
-    def _act(self, executor: Executor) -> None:
-        prepared = [
-            {
-                node: [_with_baseline(executor, node, action) for action in own]
-                for node, own in gate.work.items()
-            }
-            for gate in self.gates
-        ]
-        super()._act(executor)
-        for gate, work in zip(self.gates, prepared, strict=True):
-            try:
-                executor.apply(work, gate.timeout)
-            except StepFailed as failure:
-                if set(failure.causes) <= set(failure.silent):
-                    unknown = f"Could not tell whether this gate passes: {gate.title}."
-                    causes = {node: f"{why}\n{unknown}" for node, why in failure.causes.items()}
-                    raise NoVerdict(causes, failure.silent) from failure
-                raise self._gate_failed(executor, gate, failure) from failure
-        self._stamps.run(executor)
-
-    def _gate_failed(self, executor: Executor, gate: Step, failure: StepFailed) -> StepFailed:
-        """It is the whole batch's failure, unless the gate has named a Node."""
-        blamed = [node for node, name in self.node_names.items() if name in failure.blamed]
-        nodes = blamed or sorted(self.work)
-        cause = f"The gate failed: {gate.title}.\n{failure}\n{self._journal(executor, nodes[0])}"
-        return StepFailed(dict.fromkeys(nodes, cause.strip()), failure.silent)
-
-    def _journal(self, executor: Executor, node: str) -> str:
-        units = [each.spec.unit for each in self.changes if each.node == node and each.spec.unit]
-        with contextlib.suppress(StepFailed):
-            return str(executor.ask(node, "saltern_host.journal", {"units": units}))
-        return "Its journal could not be read."
-
-
-def _with_baseline(executor: Executor, node: str, gate: actions.Action) -> actions.Action:
-    """With what the gate has to know of the time before the change."""
-    if not isinstance(gate, actions.GateKubelets):
-        return gate
-    before = executor.ask(node, "saltern_kube.baseline", {"names": gate.nodes})
-    for name in before.keys() & set(gate.unproven):
-        before[name] |= {"pressures": [], "allocatable": {}}
-    return replace(gate, before=before)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Reboot(Step):
+class RebootHosts(Step):
     boot_ids: Mapping[str, str]  # waits for these to change
-
-    def _act(self, executor: Executor) -> None:
-        executor.apply(self.work, self.timeout)
-        executor.await_reboot(self.boot_ids, self.timeout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -256,18 +130,26 @@ class DownloadSnapshot(Step):
     member: str
     label: str = ""  # ends the file's name
     prunes: bool = True
+    # Members to try next. With this, data that none of them can give only earns a warning.
+    fallbacks: Sequence[str] | None = None
     kind: str = "snapshot"
 
-    def _act(self, executor: Executor) -> None:
-        executor.download_snapshot(self.member, self.label, prunes=self.prunes)
+
+class Database(NamedTuple):
+    sha256: str
+    chunks: Iterator[tuple[int, bytes]]  # each with its offset
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithSnapshot(Step):
+    """Its `Receive` or `Unpack` actions lack the snapshot, which an earlier step may have to take."""
+
+    database: Callable[[], Database]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SaveKeyring(Step):
     keyring: Keyring
-
-    def _act(self, executor: Executor) -> None:
-        executor.save_keyring(self.keyring)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,16 +157,10 @@ class DeleteKey(Step):
     minion: str
     kind: str = "delete-key"
 
-    def _act(self, executor: Executor) -> None:
-        executor.delete_key(self.minion)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Hook(Step):
     runs: Mapping[str, actions.RunHook]  # by minion
-
-    def _act(self, executor: Executor) -> None:
-        executor.run_hook(self.runs, self.timeout)
 
 
 def joined(title: str, steps: Sequence[Step]) -> Step:

@@ -1,22 +1,20 @@
 """The steps of a restore that put a snapshot in the place of etcd's data."""
 
-import base64
 import uuid
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
 
 from saltern import components
 from saltern.common import paths, versions
-from saltern.common.errors import MemberFailed
 from saltern.common.model import BEFORE_RESTORE, SURVIVOR
 from saltern.common.wording import listed
 from saltern.components import Stage, etcd
 from saltern.flows.restore.source import Source
-from saltern.node.etcd.snapshot import Damaged
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.desired import DesiredState
-from saltern.plan.steps import DownloadSnapshot, Executor, Step, Work
+from saltern.plan.steps import DownloadSnapshot, Step, WithSnapshot, Work
 from saltern.record.state import State
 
 STOPPED = components.own_units(Stage.ETCD, Stage.API, Stage.CONTROLLERS)
@@ -37,28 +35,18 @@ def save(observed: ObservedState, source: Source) -> list[Step]:
     if not members:
         return []
     title, first = "take a snapshot of the data that this replaces", members[0]
-    return [_SaveReplaced(title, member=first, about=[first], others=members[1:])]
+    step = DownloadSnapshot(title, member=first, about=[first], label=BEFORE_RESTORE, prunes=False)
+    # Data that no member can give is a reason for a restore, and so must not stop one.
+    return [replace(step, fallbacks=members[1:])]
 
 
 def send(desired: DesiredState, source: Source, members: list[str], halting: State) -> list[Step]:
     """`halting` is the record from the moment at which the old cluster may have stopped."""
-    timeout, names = desired.observed.timeout("step"), listed(members)
-    unpacks = _unpacks(desired, members)
+    step = partial(WithSnapshot, timeout=desired.observed.timeout("step"), database=source.database)
+    names = listed(members)
     return [
-        _Send(
-            f"send the snapshot to {names}",
-            _each(members, actions.Receive()),
-            timeout,
-            source=source,
-        ),
-        _Unpack(
-            f"verify and unpack it on {names}",
-            {name: [unpack] for name, unpack in unpacks.items()},
-            timeout,
-            records=lambda: halting,
-            source=source,
-            unpacks=unpacks,
-        ),
+        step(f"send the snapshot to {names}", _each(members, actions.Receive())),
+        step(f"verify and unpack it on {names}", _unpacks(desired, members)).recording(halting),
     ]
 
 
@@ -78,47 +66,6 @@ def swap(
     ]
 
 
-@dataclass(frozen=True, kw_only=True)
-class _SaveReplaced(DownloadSnapshot):
-    """Data that no member can give is a reason for a restore, and so must not stop one."""
-
-    others: Sequence[str]
-
-    def _act(self, executor: Executor) -> None:
-        causes = []
-        for member in (self.member, *self.others):
-            try:
-                executor.download_snapshot(member, BEFORE_RESTORE, prunes=False)
-            except (MemberFailed, Damaged) as error:
-                causes.append(str(error))
-            else:
-                return
-        executor.warn(f"The old data is only in {paths.RESTORE} on the members: {causes[0]}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Send(Step):
-    source: Source
-
-    def _act(self, executor: Executor) -> None:
-        for offset, chunk in self.source.database().chunks:
-            receive = actions.Receive(offset, base64.b64encode(chunk).decode())
-            executor.apply(_each(self.work, receive), self.timeout)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Unpack(Step):
-    """The hash of a survivor's snapshot is not known until that has been taken."""
-
-    source: Source
-    unpacks: Mapping[str, actions.Unpack]
-
-    def _act(self, executor: Executor) -> None:
-        sha256 = self.source.database().sha256
-        work = {name: [replace(each, sha256=sha256)] for name, each in self.unpacks.items()}
-        executor.apply(work, self.timeout)
-
-
 def _each(members: Iterable[str], action: actions.Action) -> Work:
     return {name: [action] for name in members}
 
@@ -128,14 +75,14 @@ def can_bump_revision(desired: DesiredState, members: Collection[str]) -> bool:
     return all(map(versions.etcd_can_bump_revision, running))
 
 
-def _unpacks(desired: DesiredState, members: list[str]) -> dict[str, actions.Unpack]:
+def _unpacks(desired: DesiredState, members: list[str]) -> Work:
     settings = {name: desired.context(name, "etcd").settings for name in members}
     least_revision = int(desired.observed.now.timestamp()) * _REVISIONS_A_SECOND
     bump = least_revision if can_bump_revision(desired, members) else None
     peers = {name: etcd.peer_url(desired.node(name), settings[name]) for name in members}
     programs = {name: paths.etcd_programs(settings[name]["etcd"]["version"]) for name in members}
     token = uuid.uuid4().hex
-    return {name: actions.Unpack("", peers, name, programs[name], token, bump) for name in members}
+    return {it: [actions.Unpack("", peers, it, programs[it], token, bump)] for it in members}
 
 
 def _halt(desired: DesiredState, stops_kubelets: bool) -> Step:

@@ -16,11 +16,12 @@ from saltern.common import chunks
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused, SalternError
 from saltern.common.model import SURVIVOR, Cluster
-from saltern.flows.restore.source import LATEST, Database, Source
+from saltern.flows.restore.source import LATEST, Source
 from saltern.node.etcd.snapshot import Damaged
 from saltern.observe import newest
 from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
+from saltern.plan.steps import Database
 from saltern.record import sealing
 from saltern.record.contents import Record
 from saltern.record.state import State

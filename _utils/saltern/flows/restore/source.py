@@ -1,22 +1,18 @@
 """What a restore works from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from saltern.checks import record as record_checks
 from saltern.common.errors import Refused
 from saltern.common.wording import duration, listed
 from saltern.observe.state import ObservedState
+from saltern.plan.steps import Database
 from saltern.record.contents import Record
 
 LATEST = "latest"
-
-
-class Database(NamedTuple):
-    sha256: str
-    chunks: Iterator[tuple[int, bytes]]  # each with its offset
 
 
 @dataclass(frozen=True, kw_only=True)

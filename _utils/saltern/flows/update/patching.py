@@ -19,7 +19,7 @@ from saltern.plan import actions, kubernetes, virtual_ip
 from saltern.plan.desired import NEW, Change, DesiredState
 from saltern.plan.gates import Gates
 from saltern.plan.rollout import batches, converge, step_down
-from saltern.plan.steps import Converge, Reboot, Step
+from saltern.plan.steps import Converge, RebootHosts, Step
 from saltern.record.state import State, Unfinished, settings_id
 
 # By group of packages in `platforms.yaml`, the components that run from them.
@@ -202,7 +202,7 @@ class Patching:
             boot_ids = {node: observed.hosts[node].boot_id for node in batch}
             reboot = dict.fromkeys(batch, (*gate, actions.Reboot(sorted(boot_ids.values()))))
             planned.append(
-                Reboot(
+                RebootHosts(
                     f"reboot {listed(batch)}", reboot, observed.timeout("reboot"), boot_ids=boot_ids
                 )
             )
