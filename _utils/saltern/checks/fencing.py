@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from saltern.common import quorum
 from saltern.common.commands import no_quorum, orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import CONTROL_PLANE, ETCD
@@ -42,7 +43,9 @@ def _enough_to_start(observed: ObservedState) -> list[str]:
     """The stopped members, if starting them would bring the quorum back."""
     voters = observed.state.holders(ETCD)
     able = [name for name in voters if name in observed.data_holders]
-    if 2 * len(able) <= len(voters) or observed.state.is_unfinished("adopt", "restore", "reset"):
+    if len(able) < quorum.majority(len(voters)) or observed.state.is_unfinished(
+        "adopt", "restore", "reset"
+    ):
         return []
     return [name for name in able if "etcd" not in observed.hosts[name].running]
 

@@ -4,7 +4,7 @@ import ipaddress
 from collections import Counter
 from collections.abc import Iterator
 
-from saltern.common import versions
+from saltern.common import quorum, versions
 from saltern.common.model import (
     ADMIN,
     CONTROL_PLANE,
@@ -103,7 +103,7 @@ def _etcd(cluster: Cluster) -> Iterator[str]:
     zones = Counter(node.zone for node in members if node.zone)
     if count >= 3 and len({node.zone for node in cluster.nodes.values() if node.zone}) >= 3:
         for zone, held in zones.items():
-            if held > (count - 1) // 2:
+            if held > quorum.can_lose(count):
                 yield f"nodes: losing zone {zone}, with {held} of {count} members, stops etcd."
 
 

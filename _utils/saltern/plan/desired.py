@@ -35,13 +35,14 @@ class Change:
     live: bool = False  # it is serving now, so restarting it takes care
     renew: bool = False
     restart: bool = False  # even if nothing differs
+    needs_repair: bool = False  # there is more to it than a changed spec
     other_ca: bool = False  # its certificates are not from the CA that now signs
     new_keys: bool = False  # a certificate from another CA is for a new TLS key
     also: tuple[str, ...] = ()  # an add-on's other admin nodes, whose record moves along
 
     @property
     def needs_restart(self) -> bool:
-        if not (self.recorded and self.live and self.alters_spec and len(self.reasons) == 1):
+        if not (self.recorded and self.live and self.alters_spec) or self.needs_repair:
             return True
         return components.ALL[self.component].restarts(self.recorded.spec, self.spec)
 
@@ -179,7 +180,7 @@ class DesiredState:
         if recorded is None:
             return replace(change, live=spec.unit in host.running)
 
-        reasons = [*differences(recorded.spec, spec), *_drift(host, component, recorded)]
+        reasons = list(_drift(host, component, recorded))
         running = spec.unit is None or spec.unit in host.running
         if component == "kubelet" and self.is_unregistered(node):
             reasons.append("its Node is missing")
@@ -201,7 +202,8 @@ class DesiredState:
         proven = host.has_proven(component, recorded)
         return replace(
             change,
-            reasons=tuple(reasons),
+            reasons=(*differences(recorded.spec, spec), *reasons),
+            needs_repair=bool(reasons),
             recorded=recorded,
             proven=proven,
             live=live,

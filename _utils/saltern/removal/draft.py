@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from saltern.common import quorum
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import counted, listed
@@ -42,7 +43,7 @@ class Draft:
         only_if_dead: bool = False,
     ) -> None:
         voters = len(self.voters)
-        can_lose = (voters - 1) // 2 - len(self.down)
+        can_lose = quorum.can_lose(voters, len(self.down))
         self.steps.append(
             RemovalStep(action, node, why, title, voters, can_lose, member, only_if_dead)
         )
@@ -96,7 +97,7 @@ class Draft:
             self.add("etcd-promote", node, f"promote {node}", "it votes once it has caught up")
 
     def require_healthy_voters(self, leaver: Member) -> None:
-        if down := self.down:
+        if not quorum.may_leave(len(self.voters), len(down := self.down), is_healthy=True):
             remaining = len(self.voters) - 1
             raise self._deal_with(
                 down,
@@ -114,7 +115,7 @@ class Draft:
                 f"the replacement was promoted, but now {not_answering([member])}.",
                 f"Bring its etcd back, or name another replacement to back {node} out.",
             )
-        if down := self.down:
+        if not quorum.may_join(len(down := self.down)):
             return self._deal_with(down, f"{node} cannot join etcd while {not_answering(down)}.")
         learner = next((other for other in self.members if other.learner), None)
         if member is not None or learner is None:

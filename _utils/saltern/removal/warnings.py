@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from saltern.common import quorum
 from saltern.common.model import WORKER
 from saltern.common.wording import counted, listed
 from saltern.removal.draft import Draft
@@ -44,7 +45,7 @@ def about_size(draft: Draft, before: int, after: int) -> Iterator[str]:
             yield "etcd passes through two voters: losing either one meanwhile loses quorum."
         if after % 2 == 0:
             yield f"etcd ends with {after} voters, an even number, no safer than {after - 1}."
-    tolerated, will_tolerate = (before - 1) // 2, (after - 1) // 2
+    tolerated, will_tolerate = quorum.can_lose(before), quorum.can_lose(after)
     if will_tolerate < tolerated:
         yield f"etcd tolerates fewer failures afterwards: {will_tolerate} instead of {tolerated}."
 

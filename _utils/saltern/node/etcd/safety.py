@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from saltern.common import quorum
 from saltern.common.errors import NotYet, Refused
 from saltern.node.etcd.survey import Member, Survey
 
@@ -86,7 +87,7 @@ def plan_present(seen: Survey, name: str, peer_url: str, learner: bool) -> list[
         _require_no_learner(seen, name)
         member = Member("", name, (peer_url,), (), learner=True, problem="has never started")
         steps.append(Operation("add", member, leader, initial_cluster=peers))
-    if down := _down(seen.voters):
+    if not quorum.may_join(len(down := _down(seen.voters))):
         verb = "added" if steps else "promoted"
         raise _unsafe_beside(seen, down, f"{name} cannot be {verb} while {_troubles(down)}.")
     if not learner:
@@ -125,7 +126,7 @@ def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> lis
         raise Refused(f"{target.label} is the last voter.", "Add another member first.")
     down = _down(others)
     left = len(others) - len(down)
-    if down and (target.healthy or left <= len(seen.voters) // 2):
+    if not quorum.may_leave(len(seen.voters), len(down), is_healthy=target.healthy):
         raise _unsafe_beside(
             seen,
             down,
@@ -159,7 +160,7 @@ def plan_dispensable(seen: Survey, reference: str) -> list[Operation]:
     # a silent member down if the quorum that exists can only be explained by its vote.
     leader = require_quorum(seen)
     down = _down(others)
-    if down and (member.healthy or len(others) - len(down) <= len(seen.voters) // 2):
+    if not quorum.may_leave(len(seen.voters), len(down), is_healthy=member.healthy):
         raise _unsafe_beside(seen, down, f"{member.label} is needed while {_troubles(down)}.")
     return [Operation("move_leader", _successor(others), leader)] if member == leader else []
 

@@ -9,6 +9,7 @@ from saltern import components
 from saltern.backup import catalog
 from saltern.checks import pending, space
 from saltern.checks.record import require_cluster
+from saltern.common import quorum
 from saltern.common.errors import SalternError
 from saltern.common.model import Cluster
 from saltern.observe.master import Master
@@ -94,7 +95,7 @@ def _etcd(observed: ObservedState) -> dict[str, Any] | None:
         return None
     nodes = {member.id: name for name, member in observed.members.items()}
     newest = max(member.raft_index for member in seen.members)
-    spare = sum(member.healthy for member in seen.voters) - (len(seen.voters) // 2 + 1)
+    spare = sum(member.healthy for member in seen.voters) - quorum.majority(len(seen.voters))
     members = {
         nodes.get(member.id, member.id): {
             "id": member.id,

@@ -1,0 +1,20 @@
+"""etcd's quorum rules. The planner applies them first, and a member again just before it acts."""
+
+
+def majority(voters: int) -> int:
+    return voters // 2 + 1
+
+
+def can_lose(voters: int, down: int = 0) -> int:
+    """How many more voters may fail. It is negative once quorum is lost."""
+    return voters - down - majority(voters)
+
+
+def may_leave(voters: int, others_down: int, *, is_healthy: bool) -> bool:
+    """Whether a voter may stop or be removed. Beside a dead one, only if quorum does not need it."""
+    return not others_down or (not is_healthy and can_lose(voters, others_down + 1) >= 0)
+
+
+def may_join(down: int) -> bool:
+    """A new voter raises the majority before it has proved itself, so none may be down."""
+    return not down
