@@ -65,7 +65,7 @@ def test_spellings_and_order_have_one_meaning():
         lab_pillar(),
         {
             "kubernetes": {"version": "v1.33.4"},
-            "flannel": {"port": "8472", "backend": "VXLAN", "subnet_manager": "kube"},
+            "flannel": {"port": "8472", "backend": "VXLAN", "subnet_manager": "Kubernetes"},
             "nodes": {"w1": {"roles": "kube-minion"}, "m1": {"roles": "etcd, kube-master"}},
             "dex": None,
         },

@@ -216,7 +216,7 @@ def test_a_failed_step_names_the_node_and_the_cause_and_nothing_follows_it(new):
     new.fleet.failing = {("m2", "apiserver")}
     outcome = new.attempt("bootstrap")
     assert not outcome.ok
-    assert "m2: saltern.apiserver.running: made to fail" in outcome.text
+    assert "m2: saltern.apiserver: made to fail" in outcome.text
     assert new.fleet.log[-1][1] == "apiserver"
     assert [it["result"] for it in new.store.history(1).values()] == ["stopped"]
 

@@ -380,7 +380,11 @@ class StandInFleet:
         for number, (sls, asked) in enumerate(_by_sls(mods, node["step"]["actions"])):
             action = asked["key"]
             path = tree.root() / "salt" / f"{sls.replace('.', '/')}.sls"
-            assert path.is_file() or action == f"apply {sls}"
+            assert (
+                path.is_file()
+                or path.with_suffix("").joinpath("init.sls").is_file()
+                or action == f"apply {sls}"
+            )
             result = results[f"saltern_|-{action}"] = {"__id__": sls, "__run_num__": number}
             result |= {"result": True, "comment": "", "changes": {}}
             try:

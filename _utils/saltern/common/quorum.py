@@ -11,7 +11,7 @@ def can_lose(voters: int, down: int = 0) -> int:
 
 
 def may_leave(voters: int, others_down: int, *, is_healthy: bool) -> bool:
-    """Whether a voter may stop or be removed. Beside a dead one, only if quorum does not need it."""
+    """Whether a voter may stop or go. Beside a dead one, only if it is dead too, and not needed."""
     return not others_down or (not is_healthy and can_lose(voters, others_down + 1) >= 0)
 
 

@@ -132,7 +132,6 @@ HAPROXY = Component(
     label="haproxy",
     roles=ROLES,
     stage=Stage.ACCESS,
-    sls="saltern.haproxy.running",
     render=_haproxy,
     unit="haproxy",
     packaged=True,
@@ -145,7 +144,6 @@ KUBECTL = Component(
     label="kubectl",
     roles=KUBECTL_ROLES,
     stage=Stage.ACCESS,
-    sls="saltern.admin.installed",
     render=_kubectl,
     rewire=lambda recorded, rendered: replace(recorded, inputs=rendered.inputs),
 )
@@ -154,7 +152,6 @@ DEX_FILES = Component(
     label="Dex",
     roles=[CONTROL_PLANE],
     stage=Stage.PODS,
-    sls="saltern.dex.configured",
     render=_dex_files,
     enabled=dex_enabled,
     rewire=_rewire_dex,

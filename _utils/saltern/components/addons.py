@@ -88,7 +88,6 @@ def _addon(
         label=label,
         roles=[ADMIN],
         stage=Stage.ADDONS,
-        sls=f"saltern.addons.{name}",
         render=partial(_manifest, name),
         rewire=rewire,
     )
@@ -99,7 +98,6 @@ FLANNEL_CREDENTIALS = Component(
     label="flannel",
     roles=KUBELET_ROLES,
     stage=Stage.PODS,
-    sls="saltern.flannel.configured",
     render=_flannel_credentials,
     enabled=flannel_uses_etcd,
     gate=Gate.PODS,

@@ -181,7 +181,6 @@ APISERVER = Component(
     label="kube-apiserver",
     roles=[CONTROL_PLANE],
     stage=Stage.API,
-    sls="saltern.apiserver.running",
     render=_apiserver,
     unit="kube-apiserver",
     ports=lambda node, settings: [settings["api"]["backend_port"]],

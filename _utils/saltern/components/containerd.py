@@ -90,7 +90,6 @@ CONTAINERD = Component(
     label="containerd",
     roles=KUBELET_ROLES,
     stage=Stage.PODS,
-    sls="saltern.containerd.running",
     render=_containerd,
     enabled=lambda settings: bool(settings["containerd"]["managed"]),
     unit="containerd",

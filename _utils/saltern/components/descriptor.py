@@ -39,7 +39,6 @@ class Component:
     label: str  # what operators call it
     roles: Collection[str]  # a node with any of these runs it
     stage: Stage
-    sls: str  # puts its files in place, starts it and holds its health gate
     render: Callable[[RenderContext], Spec]
     enabled: Callable[[Settings], bool] = lambda settings: True
     # Another component on its node, whose settings say whether it is enabled. Else the host's do.
@@ -57,6 +56,11 @@ class Component:
     # Of (recorded, rendered): the recorded spec, with only what it says of the cluster's nodes
     # brought up to date. Only an update gives a running component the whole rendered spec.
     rewire: Callable[[Spec, Spec], Spec] = lambda recorded, rendered: recorded
+
+    @property
+    def sls(self) -> str:
+        """It puts the component's files in place, starts it and holds its health gate."""
+        return f"saltern.{self.name.replace('addon_', 'addons.')}"
 
     @property
     def names_nodes(self) -> bool:

@@ -128,7 +128,6 @@ ETCD_MEMBER = Component(
     label="etcd",
     roles=[ETCD],
     stage=Stage.ETCD,
-    sls="saltern.etcd.running",
     render=_member,
     unit="etcd",
     gate=Gate.WRITE,

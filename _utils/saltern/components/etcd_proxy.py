@@ -52,7 +52,6 @@ ETCD_PROXY = Component(
     label="etcd-proxy",
     roles=[CONTROL_PLANE],
     stage=Stage.ETCD_PROXY,
-    sls="saltern.etcd_proxy.running",
     render=_proxy,
     enabled=lambda settings: bool(settings["etcd"]["proxy"]),
     follows="apiserver",

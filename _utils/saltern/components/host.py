@@ -80,7 +80,6 @@ HOST = Component(
     label="host",
     roles=ROLES,
     stage=Stage.HOST,
-    sls="saltern.host.installed",
     render=_host,
     rewire=_rewire,
 )

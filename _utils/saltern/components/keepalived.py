@@ -56,7 +56,6 @@ KEEPALIVED = Component(
     label="keepalived",
     roles=[CONTROL_PLANE],
     stage=Stage.ACCESS,
-    sls="saltern.keepalived.running",
     render=_keepalived,
     enabled=lambda settings: bool(settings["api"]["virtual_ip"]),
     follows="haproxy",

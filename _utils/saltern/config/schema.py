@@ -88,7 +88,7 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "flannel.log_level": integer(0, 10),
     "flannel.interface": optional(formats.interface),
     "flannel.mtu": optional(integer(576, 65_535)),
-    "flannel.subnet_manager": choice("kubernetes", "etcd", aliases={"kube": "kubernetes"}),
+    "flannel.subnet_manager": choice("kubernetes", "etcd"),
     "flannel.give_every_node_full_etcd_access": values.flag,
     "coredns.image": formats.image,
     "coredns.replicas": integer(1, 1000),

@@ -159,7 +159,7 @@ class RunHook(Action):
 @dataclass(frozen=True)
 class AddLearner(Action):
     key = "etcd-add-learner"
-    sls = "saltern.etcd.learner"
+    sls = "saltern.etcd.add_learner"
     member: str
     peer_url: str
 
@@ -167,7 +167,7 @@ class AddLearner(Action):
 @dataclass(frozen=True)
 class Promote(Action):
     key = "etcd-promote"
-    sls = "saltern.etcd.voter"
+    sls = "saltern.etcd.promote"
     member: str
     peer_url: str
 
@@ -175,14 +175,14 @@ class Promote(Action):
 @dataclass(frozen=True)
 class MoveLeader(Action):
     key = "etcd-move-leader"
-    sls = "saltern.etcd.leader"
+    sls = "saltern.etcd.move_leader"
     member: str
 
 
 @dataclass(frozen=True)
 class RemoveMember(Action):
     key = "etcd-remove"
-    sls = "saltern.etcd.removed"
+    sls = "saltern.etcd.remove"
     member: str  # its ID
     only_if_dead: bool
 
@@ -192,7 +192,7 @@ class StepDown(Action):
     """Wait until etcd can do without this member for a moment, and take leadership from it."""
 
     key = "etcd-step-down"
-    sls = "saltern.etcd.dispensable"
+    sls = "saltern.etcd.step_down"
     member: str
     endpoints: Sequence[str]
 

@@ -142,7 +142,7 @@ class Database(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class WithSnapshot(Step):
-    """Its `Receive` or `Unpack` actions lack the snapshot, which an earlier step may have to take."""
+    """Its `Receive` or `Unpack` actions lack the snapshot, which an earlier step may take."""
 
     database: Callable[[], Database]
 

@@ -12,9 +12,7 @@ from saltern.common.model import Cluster, Node, Settings
 from saltern.config import values
 
 _REPOSITORY_KEY = "/etc/apt/keyrings/saltern-salt.asc"
-_part = values.choice(
-    "user-data", "network", aliases={"cloud-config": "user-data", "network-config": "network"}
-)
+_part = values.choice("user-data", "network")
 
 
 @dataclass(frozen=True)
