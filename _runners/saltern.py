@@ -377,7 +377,7 @@ def user_data(
         salt-run saltern.user_data w3 part=network > network-config
     """
     try:
-        master = new_host.Master(
+        master = new_host.MasterIdentity(
             __opts__,
             fingerprint=salt.utils.crypt.pem_finger(new_host.key_file(__opts__)),
             addresses=[*salt.utils.network.ip_addrs(), *salt.utils.network.ip_addrs6()],

@@ -14,7 +14,7 @@ from saltern.common import interrupts
 from saltern.common.errors import SalternError
 from saltern.observe.fleet import Call, Reply
 from saltern_master import pillar_cache
-from saltern_master.watch import Watch
+from saltern_master.watch import JobWatch
 
 
 class SaltFleet:
@@ -43,7 +43,7 @@ class SaltFleet:
         pillar_cache.flush(self._opts, reading)
         try:
             with salt.client.LocalClient(mopts=self._opts, auto_reconnect=True) as client:
-                watch = Watch(client, self._silence)
+                watch = JobWatch(client, self._silence)
                 for minions in groups.values():
                     watch.publish(minions, calls[minions[0]])
                 replies |= watch.collect(timeout)

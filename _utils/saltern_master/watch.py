@@ -20,7 +20,7 @@ _CONFLICT = re.compile(r'The function "state\.\w+" is running as PID')
 _CONFLICT_WAIT = 2.0
 
 
-class Watch:
+class JobWatch:
     """Publishes jobs, and collects a reply for each minion.
 
     A minion that has shown no sign of the job for a third of `silence` is probed, and after a

@@ -137,7 +137,7 @@ def test_a_restore_keeps_the_old_templates(new_templates):
     ],
     ids=str,
 )
-def test_with_the_same_templates_rewiring_leaves_nothing_for_an_update(lab, nodes):
+def test_with_the_same_templates_repointing_leaves_nothing_for_an_update(lab, nodes):
     lab.edit(nodes=nodes, **IN_ETCD)
     if "w3" in nodes:
         lab.fleet.hosts["w3"].facts = {"addresses": {"192.0.2.23": 1380}}

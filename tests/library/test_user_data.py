@@ -53,7 +53,7 @@ IPV6 = {
 
 
 def master(addresses=("192.0.2.10",), fingerprint=FINGERPRINT, **options):
-    return user_data.Master({**OPTIONS, **options}, fingerprint, addresses)
+    return user_data.MasterIdentity({**OPTIONS, **options}, fingerprint, addresses)
 
 
 def render(node="w1", part="user-data", on=None, **pillar):

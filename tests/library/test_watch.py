@@ -9,7 +9,7 @@ import pytest
 from saltern.common import tree
 from saltern.observe.fleet import Call
 
-Watch = runpy.run_path(tree.root() / "_utils/saltern_master/watch.py")["Watch"]
+JobWatch = runpy.run_path(tree.root() / "_utils/saltern_master/watch.py")["JobWatch"]
 SILENCE = 5
 
 
@@ -39,7 +39,7 @@ class Bus:
 def silent(monkeypatch):
     def collect(bus, minions):
         monkeypatch.setattr(time, "monotonic", lambda: bus.now)
-        watch = Watch(bus, SILENCE)
+        watch = JobWatch(bus, SILENCE)
         watch.publish(minions, Call("test.ping"))
         return [minion for minion, reply in watch.collect(120).items() if reply.silence]
 

@@ -15,7 +15,7 @@ from saltern.common.model import (
     https_url,
 )
 from saltern.common.pki import Identity
-from saltern.components import addon_values, downloads, render, rewiring
+from saltern.components import addon_values, downloads, render, repointing
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 
@@ -137,7 +137,7 @@ HAPROXY = Component(
     packaged=True,
     ports=_haproxy_ports,
     health_url=_haproxy_health,
-    rewire=rewiring.copying(r"(?:\n +bind .*)+|(?:\n +server .*)+", "servers"),
+    repoint=repointing.copying(r"(?:\n +bind .*)+|(?:\n +server .*)+", "servers"),
 )
 KUBECTL = Component(
     name="admin",
@@ -145,7 +145,7 @@ KUBECTL = Component(
     roles=KUBECTL_ROLES,
     stage=Stage.ACCESS,
     render=_kubectl,
-    rewire=lambda recorded, rendered: replace(recorded, inputs=rendered.inputs),
+    repoint=lambda recorded, rendered: replace(recorded, inputs=rendered.inputs),
 )
 DEX_FILES = Component(
     name="dex",
@@ -154,5 +154,5 @@ DEX_FILES = Component(
     stage=Stage.PODS,
     render=_dex_files,
     enabled=dex_enabled,
-    rewire=_rewire_dex,
+    repoint=_rewire_dex,
 )

@@ -8,7 +8,7 @@ from functools import partial
 from saltern.common import addon_manifest, paths
 from saltern.common.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
 from saltern.common.pki import Identity
-from saltern.components import addon_values, downloads, etcd, render, rewiring
+from saltern.components import addon_values, downloads, etcd, render, repointing
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 
@@ -76,11 +76,11 @@ def _rewire_flannel(recorded: Spec, rendered: Spec) -> Spec:
     path = paths.manifest(FLANNEL.name)
     old, new = (re.findall(_FLANNEL_MTU, spec.files[path].text) for spec in (recorded, rendered))
     pattern = _FLANNEL_WIRING if old == new else f"{_FLANNEL_WIRING}|config-digest: .*"
-    return rewiring.copying(pattern)(recorded, rendered)
+    return repointing.copying(pattern)(recorded, rendered)
 
 
 def _addon(
-    name: str, label: str, rewire: Callable[[Spec, Spec], Spec] = Component.rewire
+    name: str, label: str, repoint: Callable[[Spec, Spec], Spec] = Component.repoint
 ) -> Component:
     """One that is turned off has an empty manifest, which deletes its objects."""
     return Component(
@@ -89,7 +89,7 @@ def _addon(
         roles=[ADMIN],
         stage=Stage.ADDONS,
         render=partial(_manifest, name),
-        rewire=rewire,
+        repoint=repoint,
     )
 
 
@@ -105,5 +105,5 @@ FLANNEL_CREDENTIALS = Component(
 ROLE_BINDINGS = _addon("access", "role bindings")
 FLANNEL = _addon("flannel", "flannel", _rewire_flannel)
 COREDNS = _addon("coredns", "CoreDNS")
-DEX = _addon("dex", "Dex", rewiring.copying(r"externalTrafficPolicy: \w+"))
+DEX = _addon("dex", "Dex", repointing.copying(r"externalTrafficPolicy: \w+"))
 SITE = replace(_addon("site", "the site's add-ons"), render=_site, optional=True)

@@ -15,7 +15,7 @@ from saltern.common.model import (
     service_issuer,
 )
 from saltern.common.pki import Identity, Keyring
-from saltern.components import addon_values, cis, daemon, etcd, etcd_proxy, render, rewiring
+from saltern.components import addon_values, cis, daemon, etcd, etcd_proxy, render, repointing
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 
@@ -157,10 +157,12 @@ def _with_dex(context: RenderContext, api: Section, name: str, given: dict[str, 
     return daemon.with_file(api, name, {**given, "jwt": [*providers, dex]})
 
 
-def _rewire(recorded: Spec, rendered: Spec) -> Spec:
+def _repoint(recorded: Spec, rendered: Spec) -> Spec:
     """Its certificate names the admin nodes, and Dex's issuer may name one."""
-    rewired = rewiring.copying(_WIRING, "--etcd-servers", "--oidc-issuer-url")(recorded, rendered)
-    return _serving_as(rewired, rendered)
+    repointed = repointing.copying(_WIRING, "--etcd-servers", "--oidc-issuer-url")(
+        recorded, rendered
+    )
+    return _serving_as(repointed, rendered)
 
 
 def _serving_as(spec: Spec, other: Spec) -> Spec:
@@ -188,5 +190,5 @@ APISERVER = Component(
     gate=Gate.API,
     version_lag=1,
     restarts=_restarts,
-    rewire=_rewire,
+    repoint=_repoint,
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from saltern.common.model import Node, Settings
-from saltern.components import rewiring
+from saltern.components import repointing
 from saltern.components.spec import RenderContext, Spec
 
 
@@ -55,7 +55,7 @@ class Component:
     optional: bool = False  # with nothing to do, its spec is empty and no node is given it
     # Of (recorded, rendered): the recorded spec, with only what it says of the cluster's nodes
     # brought up to date. Only an update gives a running component the whole rendered spec.
-    rewire: Callable[[Spec, Spec], Spec] = lambda recorded, rendered: recorded
+    repoint: Callable[[Spec, Spec], Spec] = lambda recorded, rendered: recorded
 
     @property
     def sls(self) -> str:
@@ -64,13 +64,13 @@ class Component:
 
     @property
     def names_nodes(self) -> bool:
-        return self.rewire is not Component.rewire
+        return self.repoint is not Component.repoint
 
     def kept(self, recorded: Spec, rendered: Spec) -> Spec:
-        """The recorded spec, rewired, and with the keyring as it is now."""
+        """The recorded spec, repointed, and with the keyring as it is now."""
         if recorded == rendered:
             return recorded
-        return rewiring.rekeyed(self.rewire(recorded, rendered), rendered)
+        return repointing.rekeyed(self.repoint(recorded, rendered), rendered)
 
     def runs_on(self, node: Node, settings: Settings) -> bool:
         return not node.roles.isdisjoint(self.roles) and self.enabled(settings)

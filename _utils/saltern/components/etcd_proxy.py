@@ -6,7 +6,7 @@ The API server names only this, so a change of members reloads the proxy and res
 from saltern.common import paths, ports
 from saltern.common.model import CONTROL_PLANE, host_port, https_url
 from saltern.common.pki import Identity
-from saltern.components import cis, render, rewiring
+from saltern.components import cis, render, repointing
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
 
@@ -58,5 +58,5 @@ ETCD_PROXY = Component(
     unit=_UNIT,
     ports=lambda node, settings: [ports.ETCD_PROXY],
     health_url=lambda context: f"{url(context)}/version",
-    rewire=rewiring.copying(r"(?:\n +(?:balance|server) .*)+", "members", "port"),
+    repoint=repointing.copying(r"(?:\n +(?:balance|server) .*)+", "members", "port"),
 )

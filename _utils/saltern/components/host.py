@@ -63,7 +63,7 @@ def _sysctls(context: RenderContext) -> dict[str, int]:
     return {**dict.fromkeys(map(accept_ra, context.machine.ra_interfaces), 2), **SYSCTLS}
 
 
-def _rewire(recorded: Spec, rendered: Spec) -> Spec:
+def _repoint(recorded: Spec, rendered: Spec) -> Spec:
     """The mirror is always today's."""
     is_same = _needs(recorded) == _needs(rendered)
     return replace(recorded, downloads=rendered.downloads) if is_same else rendered
@@ -81,5 +81,5 @@ HOST = Component(
     roles=ROLES,
     stage=Stage.HOST,
     render=_host,
-    rewire=_rewire,
+    repoint=_repoint,
 )

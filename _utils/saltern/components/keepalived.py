@@ -7,7 +7,7 @@ import ipaddress
 
 from saltern.common import paths
 from saltern.common.model import CONTROL_PLANE, Settings
-from saltern.components import cis, render, rewiring
+from saltern.components import cis, render, repointing
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec
 
@@ -60,5 +60,5 @@ KEEPALIVED = Component(
     enabled=lambda settings: bool(settings["api"]["virtual_ip"]),
     follows="haproxy",
     unit=UNIT,
-    rewire=rewiring.copying(r"\n +interface .*"),  # a reinstalled host may name it otherwise
+    repoint=repointing.copying(r"\n +interface .*"),  # a reinstalled host may name it otherwise
 )

@@ -17,7 +17,7 @@ from saltern.common.model import (
     service_address,
 )
 from saltern.common.pki import Identity
-from saltern.components import cis, daemon, render, rewiring
+from saltern.components import cis, daemon, render, repointing
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, changes_minor
 
@@ -150,7 +150,7 @@ KUBELET = Component(
     version_lag=3,
     drains=changes_minor,
     # These follow the node's roles, and its host if that is reinstalled.
-    rewire=rewiring.copying(r'--register-with-taints=|"resolvConf": ".*"'),
+    repoint=repointing.copying(r'--register-with-taints=|"resolvConf": ".*"'),
 )
 KUBE_PROXY = Component(
     name="kube_proxy",

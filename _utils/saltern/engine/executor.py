@@ -104,7 +104,7 @@ class Executor:
                     change, was, keys.get(node, {}).get(name, {}), keyring
                 )
                 before = was or change.recorded  # an optional component was empty
-                if before and change.proven and before.revision != current[name].revision:
+                if before and change.stamped and before.revision != current[name].revision:
                     previous[name] = before
             self.store.save_assignments(node, Assignments(current, previous))
         for change in changes:
@@ -114,10 +114,10 @@ class Executor:
         """Put back what last passed its gate. False if there is no such thing."""
         held = self.store.assignments(change.node)
         before = held.previous.get(change.component)
-        if not (change.recorded and before and (change.alters_spec or not change.proven)):
+        if not (change.recorded and before and (change.alters_spec or not change.stamped)):
             return False
         assigned = held.current.get(change.component, change.recorded)
-        if change.proven and assigned.revision == change.recorded.revision:
+        if change.stamped and assigned.revision == change.recorded.revision:
             return False  # the step failed before it assigned anything
         current = {**held.current, change.component: before}
         self.store.save_assignments(change.node, replace(held, current=current))
@@ -134,12 +134,12 @@ class Executor:
             )
             self.store.save_assignments(node, Assignments(current, previous))
 
-    def settle(self, settings_ids: Mapping[str, str]) -> None:
+    def record_settings(self, settings_ids: Mapping[str, str]) -> None:
         """Record each node's new settings, even where they changed none of its files."""
         for node, settings_id in settings_ids.items():
             held = self.store.assignments(node)
-            if (settled := held.with_settings_id(settings_id)) != held:
-                self.store.save_assignments(node, settled)
+            if (recorded := held.with_settings_id(settings_id)) != held:
+                self.store.save_assignments(node, recorded)
 
     def _mirror(self, change: Change) -> None:
         """So that an admin node that is down now cannot bring back an older add-on later."""

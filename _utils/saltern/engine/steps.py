@@ -32,11 +32,11 @@ def run(step: Step, executor: Executor) -> None:
 
 def roll_back(step: Step, executor: Executor, failure: StepFailed) -> list[str]:
     """Undo it where it failed. Return the nodes on which there was a way to."""
-    if step.way_back and not failure.silent:
-        for each in step.way_back:
+    if step.rollback and not failure.silent:
+        for each in step.rollback:
             run(each, executor)
         return step.nodes
-    if step.way_back or not isinstance(step, Converge) or isinstance(failure, NoVerdict):
+    if step.rollback or not isinstance(step, Converge) or isinstance(failure, NoVerdict):
         return []
     # Behind a gate, none of the nodes has passed, wherever the failure showed.
     nodes = {*(step.work if isinstance(step, Gated) else failure.causes)} - {*failure.silent}
@@ -102,7 +102,7 @@ def _with_baseline(executor: Executor, node: str, gate: actions.Action) -> actio
     if not isinstance(gate, actions.GateKubelets):
         return gate
     before = executor.ask(node, "saltern_kube.baseline", {"names": gate.nodes})
-    for name in before.keys() & set(gate.unproven):
+    for name in before.keys() & set(gate.unstamped):
         before[name] |= {"pressures": [], "allocatable": {}}
     return replace(gate, before=before)
 

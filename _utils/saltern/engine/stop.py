@@ -53,7 +53,7 @@ def undo(
     if nodes:
         lines = [f"Rolled back: {listed(nodes)}."]
     # Such a step's node goes back as a whole, and the plan's rows say which nodes came before.
-    if not failed.way_back and (running := list(_what_runs(plan, taken, failed, nodes))):
+    if not failed.rollback and (running := list(_what_runs(plan, taken, failed, nodes))):
         lines += ["What runs what now:", *running]
     return Undone(nodes, lines)
 
@@ -65,9 +65,9 @@ def _what_runs(
     passed, states = set(map(id, taken)), defaultdict[str, dict[str, str]](dict)
     for part in (part for step in plan.steps for part in step.parts):
         for change in part.changes if isinstance(part, Converge) else ():
-            if change.component == components.HOST or (change.proven and not change.alters_spec):
+            if change.component == components.HOST or (change.stamped and not change.alters_spec):
                 continue
-            state = _NEW if id(part) in passed else _OLD if change.proven else _UNPROVEN
+            state = _NEW if id(part) in passed else _OLD if change.stamped else _UNPROVEN
             if part is failed:
                 state = _OLD if change.node in rolled_back else _UNPROVEN
             states[change.component][change.node] = state
@@ -75,6 +75,8 @@ def _what_runs(
         roles, nodes = components.ALL[name].roles, defaultdict(list)
         for node, entry in plan.begin.nodes.items():
             if entry.node.roles.intersection(roles):
-                nodes[known.get(node, _NEW if node in plan.settled else "left out")].append(node)
+                nodes[known.get(node, _NEW if node in plan.new_settings else "left out")].append(
+                    node
+                )
         said = (f"{state} on {listed(names, most=8)}" for state, names in sorted(nodes.items()))
         yield f"  {components.label(name)}: {'; '.join(said)}"

@@ -79,7 +79,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         ),
         warnings=[*_warnings(observed, state), *convergence.warnings(desired, skipped)],
         notes=inventory.edits(observed.pillar, done),
-        settled=desired.moved,
+        new_settings=desired.new_settings,
         after=[Membership(desired).snapshot(etcd_node)] if has_worked else [],
     )
 
@@ -124,8 +124,8 @@ def _desired(
         raise Refused("a cluster needs an admin node.", "Leave one out of skip.")
     state = state.with_unfinished(KEY, Unfinished(KEY, arguments, progress))
     # Until it has been whole once, a cluster follows the pillar: a wrong setting can be put right.
-    moved = {} if state.established else dict.fromkeys(sorted(nodes), state.settings_id)
-    desired = DesiredState(observed, state, topology_of(state), moved)
+    new_settings = {} if state.established else dict.fromkeys(sorted(nodes), state.settings_id)
+    desired = DesiredState(observed, state, topology_of(state), new_settings)
     convergence.require_version_skew(desired, nodes)
     return desired
 

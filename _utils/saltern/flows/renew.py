@@ -70,7 +70,7 @@ def _renewal(observed: ObservedState, flow: Unfinished, *, renew_all: bool) -> P
         or (
             earlier
             and assignment.certificates
-            and not change.proven
+            and not change.stamped
             and not state.is_unfinished("update")
         )
     ]

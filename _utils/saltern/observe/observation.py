@@ -13,7 +13,7 @@ from saltern.components.host import platforms
 from saltern.components.spec import Assignment, Machine
 from saltern.node.etcd.survey import Survey
 from saltern.node.kube.control_plane import Leader
-from saltern.node.kube.nodes import Observation as KubeNode
+from saltern.node.kube.nodes import KubeNode
 from saltern.observe import sync
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.record.copies import Label
@@ -78,7 +78,7 @@ class Host:
     api: Api | None = None
     record: Label | None = None  # of its copy, which may not be authentic
 
-    def has_proven(self, component: str, assignment: Assignment) -> bool:
+    def has_stamp(self, component: str, assignment: Assignment) -> bool:
         """Whether that assignment has passed its health gate here."""
         return (
             component in self.stamps and self.stamps[component]["revision"] == assignment.revision

@@ -94,7 +94,7 @@ def _unrecorded(observed: ObservedState, node: str) -> list[str]:
 def _is_applied_elsewhere(observed: ObservedState, component: str) -> bool:
     """An admin node that was down for some updates has an add-on that the record has forgotten."""
     return components.is_addon(component) and any(
-        observed.hosts[admin].has_proven(component, assignment)
+        observed.hosts[admin].has_stamp(component, assignment)
         for admin in filter(observed.is_ours, observed.admins)
         if (assignment := observed.record.assigned(admin).get(component))
     )
@@ -143,7 +143,7 @@ def _live_values(
 def _recognised(
     observed: ObservedState, renderer: Renderer, node: str, name: str, recorded: Assignment | None
 ) -> Assignment | None:
-    """The assignment whose files the node has: the recorded one rewired, or one rendered anew."""
+    """The assignment whose files the node has: the recorded one repointed, or one rendered anew."""
     stamp, state = observed.hosts[node].stamps[name], renderer.state
     candidates = []
     if recorded:

@@ -9,8 +9,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, ETCD, KUBECTL_ROLES, ROLE_LABEL, Cluster, Node
 from saltern.components import KUBECTL, etcd
 from saltern.node.etcd.survey import Member, Survey
-from saltern.node.kube.nodes import Observation as KubeNode
-from saltern.node.kube.nodes import is_at
+from saltern.node.kube.nodes import KubeNode, is_at
 from saltern.observe.observation import Api, Host, Observation, combined
 from saltern.record.contents import Record
 from saltern.record.state import State

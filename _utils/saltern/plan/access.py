@@ -24,7 +24,7 @@ def authorize(
 
 def ahead_of(desired: DesiredState, changes: Sequence[Change]) -> list[Step]:
     """Before a kubectl or a kubelet is given a new identity. A removal's target is still a node."""
-    is_repair = bool(desired.moved) and _is_locked_out(desired.observed)
+    is_repair = bool(desired.new_settings) and _is_locked_out(desired.observed)
     if not (is_repair or any(map(_has_new_identity, changes))):
         return []
     before = desired.observed.state.nodes
@@ -44,7 +44,7 @@ def admins(observed: ObservedState, nodes: Iterable[Node]) -> list[str]:
 
 def _has_new_identity(change: Change) -> bool:
     """One that has not passed its gate may have been assigned in the job that gives the rights."""
-    held = change.recorded if change.proven else None
+    held = change.recorded if change.stamped else None
     is_new = held is None or held.spec.identities != change.spec.identities
     return is_new and change.component in (KUBECTL, "kubelet")
 

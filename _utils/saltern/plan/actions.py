@@ -109,9 +109,9 @@ class GateKubelets(SingleState):
     key = "gate-kubelets"
     function = "saltern_gate.kubelets"
     state_id = "The kubelets are tried"
-    not_passed = ("nodes", "unproven")
+    not_passed = ("nodes", "unstamped")
     nodes: Sequence[str]
-    unproven: Sequence[str]  # the change may have harmed these already, so they have no excuse
+    unstamped: Sequence[str]  # the change may have harmed these already, so they have no excuse
     image: str
     before: Mapping[str, Any] = field(default_factory=dict)
 

@@ -47,7 +47,7 @@ def _specs_afterwards(
     current = {name: each.spec for name, each in held.current.items()}
     previous = {name: each.spec for name, each in held.previous.items()}
     for change in changes:
-        if change.proven and change.alters_spec:
+        if change.stamped and change.alters_spec:
             previous[change.component] = current.get(change.component, Spec())
         current[change.component] = change.spec
     previous.pop(HOST, None)  # it would download again whatever it lacks

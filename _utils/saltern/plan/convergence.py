@@ -87,18 +87,18 @@ def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
     return found
 
 
-def require_version_skew(desired: DesiredState, moved: Collection[str]) -> None:
-    """Judge the versions as they will be, when the nodes in `moved` are as desired."""
+def require_version_skew(desired: DesiredState, new_settings: Collection[str]) -> None:
+    """Judge the versions as they will be, when the nodes in `new_settings` are as desired."""
     running: dict[str, dict[str, str]] = {}
     for name in desired.state.nodes:
-        for component, version in _versions(desired, name, moved).items():
+        for component, version in _versions(desired, name, new_settings).items():
             running.setdefault(component, {})[name] = version
     if problems := versions.skew_problems(running, _ALLOWED_LAG):
         raise Refused("\n".join(problems))
 
 
-def _versions(desired: DesiredState, node: str, moved: Collection[str]) -> Mapping[str, str]:
-    if node in moved:
+def _versions(desired: DesiredState, node: str, new_settings: Collection[str]) -> Mapping[str, str]:
+    if node in new_settings:
         return {
             name: desired.state.all_settings[desired.settings_of(node, name)]["kubernetes"][
                 "version"

@@ -31,7 +31,7 @@ class Change:
     settings_id: str
     reasons: tuple[str, ...]
     recorded: Assignment | None = None
-    proven: bool = False  # the recorded assignment has passed its gate on this host
+    stamped: bool = False  # the recorded assignment has passed its gate on this host
     live: bool = False  # it is serving now, so restarting it takes care
     renew: bool = False
     restart: bool = False  # even if nothing differs
@@ -80,7 +80,7 @@ class Change:
 class DesiredState:
     """The cluster as a flow means to leave it.
 
-    A component keeps the spec that it has, rewired, unless its node is `moved` to other settings.
+    A component keeps the spec that it has, repointed, unless its node is in `new_settings`.
     A new one takes the settings of the same component on its `predecessor`, or else the cluster's.
     Add-ons are the whole cluster's, so every admin node is given the same.
     """
@@ -88,7 +88,7 @@ class DesiredState:
     observed: ObservedState
     state: State
     topology: Topology
-    moved: Mapping[str, str] = field(default_factory=dict)
+    new_settings: Mapping[str, str] = field(default_factory=dict)  # their ID, by node
     predecessor: str | None = None
     renew: bool = False
     restart: Collection[str] = ()  # the revisions of the assignments whose daemons are to restart
@@ -117,12 +117,12 @@ class DesiredState:
         """An earlier release set up control-plane nodes without it. An update brings it."""
         assigned = self.observed.record.assigned(node.name)
         is_set_up = "scheduler" in assigned and not self.observed.is_rebuilt(node.name)
-        is_due = KUBECTL in assigned or ADMIN in node.roles or node.name in self.moved
+        is_due = KUBECTL in assigned or ADMIN in node.roles or node.name in self.new_settings
         return is_set_up and not is_due
 
     def settings_of(self, node: str, component: str) -> str:
-        if node in self.moved:
-            return self.moved[node]
+        if node in self.new_settings:
+            return self.new_settings[node]
         for name in filter(None, (component, components.ALL[component].follows)):
             if assignment := self._assignment(name, node, self.predecessor):
                 return assignment.settings_id
@@ -144,7 +144,7 @@ class DesiredState:
         rendered = self._renderer.specs(
             node, {name: self.settings_of(node, name) for name in names}
         )
-        if node in self.moved:
+        if node in self.new_settings:
             return rendered
         return {
             name: components.ALL[name].kept(held.spec, spec)
@@ -174,7 +174,7 @@ class DesiredState:
         if recorded is None and components.ALL[component].optional:
             nothing = Assignment(Spec(), observed.state.settings_id, {}, "nothing")
             reasons = list(differences(nothing.spec, spec))
-            return replace(change, reasons=tuple(reasons), recorded=nothing, proven=True)
+            return replace(change, reasons=tuple(reasons), recorded=nothing, stamped=True)
         if component not in host.components:
             return change
         if recorded is None:
@@ -199,13 +199,13 @@ class DesiredState:
         if restart := recorded.revision in self.restart:
             reasons.append("a restart was asked for")
         live = running and (end is None or start <= observed.now < end)
-        proven = host.has_proven(component, recorded)
+        stamped = host.has_stamp(component, recorded)
         return replace(
             change,
             reasons=(*differences(recorded.spec, spec), *reasons),
             needs_repair=bool(reasons),
             recorded=recorded,
-            proven=proven,
+            stamped=proven,
             live=live,
             renew=renew,
             restart=restart,
@@ -245,7 +245,7 @@ class DesiredState:
 
 def _drift(host: Host, component: str, recorded: Assignment) -> Iterator[str]:
     """How the node differs from what the record assigned to it."""
-    if host.has_proven(component, recorded):
+    if host.has_stamp(component, recorded):
         yield from (f"{path} was changed on the node" for path in host.stamps[component]["drifted"])
     else:
         yield "its last change did not finish"

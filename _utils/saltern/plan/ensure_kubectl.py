@@ -52,4 +52,4 @@ def with_kubectl(plan: Plan, observed: ObservedState) -> Plan:
 
 def _has_kubectl(observed: ObservedState, node: str) -> bool:
     assignment = observed.record.assigned(node).get(KUBECTL)
-    return assignment is not None and observed.hosts[node].has_proven(KUBECTL, assignment)
+    return assignment is not None and observed.hosts[node].has_stamp(KUBECTL, assignment)

@@ -27,7 +27,7 @@ class Gates:
         due = [
             change
             for change in step.changes
-            if change.alters_spec or change.restart or not change.proven
+            if change.alters_spec or change.restart or not change.stamped
         ]
         gates = [*self._etcd(due), *self._api(due), *self._leaders(due), *self._pod_hosts(due)]
         if not gates:
@@ -84,8 +84,8 @@ class Gates:
         """Not on a Node that ran no Pods before. It is left to the final check."""
         due = [change for change in due if self._ran_pods(change)]
         if changes := _with(Gate.PODS, due):
-            unproven = self._node_names([change for change in changes if not change.proven])
-            gate = actions.GateKubelets(self._node_names(changes), unproven, self._image)
+            unstamped = self._node_names([change for change in changes if not change.stamped])
+            gate = actions.GateKubelets(self._node_names(changes), unstamped, self._image)
             yield self._with_kubectl(f"the kubelet {Gate.PODS.value}", gate)
         if changes := _with(Gate.SERVICES, due):
             proxies = actions.GateKubeProxies(self._node_names(changes), self._image)
@@ -93,7 +93,7 @@ class Gates:
 
     def _ran_pods(self, change: Change) -> bool:
         seen = self._observed.kube_node(self._desired.node(change.node))
-        was_unready = seen is not None and not seen["ready"] and change.proven
+        was_unready = seen is not None and not seen["ready"] and change.stamped
         return self._has_own_network and not was_unready
 
     def _node_names(self, changes: Sequence[Change]) -> list[str]:

@@ -26,7 +26,7 @@ class Plan:
     rolls_back: bool = False
     is_rollout: bool = False  # it follows the pillar, and is no recovery
     ends_cluster: bool = False  # its record is archived after the check
-    settled: Mapping[str, str] = field(default_factory=dict)  # nodes that end on these settings
+    new_settings: Mapping[str, str] = field(default_factory=dict)  # the ID that each node ends on
     after: Sequence[Step] = ()  # a snapshot or the site's own states, once the check has passed
 
     @property

@@ -41,7 +41,7 @@ class Rollout:
     def etcd_restarts(self) -> Sequence[Step]:
         def turn(change: Change) -> tuple[bool, bool]:
             member = self._observed.members.get(change.node)
-            well = change.proven and member is not None and member.healthy
+            well = change.stamped and member is not None and member.healthy
             return well, change.node == self._observed.leader
 
         planned = []
@@ -58,12 +58,12 @@ class Rollout:
             *self._start(Stage.ETCD_PROXY),
             *self._together("reload", self._of(Stage.ETCD_PROXY, live=True)),
             *self._start(Stage.API),
-            *self._in_turn([change for change in serving if not change.proven]),
+            *self._in_turn([change for change in serving if not change.stamped]),
             *(access.ahead_of(self._desired, self._changes) if authorizes else ()),
             # Each haproxy learns of the new API servers before the old ones take their turn.
             *self._start(Stage.ACCESS),
             *self._together("reload", self._of(Stage.ACCESS, live=True)),
-            *self._in_turn([change for change in serving if change.proven]),
+            *self._in_turn([change for change in serving if change.stamped]),
             *self._start(Stage.CONTROLLERS),
             *self._in_turn(self._of(Stage.CONTROLLERS, live=True)),
         ]
@@ -220,4 +220,4 @@ def _by_node(changes: Sequence[Change]) -> dict[str, list[Change]]:
     grouped = defaultdict(list)
     for change in changes:
         grouped[change.node].append(change)
-    return dict(sorted(grouped.items(), key=lambda item: all(change.proven for change in item[1])))
+    return dict(sorted(grouped.items(), key=lambda item: all(change.stamped for change in item[1])))

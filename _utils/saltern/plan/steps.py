@@ -33,7 +33,7 @@ class Step:
     # The record holds who is owed `after_return`: from before one step until after another.
     drained: Sequence[str] = ()
     returned: Sequence[str] = ()
-    way_back: Sequence["Step"] = ()  # undoes it on its `nodes`, with all that came before it there
+    rollback: Sequence["Step"] = ()  # undoes it on its `nodes`, with all that came before it there
 
     @property
     def action(self) -> str:

@@ -23,7 +23,7 @@ def release(desired: DesiredState, node: str) -> list[Step]:
 
 def _has_keepalived(desired: DesiredState, node: str) -> bool:
     observed = desired.observed
-    if node in desired.moved:
+    if node in desired.new_settings:
         return keepalived.NAME in desired.component_names(node)
     is_running = node in observed.hosts and keepalived.UNIT in observed.hosts[node].running
     return is_running and keepalived.NAME in observed.record.assigned(node)

@@ -4,7 +4,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, KUBECTL_ROLES, KUBELET_ROLES
 from saltern.common.wording import listed
 from saltern.removal import warnings
-from saltern.removal.draft import Draft
+from saltern.removal.builder import PlanBuilder
 from saltern.removal.refusals import require_other_servers, require_possible
 from saltern.removal.replacement import Replacement, choose, reserved_replacement
 from saltern.removal.situation import Member, Request, Reservation, Situation
@@ -22,22 +22,22 @@ def plan(situation: Situation, request: Request) -> RemovalPlan:
 
 
 def _replaced_itself(situation: Situation, target: str) -> RemovalPlan:
-    draft = Draft(situation, leaving=[], newcomer=None)
-    _verify(draft)
+    builder = PlanBuilder(situation, leaving=[], newcomer=None)
+    _verify(builder)
     return RemovalPlan(
         target=target,
         replacement=None,
         roles=frozenset(),
-        steps=tuple(draft.steps),
-        warnings=tuple(warnings.about_faults(draft, None, None)),
+        steps=tuple(builder.steps),
+        warnings=tuple(warnings.about_faults(builder, None, None)),
         headline=f"{target} has already been replaced.",
         reservation=Reservation(None, frozenset(), None),
     )
 
 
-def _verify(draft: Draft, leaving: str | None = None, newcomer: str | None = None) -> None:
+def _verify(builder: PlanBuilder, leaving: str | None = None, newcomer: str | None = None) -> None:
     """On the node that runs kubectl throughout. `newcomer` has it once it has been started."""
-    situation = draft.situation
+    situation = builder.situation
     holders = [
         *situation.kubectl_nodes,
         *situation.holders(ADMIN),
@@ -49,7 +49,7 @@ def _verify(draft: Draft, leaving: str | None = None, newcomer: str | None = Non
             "no admin or control-plane node that stays is up, and a removal needs one for kubectl.",
             f"Bring one of {listed({*holders} - {leaving or ''})} back first.",
         )
-    draft.add("verify", node, "check the cluster", "it must work as its users reach it")
+    builder.add("verify", node, "check the cluster", "it must work as its users reach it")
 
 
 class _Removal:
@@ -69,7 +69,7 @@ class _Removal:
         self.old = self._old_member()
         self.stale = self._stale_member()
         leaving = [member for member in (self.old, self.stale) if member]
-        self.draft = Draft(situation, leaving, self.joiner)
+        self.builder = PlanBuilder(situation, leaving, self.joiner)
 
     def _member_on(self, node: str | None) -> Member | None:
         return next((m for m in self.situation.members if m.node == node), None) if node else None
@@ -102,12 +102,12 @@ class _Removal:
         return member if self.abandoned or lost_data else None
 
     def plan(self) -> RemovalPlan:
-        draft, old = self.draft, self.old
+        builder, old = self.builder, self.old
         self._make_room()
-        obstacle = draft.obstacle_to_joining(self.joiner) if self.joiner else None
+        obstacle = builder.obstacle_to_joining(self.joiner) if self.joiner else None
         if old and old.healthy_voter:
-            if self.joiner is None or draft.member_on(self.joiner) not in draft.down:
-                draft.require_healthy_voters(old)
+            if self.joiner is None or builder.member_on(self.joiner) not in builder.down:
+                builder.require_healthy_voters(old)
             if obstacle:
                 raise obstacle
         if obstacle is None:
@@ -118,14 +118,14 @@ class _Removal:
         elif self._another_control_plane_is_up():
             self._repoint()
         has_kubectl = obstacle is None and self.choice.roles & KUBECTL_ROLES
-        _verify(draft, self.target.name, self.replacement if has_kubectl else None)
+        _verify(builder, self.target.name, self.replacement if has_kubectl else None)
         earlier = self.situation.reservation
         old_id = old.id if old else earlier.old_member if earlier else None
         return RemovalPlan(
             target=self.target.name,
             replacement=self.replacement,
             roles=self.choice.roles,
-            steps=tuple(draft.steps),
+            steps=tuple(builder.steps),
             warnings=self._warnings(),
             headline=self._headline(),
             deferred=self._deferral(obstacle) if obstacle else "",
@@ -142,43 +142,43 @@ class _Removal:
             early = None
         if stale:
             why = "it is no longer the replacement" if self.abandoned else "it lost its data"
-            self.draft.remove(stale, why)
+            self.builder.remove(stale, why)
         if node := self.abandoned:
             require_other_servers(self.situation, self.target, node)
-            self.draft.add("release", node, f"release {node}", "it gives back the roles it took")
+            self.builder.add("release", node, f"release {node}", "it gives back the roles it took")
         if early:
             self._remove_idle(early)
 
     def _remove_idle(self, member: Member) -> None:
         why = "a learner has no vote" if member.learner else "a dead voter only weakens quorum"
-        self.draft.remove(member, why)
+        self.builder.remove(member, why)
 
     def _bring_in(self) -> None:
         node, roles = self.replacement, self.choice.roles
         if node is None:
             return
-        self.draft.add("install", node, f"install {node}", f"it takes {listed(roles)}")
+        self.builder.add("install", node, f"install {node}", f"it takes {listed(roles)}")
         if self.joiner:
-            self.draft.join(node)
+            self.builder.join(node)
         if services := roles & KUBELET_ROLES:
             if self._hands_over_node():
                 self._drain()
             if self._hands_over_node() and self.situation.is_up(target := self.target.name):
                 why = f"{node} takes over its Node"
-                self.draft.add("stop-kubelet", target, f"stop the kubelet on {target}", why)
+                self.builder.add("stop-kubelet", target, f"stop the kubelet on {target}", why)
             title = f"start {listed(services)} on {node}"
-            self.draft.add("start", node, title, "it serves before clients are sent to it")
+            self.builder.add("start", node, title, "it serves before clients are sent to it")
 
     def _repoint(self) -> None:
         name = self.target.name
         if self.old or self.target.roles & {ADMIN, CONTROL_PLANE, ETCD}:
             why = "their endpoints have changed" if self.in_place else f"none may rely on {name}"
-            self.draft.add("repoint", name, "repoint clients", why)
+            self.builder.add("repoint", name, "repoint clients", why)
 
     def _retire(self) -> None:
         if self.in_place:
             return
-        name, add = self.target.name, self.draft.add
+        name, add = self.target.name, self.builder.add
         if self.target.runs_kubelet or name in self.situation.with_kubelet:
             is_up, hands_over = self.situation.is_up(name), self._hands_over_node()
             if not hands_over:
@@ -190,7 +190,7 @@ class _Removal:
                 title = f"delete Node {self.target.node_name}"
                 add("delete-node", name, title, "it is not returning", only_if_dead=dead)
         if self.old and self.old.healthy_voter:
-            self.draft.remove(self.old, "no client uses it any more")
+            self.builder.remove(self.old, "no client uses it any more")
         if name not in self.situation.silent:
             add("clean", name, f"clean {name}", "it keeps no service, credential or data")
         if self.request.decommission:
@@ -199,7 +199,7 @@ class _Removal:
     def _drain(self) -> None:
         name = self.target.name
         if self.situation.may_run_pods(name) and not self.situation.out_of_space:
-            self.draft.add("drain", name, f"drain {name}", "its Pods move within their budgets")
+            self.builder.add("drain", name, f"drain {name}", "its Pods move within their budgets")
 
     def _hands_over_node(self) -> bool:
         """Whether another host's kubelet has, or is to have, the target's name in Kubernetes."""
@@ -229,10 +229,10 @@ class _Removal:
         found = [*warnings.about_replacement(self.situation, self.request, self.choice)]
         was_voter = ETCD in self.target.roles or bool(self.old and not self.old.learner)
         if was_voter:
-            others = sum(not self.joiner or v.node != self.joiner for v in self.draft.voters)
+            others = sum(not self.joiner or v.node != self.joiner for v in self.builder.voters)
             after = others + 1 if self.joiner else others
-            found += warnings.about_size(self.draft, before=others + 1, after=after)
-        found += warnings.about_faults(self.draft, self.target.name, self.abandoned)
+            found += warnings.about_size(self.builder, before=others + 1, after=after)
+        found += warnings.about_faults(self.builder, self.target.name, self.abandoned)
         return tuple(found)
 
     def _headline(self) -> str:

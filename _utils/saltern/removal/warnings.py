@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from saltern.common import quorum
 from saltern.common.model import WORKER
 from saltern.common.wording import counted, listed
-from saltern.removal.draft import Draft
+from saltern.removal.builder import PlanBuilder
 from saltern.removal.replacement import Replacement
 from saltern.removal.situation import Request, Situation, not_answering
 
@@ -36,12 +36,12 @@ def about_replacement(situation: Situation, request: Request, choice: Replacemen
         yield f"No node takes over {listed(lost)} from {target.name}."
 
 
-def about_size(draft: Draft, before: int, after: int) -> Iterator[str]:
+def about_size(builder: PlanBuilder, before: int, after: int) -> Iterator[str]:
     """`before` and `after` count the voters around the whole removal, not just this run."""
     if after == 2:
         yield "etcd ends with two voters, an even number: losing either one loses quorum."
     else:
-        if any(step.voters == 2 for step in draft.steps):
+        if any(step.voters == 2 for step in builder.steps):
             yield "etcd passes through two voters: losing either one meanwhile loses quorum."
         if after % 2 == 0:
             yield f"etcd ends with {after} voters, an even number, no safer than {after - 1}."
@@ -50,9 +50,9 @@ def about_size(draft: Draft, before: int, after: int) -> Iterator[str]:
         yield f"etcd tolerates fewer failures afterwards: {will_tolerate} instead of {tolerated}."
 
 
-def about_faults(draft: Draft, target: str | None, abandoned: str | None) -> Iterator[str]:
-    situation = draft.situation
-    if down := draft.down:
+def about_faults(builder: PlanBuilder, target: str | None, abandoned: str | None) -> Iterator[str]:
+    situation = builder.situation
+    if down := builder.down:
         yield f"etcd is short of {counted(len(down), 'voter')}: {not_answering(down)}."
     bystanders = [
         name

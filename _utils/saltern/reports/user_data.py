@@ -16,7 +16,7 @@ _part = values.choice("user-data", "network")
 
 
 @dataclass(frozen=True)
-class Master:
+class MasterIdentity:
     """The Salt master: its options, its key's SHA-256 fingerprint, and its host's addresses."""
 
     options: Mapping[str, Any]
@@ -31,7 +31,7 @@ def key_file(options: Mapping[str, Any]) -> str:
     return f"{options['pki_dir']}/master.pub"
 
 
-def render(cluster: Cluster, name: object, part: object, master: Master) -> str:
+def render(cluster: Cluster, name: object, part: object, master: MasterIdentity) -> str:
     """One file's text. `name` and `part` are as Salt read them from the command line."""
     node, settings = _node(cluster, name), cluster.user_data
     if _part("part", part) == "network":
@@ -90,7 +90,9 @@ def _cloud_config(
     }
 
 
-def _minion(cluster: Cluster, node: Node, settings: Settings, master: Master) -> dict[str, Any]:
+def _minion(
+    cluster: Cluster, node: Node, settings: Settings, master: MasterIdentity
+) -> dict[str, Any]:
     if not master.fingerprint:
         raise Refused(
             f"the master has no public key at {key_file(master.options)}.",
@@ -110,7 +112,7 @@ def _minion(cluster: Cluster, node: Node, settings: Settings, master: Master) ->
     return minion
 
 
-def _master_address(cluster: Cluster, master: Master) -> str:
+def _master_address(cluster: Cluster, master: MasterIdentity) -> str:
     """Only an address that nodes are known to reach: the admin node need not be the master."""
     own = [node.address for node in cluster.nodes.values() if node.address in master.addresses]
     for candidate in (master.options["interface"], *own):

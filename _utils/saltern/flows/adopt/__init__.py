@@ -115,8 +115,8 @@ def _interim(settings: Settings, keyring: Keyring) -> Settings:
 
 
 def _desired(observed: ObservedState, state: State, settings: Settings) -> DesiredState:
-    moved = dict.fromkeys(state.nodes, settings_id(settings))
-    return DesiredState(observed, state, topology_of(state), moved)
+    new_settings = dict.fromkeys(state.nodes, settings_id(settings))
+    return DesiredState(observed, state, topology_of(state), new_settings)
 
 
 def _later(before: DesiredState, after: DesiredState) -> Iterator[Change]:
@@ -127,8 +127,11 @@ def _later(before: DesiredState, after: DesiredState) -> Iterator[Change]:
         yield from after.changes(node, [name for name in names if name not in (HOST, *TAKEN_OVER)])
         for name in filter(new.__contains__, TAKEN_OVER):
             if reasons := tuple(differences(old[name], new[name])):
-                had, key = Assignment(old[name], before.moved[node], {}, ""), after.moved[node]
-                yield Change(node, name, new[name], key, reasons, had, proven=True, live=True)
+                had, key = (
+                    Assignment(old[name], before.new_settings[node], {}, ""),
+                    after.new_settings[node],
+                )
+                yield Change(node, name, new[name], key, reasons, had, stamped=True, live=True)
 
 
 def _after_takeover(observed: ObservedState) -> Plan:
@@ -162,7 +165,7 @@ def _plan(
         Step(title, {members[0]: [actions.RetireKubeadm()]}, observed.timeout("step")),
         *rollout.installs(),
         *rollout.daemons(),
-        *convergence.register(desired, sorted(desired.moved)),
+        *convergence.register(desired, sorted(desired.new_settings)),
         *rollout.addons(members[0], ()),
         DownloadSnapshot("take a snapshot of the adopted cluster", member=members[0], prunes=False),
     ]
@@ -188,7 +191,7 @@ def _plan(
             f"Secrets are stored as they were, until `{orchestrate('rotate')}`."
         ],
         rolls_back=True,
-        settled=desired.moved,
+        new_settings=desired.new_settings,
     )
 
 

@@ -6,7 +6,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import CONTROL_PLANE, https_url
 from saltern.common.wording import listed
 from saltern.components import HOST
-from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, bind_admins, way_back
+from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, bind_admins, rollback
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.desired import DesiredState
@@ -32,7 +32,7 @@ def plan(observed: ObservedState) -> Plan:
     steps = [
         step
         for name in ours
-        for step in way_back(
+        for step in rollback(
             desired, [name], TAKEN_OVER, stops_etcd="etcd" in observed.hosts[name].running
         )
     ]

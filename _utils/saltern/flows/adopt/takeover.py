@@ -84,16 +84,16 @@ class Takeover:
         is_whole = CONTROL_PLANE in desired.node(nodes[0]).roles
         has_unit = "etcd" in observed.hosts[nodes[0]].running or names != _API
         undone = TAKEN_OVER if is_whole else names
-        back = list(way_back(desired, nodes, undone, stops_etcd=is_whole and has_unit))
+        back = list(rollback(desired, nodes, undone, stops_etcd=is_whole and has_unit))
         if any(change.component == "kube_proxy" for change in changes):
             title = f"take kube-proxy's Pod off {listed(nodes)}"
-            yield replace(_proxy_pods(desired, nodes, title, wanted=False), way_back=back)
+            yield replace(_proxy_pods(desired, nodes, title, wanted=False), rollback=back)
         labels = listed({components.label(change.component) for change in changes}, most=6)
         [step] = converge(f"take over {labels} on {{nodes}}", changes, observed.timeout("service"))
         first = [_step_down(desired, nodes[0])] if names == _ETCD else []
         aside = actions.SetAside(with_ports(desired, nodes[0], names))
         work = {node: [*first, aside, *own] for node, own in step.work.items()}
-        step = replace(step, work=work, way_back=back, kind="take-over")
+        step = replace(step, work=work, rollback=back, kind="take-over")
         # Leadership could only be forced by stopping static Pods, so the final check tries these.
         yield step if names == _CONTROLLERS else Gates(desired).after(step)
 
@@ -106,7 +106,7 @@ class Takeover:
         lines = [line for line in _flag_changes(old, new) if (name, line) not in self._shown]
         self._shown.update((name, line) for line in lines)
         # It has served until now, so its gate compares with that.
-        return replace(change, reasons=tuple(lines) or NEW, proven=change.recorded is None)
+        return replace(change, reasons=tuple(lines) or NEW, stamped=change.recorded is None)
 
     def _flags(self, node: str, name: str) -> dict[str, str] | None:
         """kubeadm's, if it still runs that component there."""
@@ -140,7 +140,7 @@ def bind_admins(observed: ObservedState, server: str, admins: Sequence[str]) -> 
     return Step(title, {server: [actions.BindAdmins(admins)]}, observed.timeout("step"))
 
 
-def way_back(
+def rollback(
     desired: DesiredState, nodes: Sequence[str], names: Sequence[str], *, stops_etcd: bool
 ) -> Iterator[Step]:
     """Give these components back to kubeadm."""

@@ -42,8 +42,8 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     faults = replace(faults, members=[each for each in faults.members if each not in leaving])
 
     limit = space.require_room(observed)
-    rewired, warnings = clients.rewired(desired, flows) if replacements else ([], [])
-    repointing = Rollout(desired, rewired)
+    repointed, warnings = clients.repointed(desired, flows) if replacements else ([], [])
+    repointing = Rollout(desired, repointed)
     steps = [
         *Membership(desired).disarm(etcd_node, limit),
         *_start_again(desired, list(flows)),
@@ -149,7 +149,7 @@ def _start_again(desired: DesiredState, targets: list[str]) -> list[Step]:
         for name in targets
         if observed.is_intact(name)
         for change in desired.changes(name, observed.record.assigned(name))
-        if not (change.live and change.proven)
+        if not (change.live and change.stamped)
     ]
     rollout = Rollout(desired, changes)
     return [*rollout.control_plane(), *rollout.pod_hosts()]

@@ -48,21 +48,21 @@ def topology(
     return replace(by_roles, etcd_members=etcd_members, api_servers=api_servers)
 
 
-def rewired(desired: DesiredState, starting: Collection[str]) -> tuple[list[Change], list[str]]:
-    """The changes, and warnings. What the nodes in `starting` do not run yet starts rewired."""
+def repointed(desired: DesiredState, starting: Collection[str]) -> tuple[list[Change], list[str]]:
+    """The changes, and warnings. What the nodes in `starting` do not run yet starts repointed."""
     observed, changes, warnings = desired.observed, [], []
     for node in sorted(desired.state.nodes):
         if not observed.is_ours(node) or (observed.is_rebuilt(node) and node not in starting):
             continue
         names = [name for name in _CLIENTS if name in observed.record.assigned(node)]
         for change in desired.changes(node, names):
-            if node in starting and not (change.live and change.proven):
+            if node in starting and not (change.live and change.stamped):
                 continue
             # Unless a removal's own change has stopped it, starting it is no job of this flow's.
-            is_not_ours = change.proven or observed.state.is_unfinished("update")
+            is_not_ours = change.stamped or observed.state.is_unfinished("update")
             if change.alters_spec and not change.live and is_not_ours:
                 label = components.label(change.component)
                 warnings.append(f"{label} on {node} is down, so its change stays pending.")
-            elif change.alters_spec or not change.proven:
+            elif change.alters_spec or not change.stamped:
                 changes.append(change)
     return changes, warnings

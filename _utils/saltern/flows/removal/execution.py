@@ -233,7 +233,7 @@ class Execution:
         """Start what the replacement lacks. What it already runs changes with the other clients."""
         rollout = Rollout(
             self._desired,
-            [change for change in self._joining if not (change.live and change.proven)],
+            [change for change in self._joining if not (change.live and change.stamped)],
         )
         repairs = (
             [] if self._has("etcd-promote") else [*rollout.etcd_starts(), *rollout.etcd_restarts()]
@@ -260,11 +260,11 @@ class Execution:
 
     def _hand_over(self) -> list[Step]:
         observed, desired = self._observed, self._desired
-        changes, warnings = clients.rewired(desired, self._newcomers)
+        changes, warnings = clients.repointed(desired, self._newcomers)
         self.warnings += warnings
         addons = (each for each in self._joining if components.is_addon(each.component))
         rollout = Rollout(
-            desired, [*changes, *(each for each in addons if not (each.live and each.proven))]
+            desired, [*changes, *(each for each in addons if not (each.live and each.stamped))]
         )
         if self._situation.out_of_space:
             # The update that makes room deletes the Node, and knows no removal's arguments.

@@ -112,7 +112,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
             *([revocation(state.name, off)] if off else []),
             *([f"Finish the adoption:\n  {orchestrate('adopt')}"] if is_adopting else []),
         ],
-        settled=desired.moved if progress["goes_back"] else {},
+        new_settings=desired.new_settings if progress["goes_back"] else {},
     )
 
 
@@ -145,15 +145,15 @@ def _has_halted(observed: ObservedState) -> bool:
 def _desired(
     observed: ObservedState, state: State, flow: Unfinished, source: Source
 ) -> DesiredState:
-    moved: dict[str, str] = {}
+    new_settings: dict[str, str] = {}
     if adoption.is_under_way(observed):
-        state, moved = adoption.carried_on(observed, state)
+        state, new_settings = adoption.carried_on(observed, state)
     elif flow.progress["goes_back"]:
         settings = state.settings
         if not _is_in_place(observed, flow.arguments, flow.progress["members"]):
             settings = going_back.settings(observed, source)
         state = state.with_default_settings(settings).without_unfinished("update")
-        moved = dict.fromkeys(state.nodes.keys() & observed.hosts.keys(), state.settings_id)
+        new_settings = dict.fromkeys(state.nodes.keys() & observed.hosts.keys(), state.settings_id)
     rebuilt = [
         entry.node
         for name, entry in sorted(state.nodes.items())
@@ -164,7 +164,7 @@ def _desired(
     topology = replace(topology_of(state), old_etcd_ports=_etcd_ports_in_use(observed))
     observed = observed.without_api()
     kubectl_on = next(name for name in observed.kubectl_nodes if name in state.nodes)
-    return DesiredState(replace(observed, kubectl_on=kubectl_on), state, topology, moved)
+    return DesiredState(replace(observed, kubectl_on=kubectl_on), state, topology, new_settings)
 
 
 def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:

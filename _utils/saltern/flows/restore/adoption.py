@@ -24,8 +24,8 @@ def carried_on(observed: ObservedState, state: State) -> tuple[State, dict[str, 
     # Every member gets a new ID, and its node's name.
     flow = replace(flow, progress={"order": order, "members": {name: name for name in order}})
     held = {name: observed.record.assigned(name) for name in state.nodes}
-    moved = {name: own[HOST].settings_id for name, own in held.items() if HOST in own}
-    return state.with_unfinished(KEY, flow), moved
+    new_settings = {name: own[HOST].settings_id for name, own in held.items() if HOST in own}
+    return state.with_unfinished(KEY, flow), new_settings
 
 
 def is_due(observed: ObservedState, change: Change) -> bool:

@@ -19,8 +19,8 @@ def with_larger_quota(desired: DesiredState, members: Sequence[str], size: int) 
     if has_room(size, limit):
         return desired
     recorded = {name: desired.settings_of(name, "etcd") for name in members}
-    state, moved = quota.with_pillars(desired.observed, desired.state, recorded)
-    larger = replace(desired, state=state, moved=moved)
+    state, new_settings = quota.with_pillars(desired.observed, desired.state, recorded)
+    larger = replace(desired, state=state, new_settings=new_settings)
     return larger if _quota(larger, members) > limit else desired
 
 

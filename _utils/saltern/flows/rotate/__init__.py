@@ -61,7 +61,7 @@ def plan(
     repaired = [
         change.node
         for change in first
-        if change.component == "etcd" and not (change.live and change.proven)
+        if change.component == "etcd" and not (change.live and change.stamped)
     ]
     etcd_checks.require_healthy(observed, joining=(), repaired=repaired)
     space.require_room(observed)

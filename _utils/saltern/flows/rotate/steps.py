@@ -120,7 +120,7 @@ class Rotation:
                     recorded.settings_id,
                     (_TITLES[keyring.phase],),
                     recorded,
-                    proven=True,
+                    stamped=True,
                     live=True,
                     new_keys=keyring.phase == keys.REISSUE,
                 )

@@ -120,7 +120,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
         cancel=unfinished.cancel_command(observed, flow),
         upgrades=upgrades,
         rolls_back=True,
-        settled=desired.moved,
+        new_settings=desired.new_settings,
     )
 
 
@@ -174,7 +174,7 @@ def _desired(
         observed,
         state.with_unfinished(KEY, flow),
         replace(topology_of(state), old_etcd_ports=etcd_port.old_in_use(observed)),
-        moved=dict.fromkeys(entries, settings_id(settings)),
+        new_settings=dict.fromkeys(entries, settings_id(settings)),
         renew=flow.arguments.get("renew_certificates", False),
         restart=frozenset(flow.progress.get("restart", ())),
     )
@@ -243,7 +243,7 @@ def _without_unused_settings(desired: DesiredState, state: State) -> State:
         for each in held
         for assignment in (*each.current.values(), *each.previous.values())
     }
-    used |= {state.settings_id, *desired.moved.values()}
+    used |= {state.settings_id, *desired.new_settings.values()}
     return replace(state, all_settings={k: v for k, v in state.all_settings.items() if k in used})
 
 

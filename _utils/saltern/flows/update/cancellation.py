@@ -83,7 +83,7 @@ def _unproven(desired: DesiredState, node: str) -> Iterator[Change]:
     observed = desired.observed
     held = observed.record.assignments[node]
     for name, current in held.current.items():
-        if observed.hosts[node].has_proven(name, current):
+        if observed.hosts[node].has_stamp(name, current):
             continue
         is_new = current.settings_id != observed.state.settings_id
         wanted = held.previous.get(name, current) if is_new else current

@@ -17,8 +17,8 @@ def old_in_use(observed: ObservedState) -> frozenset[int]:
         host = observed.hosts.get(node)
         for name in ("apiserver", "etcd_proxy", "addon_flannel"):
             current, previous = held.current.get(name), held.previous.get(name)
-            proven = current and host and host.has_proven(name, current)
-            for assignment in filter(None, [current] if proven else [current, previous]):
+            stamped = current and host and host.has_stamp(name, current)
+            for assignment in filter(None, [current] if stamped else [current, previous]):
                 ports.add(
                     observed.state.all_settings[assignment.settings_id]["etcd"]["client_port"]
                 )
@@ -36,7 +36,7 @@ def close_old(desired: DesiredState, scope: Collection[str]) -> Sequence[Step]:
         replace(
             final.compare(node.name, "etcd"),
             reasons=reasons,
-            proven=True,
+            stamped=True,
             live=True,
             renew=False,
             restart=False,

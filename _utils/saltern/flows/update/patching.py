@@ -256,4 +256,4 @@ def _upgrade(desired: DesiredState, nodes: Sequence[str]) -> Step:
 def _restart(desired: DesiredState, node: str, component: str, spec: Spec) -> Change:
     """With nothing `recorded`, since no earlier file of Saltern's would undo a package."""
     key = desired.settings_of(node, component)
-    return Change(node, component, spec, key, NEW, proven=True, live=True, restart=True)
+    return Change(node, component, spec, key, NEW, stamped=True, live=True, restart=True)

@@ -35,10 +35,12 @@ def plan(observed: ObservedState, obstacle: Refused) -> Plan | None:
     if not all(map(observed.is_ours, members)):
         return None
     recorded = {name: observed.record.assigned(name)["etcd"].settings_id for name in members}
-    state, moved = with_pillars(observed, observed.state, recorded)
+    state, new_settings = with_pillars(observed, observed.state, recorded)
     state = state.with_unfinished(KEY, Unfinished("update", {}, only_check_left=True))
     nodes = tuple(state.nodes[name].node for name in members)
-    desired = DesiredState(observed, state, replace(topology_of(state), etcd_members=nodes), moved)
+    desired = DesiredState(
+        observed, state, replace(topology_of(state), etcd_members=nodes), new_settings
+    )
     changes = [change for name in members for change in desired.changes(name, ["etcd"])]
     limit = space.quota(observed, {change.node: change.spec for change in changes})
     if not has_room(space.largest(observed), limit):
@@ -65,10 +67,10 @@ def with_pillars(
     observed: ObservedState, state: State, recorded: Mapping[str, str]
 ) -> tuple[State, dict[str, str]]:
     """For each member, the ID of its `recorded` settings with the pillar's quota in them."""
-    flags, moved = observed.pillar.settings["etcd"]["extra_args"], {}
+    flags, new_settings = observed.pillar.settings["etcd"]["extra_args"], {}
     quota = {_FLAG: flags[_FLAG]} if _FLAG in flags else {}
     for name, key in recorded.items():
         old = state.all_settings[key]
         new = {**old, "etcd": {**old["etcd"], "extra_args": {**old["etcd"]["extra_args"], **quota}}}
-        state, moved[name] = state.with_settings(new), settings_id(new)
-    return state, moved
+        state, new_settings[name] = state.with_settings(new), settings_id(new)
+    return state, new_settings

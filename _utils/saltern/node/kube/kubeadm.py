@@ -30,7 +30,7 @@ class Cluster(TypedDict):
     endpoint_addresses: list[str]
     registry: str
     dns_domain: str
-    nodes: dict[str, nodes.Observation]
+    nodes: dict[str, nodes.KubeNode]
     labels: dict[str, dict[str, str]]  # by Node
     taints: dict[str, list[str]]  # by Node, their keys
     kube_proxy: dict[str, Any] | None  # its configuration, if its DaemonSet exists

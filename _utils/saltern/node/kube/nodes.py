@@ -20,7 +20,7 @@ _FIELD_MANAGER = "saltern"
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
-class Observation(TypedDict):
+class KubeNode(TypedDict):
     ready: bool
     address: str
     unschedulable: bool
@@ -32,7 +32,7 @@ class Observation(TypedDict):
     taints: list[str]
 
 
-def observe(kubectl: Kubectl, timeout: float) -> dict[str, Observation]:
+def observe(kubectl: Kubectl, timeout: float) -> dict[str, KubeNode]:
     """Every Node, with only those labels and taints that Saltern manages."""
     return {name: observation(node) for name, node in read(kubectl, Deadline(timeout)).items()}
 
@@ -194,12 +194,12 @@ def _edit(
     until(deadline, f"a chance to change Node {name}", attempt, interval=0.1)
 
 
-def observation(node: Object) -> Observation:
+def observation(node: Object) -> KubeNode:
     managed = _managed(node)
     info = node["status"].get("nodeInfo", {})
     unschedulable = bool(node["spec"].get("unschedulable"))
     taints = node["spec"].get("taints", [])
-    return Observation(
+    return KubeNode(
         ready=is_ready(node),
         address=address_of(node),
         unschedulable=unschedulable,

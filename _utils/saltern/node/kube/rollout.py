@@ -37,7 +37,7 @@ _NOWHERE = "no node is eligible for it"
 
 
 @dataclass(frozen=True)
-class Progress:
+class RolloutStatus:
     """What a workload still lacks. With no `problems` and no `unready` Pods, it is rolled out."""
 
     problems: list[str] = field(default_factory=list)
@@ -118,23 +118,23 @@ def _wait_for(
     pods.wait(kubectl, deadline, f"{title(item)} to be ready", attempt)
 
 
-def _judge(wanted: str, live: list[Object], ignored: Collection[str]) -> Progress:
+def _judge(wanted: str, live: list[Object], ignored: Collection[str]) -> RolloutStatus:
     workload = next((item for item in live if title(item) == wanted), None)
     if workload is None:
-        return Progress(["it does not exist"])
+        return RolloutStatus(["it does not exist"])
     if workload["status"].get("observedGeneration", 0) < workload["metadata"]["generation"]:
-        return Progress(["kube-controller-manager has not acted on it"])
+        return RolloutStatus(["kube-controller-manager has not acted on it"])
     judge = _daemon_set if workload["kind"] == "DaemonSet" else _deployment
     return judge(workload, live, ignored)
 
 
-def _daemon_set(workload: Object, live: list[Object], ignored: Collection[str]) -> Progress:
+def _daemon_set(workload: Object, live: list[Object], ignored: Collection[str]) -> RolloutStatus:
     template = workload["spec"]["template"]["spec"]
     eligible = {name_of(item) for item in live if item["kind"] == "Node" and fits(template, item)}
     needed = eligible.difference(ignored)
     revisions = owned_by(workload, "ControllerRevision", live)
     if not eligible or not revisions:
-        return Progress(["it has no revision yet" if eligible else _NOWHERE])
+        return RolloutStatus(["it has no revision yet" if eligible else _NOWHERE])
     newest = max(revisions, key=lambda revision: revision["revision"])
     # Either will do, as for the controller: a new Kubernetes may hash the same template anew.
     current = {
@@ -155,7 +155,7 @@ def _daemon_set(workload: Object, live: list[Object], ignored: Collection[str]) 
 
     down = eligible - {node_of(pod) for pod in every if is_ready(pod)}
     stuck = old and not bare and not unready and len(down) >= _may_be_down(workload, len(eligible))
-    return Progress(problems, unready, old[0] if stuck else None)
+    return RolloutStatus(problems, unready, old[0] if stuck else None)
 
 
 def _may_be_down(workload: Object, nodes: int) -> int:
@@ -163,7 +163,7 @@ def _may_be_down(workload: Object, nodes: int) -> int:
     return max(1, math.ceil(nodes * int(limit[:-1]) / 100) if isinstance(limit, str) else limit)
 
 
-def _deployment(workload: Object, live: list[Object], ignored: Collection[str]) -> Progress:
+def _deployment(workload: Object, live: list[Object], ignored: Collection[str]) -> RolloutStatus:
     current: list[Object] = []
     old: list[Object] = []
     for replica_set in owned_by(workload, "ReplicaSet", live):
@@ -185,4 +185,4 @@ def _deployment(workload: Object, live: list[Object], ignored: Collection[str]) 
         problems.append(f"{len(current)} of {replicas} Pods exist. {why}".rstrip())
     elif current and not ours and not any(map(is_ready, current)):
         problems.append("all of its Pods are on nodes that are down")
-    return Progress(problems, [pod for pod in ours if not is_ready(pod)])
+    return RolloutStatus(problems, [pod for pod in ours if not is_ready(pod)])

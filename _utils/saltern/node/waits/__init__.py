@@ -6,7 +6,7 @@ or `CrashLoop`. With `dry_run` it checks its arguments and says what it would wa
 
 from collections.abc import Mapping, Sequence
 
-from saltern.node.waits.addresses import Address, Route
+from saltern.node.waits.addresses import Address, ConnectTo
 from saltern.node.waits.arguments import Arguments, flag
 from saltern.node.waits.attempts import Dialer
 from saltern.node.waits.expectations import Expectation, parse_json, parse_match, parse_statuses
@@ -54,7 +54,7 @@ def http(
         )
         headers = arguments.optional("header_dict", header_dict, parse_headers)
         tls = Tls.parse(arguments, ca_bundle, cert, key, verify_ssl)
-        route = arguments.optional("connect_to", connect_to, Route.parse)
+        route = arguments.optional("connect_to", connect_to, ConnectTo.parse)
         follow = arguments.required("follow_redirects", follow_redirects, flag)
         watched = arguments.optional("unit", unit, Unit.parse)
         schedule = Schedule.parse(arguments, timeout, interval, successes)

@@ -27,7 +27,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Route:
+class ConnectTo:
     """curl's `--connect-to`. An empty part matches anything, or leaves its part unchanged."""
 
     from_host: str
@@ -37,7 +37,7 @@ class Route:
     short_form: bool
 
     @classmethod
-    def parse(cls, value: object) -> "Route":
+    def parse(cls, value: object) -> "ConnectTo":
         written = text(value)
         if _is_ipv6(written):
             written = f"[{written}]"

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from saltern import __version__
 from saltern.common.errors import InvalidInput, NotYet
-from saltern.node.waits.addresses import Address, Route, parse_host, parse_port
+from saltern.node.waits.addresses import Address, ConnectTo, parse_host, parse_port
 from saltern.node.waits.arguments import text
 from saltern.node.waits.attempts import Attempt, reason
 from saltern.node.waits.expectations import BODY_LIMIT, Answer, Expectation
@@ -82,7 +82,7 @@ class HttpProbe:
     expectation: Expectation
     headers: dict[str, str] = field(repr=False)
     tls: Tls
-    route: Route | None
+    route: ConnectTo | None
     follow_redirects: bool
 
     def __post_init__(self) -> None:

@@ -27,10 +27,10 @@ def rekeyed(recorded: Spec, rendered: Spec) -> Spec:
 
 
 def copying(pattern: str, *shown: str) -> Callable[[Spec, Spec], Spec]:
-    """A `rewire` that copies each match of `pattern`, and these keys of `shown`."""
+    """A `repoint` that copies each match of `pattern`, and these keys of `shown`."""
     compiled = re.compile(f"({pattern})")
 
-    def rewire(recorded: Spec, rendered: Spec) -> Spec:
+    def repoint(recorded: Spec, rendered: Spec) -> Spec:
         if recorded == rendered:
             return recorded
         files = dict(recorded.files)
@@ -43,4 +43,4 @@ def copying(pattern: str, *shown: str) -> Callable[[Spec, Spec], Spec]:
         copied = {key: rendered.shown[key] for key in shown if key in rendered.shown}
         return replace(recorded, files=files, shown={**recorded.shown, **copied})
 
-    return rewire
+    return repoint

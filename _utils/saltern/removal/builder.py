@@ -10,7 +10,7 @@ from saltern.removal.situation import Member, Situation, not_answering
 from saltern.removal.steps import Action, RemovalStep
 
 
-class Draft:
+class PlanBuilder:
     """Every membership change goes through `remove` or `join`, which refuse an unsafe one."""
 
     def __init__(self, situation: Situation, leaving: list[Member], newcomer: str | None) -> None:
