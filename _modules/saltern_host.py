@@ -37,12 +37,6 @@ def observe(
     that count as Saltern's code. ``kubectl`` has the minions that look at the API, each with its
     ``addons``, ``site`` and ``dex``. With ``runtime``, also ask the package manager which
     containerd the distribution has.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.observe components='{etcd: etcd}'
     """
     seen = {
         # First, so that a job which ends while the rest is gathered is still reported.
@@ -71,26 +65,12 @@ def observe(
 
 
 def boot_id() -> str:
-    """Return the ID that the kernel draws anew at each boot.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.boot_id
-    """
+    """Return the ID that the kernel draws anew at each boot."""
     return facts.boot_id()
 
 
 def jobs() -> list[str]:
-    """List the state runs that a flow started here and that have not ended.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.jobs
-    """
+    """List the state runs that a flow started here and that have not ended."""
     running = (job for job in salt.utils.minion.running(__opts__) if job["fun"] == "state.apply")
     return [job["jid"] for job in running if "saltern_step" in str(job["arg"])]
 
@@ -101,12 +81,6 @@ def public_keys(
     """Return the public halves of these components' TLS keys, making any that are missing.
 
     The keys at the paths in ``new`` get successors, which replace them with their certificates.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.public_keys names='{etcd: [server, peer]}'
     """
 
     def public_key(path: str) -> str:
@@ -119,14 +93,7 @@ def public_keys(
 
 
 def neighbour(address: str) -> str | None:
-    """Return the hardware address of the host that has ``address`` on this one's network, if any.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.neighbour 192.0.2.100
-    """
+    """Return the hardware address of whoever has ``address`` on this one's network, if any."""
     from saltern.node.host import virtual_ip
 
     with errors.raised_as(salt.exceptions.CommandExecutionError):
@@ -139,12 +106,6 @@ def sls_errors(
     """Render these SLS files, and return only what is wrong: the rest may hold secrets.
 
     ``hook`` is the ``saltern_hook`` pillar of a hook, which may render to no state.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt w1 saltern_host.sls_errors mods='[os.patches]'
     """
     # Any `pillar` makes Salt compile the pillar anew, as it does for the flow's own run.
     pillar = {"saltern_step": None, **({"saltern_hook": hook} if hook else {})}
@@ -157,14 +118,7 @@ def sls_errors(
 
 
 def journal(units: Sequence[str]) -> str:
-    """Return the state and the last journal lines of these units.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.journal units='[kube-scheduler]'
-    """
+    """Return the state and the last journal lines of these units."""
     from saltern.node.waits.units import Unit
 
     with errors.raised_as(salt.exceptions.CommandExecutionError):
@@ -172,14 +126,7 @@ def journal(units: Sequence[str]) -> str:
 
 
 def read_record(offset: int = 0) -> str:
-    """Return as much of the sealed copy from ``offset`` on as fits in an event, in base64.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_host.read_record
-    """
+    """Return as much of the sealed copy from ``offset`` on as fits in an event, in base64."""
     return base64.b64encode(record_copy.read()[1][offset : offset + chunks.FOR_EVENTS]).decode()
 
 

@@ -26,12 +26,6 @@ def obstacles(
     """Say what stands in the way of draining these batches of Nodes. Nothing is changed.
 
     The Nodes in ``leaving`` never come back. ``joining`` has the labels and taints of new ones.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt admin saltern_kube.obstacles batches='[[w1], [w2]]'
     """
     with errors.raised_as(salt.exceptions.CommandExecutionError):
         seen = Workloads.read(Kubectl(), Deadline(_API_TIMEOUT))
@@ -41,13 +35,6 @@ def obstacles(
 
 
 def baseline(names: Sequence[str]) -> dict[str, gates.Baseline]:
-    """Describe these Nodes and their Pods, for a gate to compare with after a restart.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt admin saltern_kube.baseline names='[w1]'
-    """
+    """Describe these Nodes and their Pods, for a gate to compare with after a restart."""
     with errors.raised_as(salt.exceptions.CommandExecutionError):
         return gates.baseline(Kubectl(), Deadline(_API_TIMEOUT), names)

@@ -19,40 +19,19 @@ _API_TIMEOUT = 30
 
 
 def host() -> kubeadm.Description:
-    """Describe this host's static Pods, kubelet and certificates. No secret is among them.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_kubeadm.host
-    """
+    """Describe this host's static Pods, kubelet and certificates. No secret is among them."""
     with errors.raised_as(CommandExecutionError):
         return kubeadm.describe()
 
 
 def cluster() -> dict[str, Any]:
-    """On a control-plane node, describe the cluster's Nodes, endpoint, kube-proxy and CoreDNS.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_kubeadm.cluster
-    """
+    """On a control-plane node, describe the cluster's Nodes, endpoint, kube-proxy and CoreDNS."""
     with errors.raised_as(CommandExecutionError):
         return dict(in_cluster.describe(Deadline(_API_TIMEOUT)))
 
 
 def keys(reader: str) -> str:
-    """Return the cluster's private keys, encrypted to the public key ``reader``.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_kubeadm.keys reader=HEX
-    """
+    """Return the cluster's private keys, encrypted to the public key ``reader``."""
     with errors.raised_as(CommandExecutionError):
         secret = json.dumps(kubeadm.keys()).encode()
     return base64.b64encode(encryption.encrypt(reader, secret)).decode()

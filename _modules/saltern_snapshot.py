@@ -19,53 +19,25 @@ _OUTBOX = Outbox(Path(paths.SNAPSHOTS, "outgoing.db"), Path(paths.ETCD_DATABASE)
 def prepare(
     url: str, programs: str, reader: str, timeout: float = snapshot.TIMEOUT
 ) -> dict[str, Any]:
-    """Save what this member holds. Return its size, hash and revision, and its first ``piece``.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_snapshot.prepare https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16 HEX
-    """
+    """Save what this member holds. Return its size, hash and revision, and its first ``piece``."""
     with errors.raised_as(CommandExecutionError):
         saved = _OUTBOX.prepare(local.connection([url]), Path(programs), timeout)
         return {**saved, "piece": _OUTBOX.piece(0, reader)}
 
 
 def measure(url: str, programs: str, timeout: float = snapshot.TIMEOUT) -> dict[str, int]:
-    """Return the revision and size of what this member holds, whether or not etcd runs.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_snapshot.measure https://192.0.2.11:2379 /opt/saltern/etcd/3.5.16
-    """
+    """Return the revision and size of what this member holds, whether or not etcd runs."""
     with errors.raised_as(CommandExecutionError):
         return _OUTBOX.measure(local.connection([url]), Path(programs), timeout)
 
 
 def piece(offset: int, reader: str) -> str:
-    """Return the prepared snapshot from ``offset`` on, encrypted to the public key ``reader``.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_snapshot.piece offset=0 reader=HEX
-    """
+    """Return the prepared snapshot from ``offset`` on, encrypted to the public key ``reader``."""
     with errors.raised_as(CommandExecutionError):
         return _OUTBOX.piece(offset, reader)
 
 
 def discard() -> bool:
-    """Delete the prepared snapshot.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_snapshot.discard
-    """
+    """Delete the prepared snapshot."""
     _OUTBOX.discard()
     return True

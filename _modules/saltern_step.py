@@ -24,12 +24,6 @@ def assignment(action: str, optional: bool = False) -> dict[str, Any]:
 
     Its ``step`` has the arguments of ``action``. Unless that is ``optional``, fail if no flow is
     asking this node for it right now.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_step.assignment etcd optional=true
     """
     node, actions = _node_and_actions()
     own = next((each["arguments"] for each in actions if each["key"] == action), None)
@@ -50,16 +44,9 @@ def assignment(action: str, optional: bool = False) -> dict[str, Any]:
 
 
 def states() -> list[tuple[str, str, list[tuple[str, Any]]]]:
-    """Return the ID, function and arguments of each state that a flow is asking this node for.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_step.states
-    """
+    """Return the ID, function and arguments of each state that a flow is asking this node for."""
     found = [
-        (state["id"], state["function"], [(key, each["arguments"][key]) for key in state["passed"]])
+        (each["key"], state["function"], [(key, each["arguments"][key]) for key in state["passed"]])
         for each in _node_and_actions()[1]
         if (state := each.get("state"))
     ]
@@ -69,14 +56,7 @@ def states() -> list[tuple[str, str, list[tuple[str, Any]]]]:
 
 
 def keep_record() -> bool:
-    """Store the sealed copy of the record that a flow has put in this minion's pillar.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt m1 saltern_step.keep_record
-    """
+    """Store the sealed copy of the record that a flow has put in this minion's pillar."""
     # `pillar.items` would mask it on Salt 3008.
     pillar = salt.pillar.get_pillar(
         __opts__, dict(__grains__), __opts__["id"], pillarenv=__opts__["pillarenv"]

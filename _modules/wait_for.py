@@ -43,24 +43,7 @@ def http(
 
         salt '*' wait_for.http http://127.0.0.1:2381/health json='{health: "true"}' timeout=30
     """
-    return _run(
-        waits.http,
-        name,
-        status=status,
-        match=match,
-        json=json,
-        header_dict=header_dict,
-        ca_bundle=ca_bundle,
-        cert=cert,
-        key=key,
-        verify_ssl=verify_ssl,
-        connect_to=connect_to,
-        follow_redirects=follow_redirects,
-        unit=unit,
-        timeout=timeout,
-        interval=interval,
-        successes=successes,
-    )
+    return _run(waits.http, **locals())
 
 
 def port(
@@ -80,9 +63,7 @@ def port(
 
         salt '*' wait_for.port 127.0.0.1:5432 timeout=30
     """
-    return _run(
-        waits.port, name, unit=unit, timeout=timeout, interval=interval, successes=successes
-    )
+    return _run(waits.port, **locals())
 
 
 def service(
@@ -101,7 +82,7 @@ def service(
 
         salt '*' wait_for.service containerd
     """
-    return _run(waits.service, name, timeout=timeout, interval=interval, successes=successes)
+    return _run(waits.service, **locals())
 
 
 def _run(wait: Callable[..., str], name: str, **arguments: object) -> str:

@@ -19,26 +19,15 @@ __opts__: dict[str, Any]
 
 @states.explained
 def applied(
-    name: str,
-    manifests: Sequence[str],
-    ignore_nodes: Sequence[str] = (),
-    timeout: float = 300,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
+    name: str, manifests: Sequence[str], ignore_nodes: Sequence[str] = (), timeout: float = 300
 ) -> states.Result:
     """Apply these files in order, waiting for each. Then prune what an earlier call created.
 
     A cluster has one such list, which flows take from ``addons`` in the pillar.
-
-    .. code-block:: yaml
-
-        The site's add-ons:
-          saltern_addons.applied:
-            - manifests: [/etc/saltern/addon_site/storage.yaml]
     """
     if __opts__["test"]:
         return states.pending(name, "Would be applied. A flow's preview shows what differs.")
-    applier = site_addons.Applier(Kubectl(kubectl, kubeconfig), Deadline(timeout), ignore_nodes)
+    applier = site_addons.Applier(Kubectl(), Deadline(timeout), ignore_nodes)
     try:
         applier.run([Path(path).read_text(encoding="utf-8") for path in manifests])
     except OSError as error:

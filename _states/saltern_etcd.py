@@ -21,13 +21,7 @@ __opts__: dict[str, Any]
 
 @states.explained
 def serving(name: str, timeout: float = 60) -> states.Result:
-    """Wait until this host's member is in a quorum. A NOSPACE alarm is no obstacle.
-
-    .. code-block:: yaml
-
-        etcd:
-          saltern_etcd.serving
-    """
+    """Wait until this host's member is in a quorum. A NOSPACE alarm is no obstacle."""
     if __opts__["test"]:
         return states.succeeded(name, "Would wait for it to reach a quorum.")
     maintenance.wait_serving(local.own_member(), Deadline(timeout))
@@ -36,13 +30,7 @@ def serving(name: str, timeout: float = 60) -> states.Result:
 
 @states.explained
 def writable(name: str, timeout: float = 60) -> states.Result:
-    """Write and delete a key through this host's member.
-
-    .. code-block:: yaml
-
-        etcd:
-          saltern_etcd.writable
-    """
+    """Write and delete a key through this host's member."""
     if __opts__["test"]:
         return states.succeeded(name, "Would try a write.")
     maintenance.write(local.own_member(), Deadline(timeout))
@@ -55,12 +43,6 @@ def defragmented(name: str, programs: str, timeout: float = 300) -> states.Resul
 
     A member that runs would hold every request meanwhile. From a stopped one, clients move on.
     Under a NOSPACE alarm, history is compacted first. Require ``etcd_member.dispensable``.
-
-    .. code-block:: yaml
-
-        etcd:
-          saltern_etcd.defragmented:
-            - programs: /opt/saltern/etcd/3.5.16
     """
     connection, deadline = local.own_member(), Deadline(timeout)
     database = Path(paths.ETCD_DATABASE)
@@ -82,11 +64,6 @@ def clients_released(name: str, timeout: float = 60) -> states.Result:
 
     A member that stops lets requests finish, and one that is removed does not. Point its clients
     elsewhere first, and require ``etcd_member.dispensable``.
-
-    .. code-block:: yaml
-
-        etcd:
-          saltern_etcd.clients_released
     """
     if not network.has_remote_clients(urlsplit(local.own_member().endpoints[0]).port or 0):
         return states.succeeded(name, "No other host is connected.")
@@ -99,14 +76,7 @@ def clients_released(name: str, timeout: float = 60) -> states.Result:
 
 @states.explained
 def disarmed(name: str, quota: int, timeout: float = 60) -> states.Result:
-    """Disarm NOSPACE through this host's member, or fail if any is near ``quota``.
-
-    .. code-block:: yaml
-
-        etcd:
-          saltern_etcd.disarmed:
-            - quota: 2147483648
-    """
+    """Disarm NOSPACE through this host's member, or fail if any is near ``quota``."""
     watch = Watch(local.own_member(), timeout)
     changes = {"disarmed": "NOSPACE"}
     if __opts__["test"] and watch.look().is_out_of_space:

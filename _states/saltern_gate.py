@@ -23,15 +23,7 @@ __opts__: dict[str, Any]
 def api_server(
     name: str, image: str, peer: str | None = None, timeout: float = 60
 ) -> states.Result:
-    """Fail unless the API server at the URL ``name`` serves workloads, kubelets and controllers.
-
-    .. code-block:: yaml
-
-        https://192.0.2.11:6444:
-          saltern_gate.api_server:
-            - peer: https://192.0.2.12:6444
-            - image: busybox:1.36
-    """
+    """Fail unless the API server at the URL ``name`` serves workloads, kubelets and controllers."""
     if not __opts__["test"]:
         gates.api_server_works(Kubectl(), Deadline(timeout), image, name, peer)
     return _passed(name)
@@ -39,16 +31,7 @@ def api_server(
 
 @states.explained
 def lease_yielded(name: str, unit: str, lease: str, to: str, timeout: float = 60) -> states.Result:
-    """Stop this host's component ``name`` until the one on the host ``to`` has become the leader.
-
-    .. code-block:: yaml
-
-        scheduler:
-          saltern_gate.lease_yielded:
-            - unit: kube-scheduler
-            - lease: kube-scheduler
-            - to: m1
-    """
+    """Stop this host's component ``name`` until the one on the host ``to`` is the leader."""
     if __opts__["test"]:
         return states.pending(name, f"Would stop {unit} until {to} leads.", {"restarted": unit})
     election.yield_lease(name, unit, lease, to, Deadline(timeout))
@@ -59,16 +42,7 @@ def lease_yielded(name: str, unit: str, lease: str, to: str, timeout: float = 60
 def controller_manager(
     name: str, lease: str, node: str, image: str, timeout: float = 60
 ) -> states.Result:
-    """Fail unless the controller manager on the host ``name`` leads, and its controllers work.
-
-    .. code-block:: yaml
-
-        m1:
-          saltern_gate.controller_manager:
-            - lease: kube-controller-manager
-            - node: m1
-            - image: busybox:1.36
-    """
+    """Fail unless the controller manager on the host ``name`` leads, and its controllers work."""
     if not __opts__["test"]:
         gates.controllers_work(Kubectl(), deadline := Deadline(timeout), image, node)
         gates.require_leader(Kubectl(), deadline, lease, name)
@@ -77,16 +51,7 @@ def controller_manager(
 
 @states.explained
 def scheduler(name: str, lease: str, node: str, image: str, timeout: float = 60) -> states.Result:
-    """Fail unless the scheduler on the host ``name`` leads, and binds a Pod to ``node``.
-
-    .. code-block:: yaml
-
-        m1:
-          saltern_gate.scheduler:
-            - lease: kube-scheduler
-            - node: m1
-            - image: busybox:1.36
-    """
+    """Fail unless the scheduler on the host ``name`` leads, and binds a Pod to ``node``."""
     if not __opts__["test"]:
         gates.scheduler_works(Kubectl(), deadline := Deadline(timeout), image, node)
         gates.require_leader(Kubectl(), deadline, lease, name)
@@ -97,15 +62,7 @@ def scheduler(name: str, lease: str, node: str, image: str, timeout: float = 60)
 def kubelets(
     name: str, before: Mapping[str, gates.Baseline], image: str, timeout: float = 60
 ) -> states.Result:
-    """Fail unless each Node starts a Pod, and has kept the Pods that it had ``before``.
-
-    .. code-block:: yaml
-
-        The kubelets work:
-          saltern_gate.kubelets:
-            - before: {w1: {pods: [], pressures: [], allocatable: {}}}
-            - image: busybox:1.36
-    """
+    """Fail unless each Node starts a Pod, and has kept the Pods that it had ``before``."""
     if __opts__["test"]:
         return _passed(name)
     return _passed(name, gates.kubelets_work(Kubectl(), Deadline(timeout), image, before))
@@ -113,15 +70,7 @@ def kubelets(
 
 @states.explained
 def kube_proxies(name: str, nodes: Sequence[str], image: str, timeout: float = 60) -> states.Result:
-    """Fail unless a Pod on each Node reaches a new Service.
-
-    .. code-block:: yaml
-
-        Services work:
-          saltern_gate.kube_proxies:
-            - nodes: [w1]
-            - image: busybox:1.36
-    """
+    """Fail unless a Pod on each Node reaches a new Service."""
     if __opts__["test"]:
         return _passed(name)
     return _passed(name, gates.services_work(Kubectl(), Deadline(timeout), image, nodes))

@@ -44,13 +44,6 @@ def unstamped(name: str, revision: str, withheld: Sequence[str] = ()) -> states.
 
     ``withheld`` are the secret files that this run cannot write. It fails unless they are right,
     since the component would otherwise restart, and be stamped, with the wrong ones.
-
-    .. code-block:: yaml
-
-        kubelet is due a restart:
-          saltern_host.unstamped:
-            - name: kubelet
-            - revision: 5f2c
     """
     stamp = stamps.read(_STAMPS, name)
     if stamp and stamp.revision == revision and not stamp.drifted():
@@ -73,12 +66,6 @@ def secret_file(name: str, component: str) -> states.Result:
     """Manage the file ``name``, whose text is encrypted in this step's pillar.
 
     The text is no argument, since Salt caches compiled states and logs their arguments.
-
-    .. code-block:: yaml
-
-        /etc/saltern/apiserver/encryption.yaml:
-          saltern_host.secret_file:
-            - component: apiserver
     """
     file = __pillar__["saltern_node"]["components"][component]["files"][name]
     result: states.Result = __states__["file.managed"](
@@ -95,15 +82,7 @@ def secret_file(name: str, component: str) -> states.Result:
 
 @states.explained
 def only_files(name: str, files: Sequence[str]) -> states.Result:
-    """Delete what the component ``name`` was given earlier, and is not among these files.
-
-    .. code-block:: yaml
-
-        kubelet has no other file:
-          saltern_host.only_files:
-            - name: kubelet
-            - files: [/etc/systemd/system/kubelet.service]
-    """
+    """Delete what the component ``name`` was given earlier, and is not among these files."""
     directory = Path(paths.directory(name))
     changes = {"deleted": gone} if (gone := placed.obsolete(directory, files)) else {}
     if changes and __opts__["test"]:
@@ -115,14 +94,7 @@ def only_files(name: str, files: Sequence[str]) -> states.Result:
 
 @states.explained
 def keys_in_use(name: str, keys: Sequence[str]) -> states.Result:
-    """Replace each of these TLS keys with its successor, if the certificate beside it is for that.
-
-    .. code-block:: yaml
-
-        etcd has the keys of its certificates:
-          saltern_host.keys_in_use:
-            - keys: [/etc/saltern/etcd/server.key]
-    """
+    """Replace each TLS key with its successor, if the certificate beside it is for that."""
     if not (due := [path for path in keys if tls_keys.is_superseded(Path(path))]):
         return states.succeeded(name, "No key has a successor that is due.")
     if __opts__["test"]:
@@ -134,15 +106,7 @@ def keys_in_use(name: str, keys: Sequence[str]) -> states.Result:
 
 @states.explained
 def virtual_ip_released(name: str, port: int, unit: str, timeout: float = 60) -> states.Result:
-    """Stop keepalived. If this host has the address ``name``, wait for another to serve ``port``.
-
-    .. code-block:: yaml
-
-        192.0.2.100:
-          saltern_host.virtual_ip_released:
-            - port: 6443
-            - unit: saltern-keepalived
-    """
+    """Stop keepalived. If it holds the address ``name``, wait for another to serve ``port``."""
     changes = {"released": name} if virtual_ip.is_held(name) else {}
     if __opts__["test"]:
         return states.pending(name, "keepalived would be stopped.", changes)
@@ -158,11 +122,6 @@ def proxied(name: str) -> states.Result:
     """Give the rest of this job the proxy variables in the JSON file ``name``.
 
     Unlike ``environ.setenv``, it puts no password into the state's arguments or its result.
-
-    .. code-block:: yaml
-
-        /etc/saltern/host/proxy.json:
-          saltern_host.proxied
     """
     if not __opts__["test"]:
         os.environ.update(json.loads(Path(name).read_bytes()))
@@ -175,12 +134,6 @@ def packages_upgraded(name: str, pkgs: Sequence[str]) -> states.Result:
 
     Salt lifts the holds while apt runs. The host has no stamp for that time, so if it loses power
     then, the next flow holds them again.
-
-    .. code-block:: yaml
-
-        The daemons' packages are upgraded and held:
-          saltern_host.packages_upgraded:
-            - pkgs: [containerd, runc]
     """
     if __opts__["test"]:
         return states.pending(name, f"{listed(pkgs)} would be upgraded.")
@@ -198,20 +151,13 @@ def containers_ended(name: str, programs: Sequence[str], timeout: float = 60) ->
     """Stop the kubelet and end all containers, unless containerd already runs from ``programs``.
 
     An older containerd cannot take over a newer one's shims. An empty list is the distribution's.
-
-    .. code-block:: yaml
-
-        No container is left from another release:
-          saltern_host.containers_ended:
-            - programs: [/opt/saltern/containerd/2.1.4, /opt/saltern/runc/1.3.3]
     """
-    deadline = Deadline(timeout)
-    if (running := pods.runtime_programs(deadline)) in (None, list(programs)):
+    if (running := pods.runtime_programs()) in (None, list(programs)):
         return states.succeeded(name, "No other release is running.")
     changes = {"old": running, "new": programs}
     if __opts__["test"]:
         return states.pending(name, "Would be ended.", changes)
-    pods.end_containers(deadline)
+    pods.end_containers(Deadline(timeout))
     return states.succeeded(name, "Ended.", changes)
 
 
@@ -219,11 +165,6 @@ def record_stored(name: str) -> states.Result:
     """Store the sealed copy of the record that is in this job's pillar.
 
     It never fails. With no changes, the master knows that this node still lacks the copy.
-
-    .. code-block:: yaml
-
-        The copy of the record is current:
-          saltern_host.record_stored
     """
     if __opts__["test"]:
         return states.succeeded(name, "Only a flow stores it.")
@@ -236,16 +177,7 @@ def record_stored(name: str) -> states.Result:
 
 @states.explained
 def stamped(name: str, revision: str, files: Sequence[str]) -> states.Result:
-    """Note that the component ``name`` has passed its gate at ``revision``, with these files.
-
-    .. code-block:: yaml
-
-        kubelet works:
-          saltern_host.stamped:
-            - name: kubelet
-            - revision: 5f2c
-            - files: [/etc/systemd/system/kubelet.service]
-    """
+    """Note that the component ``name`` has passed its gate at ``revision``, with these files."""
     stamp = stamps.Stamp.of(revision, files)
     if stamp == stamps.read(_STAMPS, name):
         return states.succeeded(name, "Already stamped.")
@@ -267,14 +199,6 @@ def unused(
 
     The host must belong to no cluster but ``cluster_id``. With ``etcd_endpoints``, it must not be
     a member there. With ``node``, the API must have no Node of that name and address.
-
-    .. code-block:: yaml
-
-        m1:
-          saltern_host.unused:
-            - cluster_id: 5f2c
-            - etcd_endpoints: [https://192.0.2.12:2379]
-            - node: {name: m1, address: 192.0.2.11, servers: [https://192.0.2.12:6444]}
     """
     from saltern.node.host import guards  # slow to import, and most jobs do without it
 
@@ -292,11 +216,6 @@ def emptied(name: str) -> states.Result:
     """Delete what is in the directory ``name``, but nothing that is mounted below it.
 
     The directory itself stays, since it may be a mount point.
-
-    .. code-block:: yaml
-
-        /var/lib/kubelet:
-          saltern_host.emptied
     """
     if not (found := sorted(path.name for path in Path(name).glob("*"))):
         return states.succeeded(name, "Nothing is in it.")
@@ -308,13 +227,7 @@ def emptied(name: str) -> states.Result:
 
 @states.explained
 def pods_absent(name: str, timeout: float = 60) -> states.Result:
-    """End this host's Pods, unmount their volumes and delete the Pod network's interfaces.
-
-    .. code-block:: yaml
-
-        No Pod is left:
-          saltern_host.pods_absent
-    """
+    """End this host's Pods, unmount their volumes and delete the Pod network's interfaces."""
     deadline = Deadline(timeout)
     left = pods.leftovers(deadline)
     if not left:
@@ -327,15 +240,7 @@ def pods_absent(name: str, timeout: float = 60) -> states.Result:
 
 @states.explained
 def vacant(name: str, components: Sequence[str], units: Sequence[str]) -> states.Result:
-    """Fail if this host still has any of a cluster's daemons, credentials or data.
-
-    .. code-block:: yaml
-
-        Nothing of the cluster is left:
-          saltern_host.vacant:
-            - components: [etcd, kubelet]
-            - units: [etcd, kubelet]
-    """
+    """Fail if this host still has any of a cluster's daemons, credentials or data."""
     seen = facts.gather(dict.fromkeys(components))
     left = [
         *map(paths.directory, seen["components"]),

@@ -1,8 +1,6 @@
 """States for a running Kubernetes cluster. They run kubectl, normally on an admin node.
 
-Each takes ``timeout`` (seconds, for the whole state), and all but ``authorized`` take the paths
-``kubectl`` and ``kubeconfig``.
-An API server that is restarting is waited for.
+Each takes ``timeout``, in seconds for the whole state. An API server that restarts is waited for.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,37 +41,23 @@ _AT_ONCE = 5
 
 @states.explained
 def registered(
-    name: str,
-    nodes: Mapping[str, Mapping[str, Any]],
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
+    name: str, nodes: Mapping[str, Mapping[str, Any]], timeout: float = _TIMEOUT
 ) -> states.Result:
     """Wait for Nodes to exist, and give them these labels and taints.
 
     Those that this state set earlier and that are no longer listed are removed. All others stay.
-
-    .. code-block:: yaml
-
-        Label the nodes:
-          saltern_kube.registered:
-            - nodes:
-                w1: {labels: {disk: ssd}, taints: ['gpu=true:NoSchedule']}
     """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    if not isinstance(nodes, Mapping) or not all(isinstance(v, Mapping) for v in nodes.values()):
-        raise InvalidInput("nodes must map each node's name to its labels and taints.")
-    names = _names("nodes", list(nodes))
+    api, deadline = Kubectl(), Deadline(timeout)
     if not __opts__["test"]:
-        kube_nodes.wait_registered(api, deadline, names)
+        kube_nodes.wait_registered(api, deadline, nodes)
     live = kube_nodes.read(api, deadline)
     changes = {
         node: difference
-        for node in names
+        for node in nodes
         if node in live
         and (difference := kube_nodes.label_and_taint_differences(live[node], nodes[node]))
     }
-    missing = [node for node in names if node not in live]
+    missing = [node for node in nodes if node not in live]
     if __opts__["test"] and missing:
         return states.pending(name, f"Would wait for {', '.join(missing)} to register.", changes)
     if not changes:
@@ -87,49 +71,28 @@ def registered(
 
 
 @states.explained
-def ready(
-    name: str,
-    nodes: Sequence[str],
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
-) -> states.Result:
-    """Wait for Nodes to be Ready. Test mode looks once.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_kube.ready workers nodes='[w1, w2]' timeout=60
-    """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    names = _names("nodes", nodes)
+def ready(name: str, nodes: Sequence[str], timeout: float = _TIMEOUT) -> states.Result:
+    """Wait for Nodes to be Ready. Test mode looks once."""
+    api, deadline = Kubectl(), Deadline(timeout)
     if not __opts__["test"]:
-        kube_nodes.wait_ready(api, deadline, names)
-    elif problems := kube_nodes.not_ready(kube_nodes.read(api, deadline), names):
+        kube_nodes.wait_ready(api, deadline, nodes)
+    elif problems := kube_nodes.not_ready(kube_nodes.read(api, deadline), nodes):
         return states.pending(name, "\n".join(["Would wait, because:", *problems]))
-    return states.succeeded(name, f"Ready: {', '.join(names) or 'no node was named'}.")
+    return states.succeeded(name, f"Ready: {', '.join(nodes) or 'no node was named'}.")
 
 
 @states.explained
 def drained(
-    name: str,
-    nodes: Sequence[str],
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
-    evict_bare_pods: bool = False,
+    name: str, nodes: Sequence[str], timeout: float = _TIMEOUT, evict_bare_pods: bool = False
 ) -> states.Result:
     """Cordon Nodes, evict their Pods within the disruption budgets, and wait for volumes to detach.
 
     A failure names the Pods in the way and lifts Saltern's cordons. A node that is not Ready is
     only cordoned, and one that is not registered is passed over. A Pod with no controller is
     evicted only with ``evict_bare_pods: true``.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_kube.drained w1 nodes='[w1]' timeout=300
     """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    emptying = drain.Drain(api, deadline, _names("nodes", nodes), evict_bare_pods is True)
+    api, deadline = Kubectl(), Deadline(timeout)
+    emptying = drain.Drain(api, deadline, nodes, evict_bare_pods is True)
     work = emptying.survey()
     emptying.require_controllers(work)
     changes: dict[str, dict[str, Any]] = {}
@@ -153,27 +116,18 @@ def drained(
 
 @states.explained
 def workloads_ready(
-    name: str,
-    nodes: Sequence[str],
-    wait: bool = True,
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
+    name: str, nodes: Sequence[str], wait: bool = True, timeout: float = _TIMEOUT
 ) -> states.Result:
     """Wait until what ``drained`` evicted from Nodes has as many ready Pods as it had before.
 
     While a Node is cordoned, a workload that only it could run is not waited for. With
     ``wait: false``, they are only forgotten.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_kube.workloads_ready w1 nodes='[w1]'
     """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    names, live = _names("nodes", nodes), kube_nodes.read(api, deadline)
+    api, deadline = Kubectl(), Deadline(timeout)
+    live = kube_nodes.read(api, deadline)
     noted = [
         node
-        for node in names
+        for node in nodes
         if node in live and kube_nodes.EVICTED in objects.annotations(live[node])
     ]
     if noted and __opts__["test"]:
@@ -187,23 +141,11 @@ def workloads_ready(
 
 
 @states.explained
-def uncordoned(
-    name: str,
-    nodes: Sequence[str],
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
-) -> states.Result:
-    """Lift the cordons that ``drained`` set. An operator's own cordon stays.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_kube.uncordoned w1 nodes='[w1]'
-    """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    names = _names("nodes", nodes)
+def uncordoned(name: str, nodes: Sequence[str], timeout: float = _TIMEOUT) -> states.Result:
+    """Lift the cordons that ``drained`` set. An operator's own cordon stays."""
+    api, deadline = Kubectl(), Deadline(timeout)
     live = kube_nodes.read(api, deadline)
-    ours = [node for node in names if node in live and kube_nodes.has_our_cordon(live[node])]
+    ours = [node for node in nodes if node in live and kube_nodes.has_our_cordon(live[node])]
     changes = {node: {"cordoned": False} for node in ours}
     if not changes:
         return states.succeeded(name, "Saltern has no cordon on these nodes.")
@@ -228,19 +170,9 @@ def authorized(
 
     ``name`` is an API server, and ``cert`` its front-proxy client certificate. ``removed`` has the
     users that may write nothing, each with a group that exempts its successor, or else ``''``.
-
-    .. code-block:: yaml
-
-        https://192.0.2.11:6444:
-          saltern_kube.authorized:
-            - admins: ['saltern:admin:m1']
-            - removed: {'system:node:w2': ''}
-            - ca: /etc/saltern/apiserver/ca.crt
-            - cert: /etc/saltern/apiserver/front-proxy-client.crt
-            - key: /etc/saltern/apiserver/front-proxy-client.key
     """
-    api, deadline = access.FrontProxy(name, ca, cert, key), _deadline(timeout)
-    if not _names("admins", admins):
+    api, deadline = access.FrontProxy(name, ca, cert, key), Deadline(timeout)
+    if not admins:
         raise InvalidInput("admins is empty, which would lock every node's kubectl out.")
     due = access.differences(api, deadline, admins, removed)
     changes = {kind: "applied" if item else "deleted" for kind, item in due.items()}
@@ -265,19 +197,13 @@ def may_leave(
     may_be_running: bool = True,
     abandon_volumes: bool = False,
     timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
 ) -> states.Result:
     """Fail if the Node ``name``, at ``address``, cannot leave for good without harm.
 
     While its host ``may_be_running``, it must have no StatefulSet's Pod and no attached volume.
     Without ``abandon_volumes``, it must have no local PersistentVolume.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_kube.may_leave w1 address=192.0.2.21
     """
-    seen = workloads.Workloads.read(*_connect(kubectl, kubeconfig, timeout))
+    seen = workloads.Workloads.read(Kubectl(), Deadline(timeout))
     node = seen.nodes.get(name)
     if node is None or not kube_nodes.is_at(kube_nodes.address_of(node), address):
         return states.succeeded(name, f"There is no Node {name} at {address}.")
@@ -301,23 +227,14 @@ def may_leave(
 
 @states.explained
 def node_absent(
-    name: str,
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
-    address: str | None = None,
-    only_if_dead: bool = False,
+    name: str, timeout: float = _TIMEOUT, address: str | None = None, only_if_dead: bool = False
 ) -> states.Result:
     """Delete the Node ``name``. Stop its kubelet first, or a restart registers it again.
 
     With ``address``, a Node of that name at another address is another host's, and stays. With
     ``only_if_dead: true``, fail if it is Ready.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_kube.node_absent w1
     """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    api, deadline = Kubectl(), Deadline(timeout)
     node = api.get(deadline, "node", name)
     if node is None:
         return states.succeeded(name, f"There is no Node {name}.")
@@ -333,26 +250,14 @@ def node_absent(
 
 @states.explained
 def applied(
-    name: str,
-    ignore_nodes: Sequence[str] = (),
-    timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
-    wait: bool = True,
+    name: str, ignore_nodes: Sequence[str] = (), timeout: float = _TIMEOUT, wait: bool = True
 ) -> states.Result:
     """Apply the manifest file ``name``, and delete the objects that it no longer holds.
 
     Then, unless ``wait`` is false, wait for its DaemonSets and Deployments to be ready on every
     node but ``ignore_nodes``. The file's path identifies the manifest in the cluster.
-
-    .. code-block:: yaml
-
-        /etc/saltern/addons/flannel.yaml:
-          saltern_kube.applied:
-            - ignore_nodes: [w2]
     """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    ignored = _names("ignore_nodes", ignore_nodes)
+    api, deadline = Kubectl(), Deadline(timeout)
     if __opts__["test"] and not Path(name).exists():
         return states.pending(name, "Would be applied, if an earlier state writes the file.")
     manifest = manifests.load(name)
@@ -365,7 +270,7 @@ def applied(
     if changes:
         manifests.apply(api, deadline, manifest, difference)
     try:
-        rollout.wait(api, deadline, manifest.objects if wait else (), ignored)
+        rollout.wait(api, deadline, manifest.objects if wait else (), ignore_nodes)
     except SalternError as error:
         return states.failed(name, str(error), changes)
     return states.succeeded(name, "The cluster matches the manifest.", changes)
@@ -386,18 +291,10 @@ def pods_restarted(
 
     None is awaited on a Node that is not registered, or lacks the labels that the Pods select.
     ``skip_without_kubeconfig`` is for a host whose kubelet may not have been set up yet.
-
-    .. code-block:: yaml
-
-        Restart Dex on m1:
-          saltern_kube.pods_restarted:
-            - namespace: dex
-            - selector: app.kubernetes.io/name=dex
-            - node: m1
     """
     if skip_without_kubeconfig and not Path(kubeconfig).exists():
         return states.succeeded(name, f"Skipped, since there is no {kubeconfig}.")
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    api, deadline = Kubectl(kubectl, kubeconfig), Deadline(timeout)
     if not (namespace and selector and node):
         raise InvalidInput("None of namespace, selector and node may be empty.")
     old = pods.on_node(api, deadline, namespace, selector, node)
@@ -427,52 +324,30 @@ def pod_network_works(
     dns_domain: str,
     also: Sequence[str] = (),
     timeout: float = _TIMEOUT,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
 ) -> states.Result:
     """Have a Job reach a Deployment on another node, its Service by name, and the API.
 
     Two of ``nodes`` are used, the earlier ones by preference. Each of ``also`` must pass as a
     client too, unless it is full. ``image`` is a busybox. Test mode starts no Pod.
-
-    .. code-block:: yaml
-
-        Pods reach each other:
-          saltern_kube.pod_network_works:
-            - nodes: [w1, w2, m1]
-            - image: busybox:1.36
-            - dns_domain: cluster.local
     """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
-    names, others = _names("nodes", nodes), _names("also", also)
-    server, clients = network_check.places(names, others)
+    api, deadline = Kubectl(), Deadline(timeout)
+    server, clients = network_check.places(nodes, also)
     if not __opts__["test"]:
-        server, clients = network_check.check(api, deadline, names, others, image, dns_domain)
+        server, clients = network_check.check(api, deadline, nodes, also, image, dns_domain)
     route = f"from {', '.join(clients)} to {server}"
     if __opts__["test"]:
         return states.succeeded(name, f"Would check the Pod network, Services and DNS {route}.")
-    full = [f"{node} is full, so no Pod was tried there." for node in others if node not in clients]
+    full = [f"{node} is full, so no Pod was tried there." for node in also if node not in clients]
     done = states.succeeded(name, f"The Pod network, Services and DNS work {route}.")
     return states.warning(done, full)
 
 
 @states.explained
 def server_gone(
-    name: str,
-    address: str,
-    timeout: float = control_plane.ENDPOINT_EXPIRY,
-    kubectl: str = Kubectl.binary,
-    kubeconfig: str = Kubectl.kubeconfig,
+    name: str, address: str, timeout: float = control_plane.ENDPOINT_EXPIRY
 ) -> states.Result:
-    """Warn if the removed host ``name`` is still an endpoint of the API after ``timeout``.
-
-    .. code-block:: yaml
-
-        m1:
-          saltern_kube.server_gone:
-            - address: 192.0.2.11
-    """
-    api, deadline = _connect(kubectl, kubeconfig, timeout)
+    """Warn if the removed host ``name`` is still an endpoint of the API after ``timeout``."""
+    api, deadline = Kubectl(), Deadline(timeout)
     if control_plane.endpoint_ends(api, deadline, address):
         return states.succeeded(name, "It is no endpoint of the API.")
     warning = (
@@ -480,19 +355,3 @@ def server_gone(
         "controller manager can lead. It must be powered off."
     )
     return states.warning(states.succeeded(name, "It is still an endpoint of the API."), [warning])
-
-
-def _connect(kubectl: str, kubeconfig: str, timeout: object) -> tuple[Kubectl, Deadline]:
-    return Kubectl(kubectl, kubeconfig), _deadline(timeout)
-
-
-def _deadline(timeout: object) -> Deadline:
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
-        raise InvalidInput(f"timeout must be a positive number of seconds, not {timeout!r}.")
-    return Deadline(timeout)
-
-
-def _names(argument: str, value: object) -> list[str]:
-    if not isinstance(value, list | tuple) or not all(v and isinstance(v, str) for v in value):
-        raise InvalidInput(f"{argument} must be a list of node names as text, not {value!r}.")
-    return list(dict.fromkeys(value))

@@ -24,11 +24,6 @@ def received(name: str) -> states.Result:
     """Store the chunk of a snapshot that this step's pillar holds.
 
     It is no argument, since Salt caches compiled states and logs their arguments.
-
-    .. code-block:: yaml
-
-        /var/lib/etcd/saltern-restore:
-          saltern_restore.received
     """
     if __opts__["test"]:
         return states.pending(name, "A chunk would be stored.")
@@ -52,18 +47,7 @@ def unpacked(
     least_revision: int | None = None,
     timeout: float = 300,
 ) -> states.Result:
-    """Verify the snapshot that was received, and make this member's new data of it.
-
-    .. code-block:: yaml
-
-        /var/lib/etcd/saltern-restore:
-          saltern_restore.unpacked:
-            - programs: /opt/saltern/etcd/3.5.16
-            - sha256: 9f86d081...
-            - member: m1
-            - peers: {m1: 'https://192.0.2.11:2380'}
-            - token: 5f2c
-    """
+    """Verify the snapshot that was received, and make this member's new data of it."""
     if __opts__["test"]:
         return states.pending(name, "The snapshot would be unpacked.")
     with _writing(name):
@@ -82,13 +66,7 @@ def unpacked(
 
 @states.explained
 def swapped(name: str) -> states.Result:
-    """Set etcd's data aside, and put the unpacked data in its place. etcd must be stopped.
-
-    .. code-block:: yaml
-
-        /var/lib/etcd/saltern-restore:
-          saltern_restore.swapped
-    """
+    """Set etcd's data aside, and put the unpacked data in its place. etcd must be stopped."""
     if __opts__["test"]:
         return states.pending(name, "The old data would be set aside.")
     with _writing(name):

@@ -24,14 +24,7 @@ __pillar__: dict[str, Any]
 
 @states.explained
 def published(name: str, key_id: str, timeout: float = 300) -> states.Result:
-    """Wait until the cluster hands out this node's CAs, and long-lived tokens from ``key_id``.
-
-    .. code-block:: yaml
-
-        The keys are published:
-          saltern_rotation.published:
-            - key_id: 4n0Zq1
-    """
+    """Wait until the cluster hands out this node's CAs, and long-lived tokens from ``key_id``."""
     if __opts__["test"]:
         return states.pending(name, "Would be published.")
     deadline = Deadline(timeout)
@@ -44,14 +37,7 @@ def published(name: str, key_id: str, timeout: float = 300) -> states.Result:
 
 @states.explained
 def pods_replaced(name: str, nodes: Sequence[str], timeout: float = 300) -> states.Result:
-    """Delete the Pods that a drain has left on these Nodes, and wait for their successors.
-
-    .. code-block:: yaml
-
-        The DaemonSets' Pods are new:
-          saltern_rotation.pods_replaced:
-            - nodes: [w1]
-    """
+    """Delete the Pods that a drain has left on these Nodes, and wait for their successors."""
     if __opts__["test"]:
         return states.pending(name, "Would be replaced.")
     deadline = Deadline(timeout)
@@ -59,31 +45,16 @@ def pods_replaced(name: str, nodes: Sequence[str], timeout: float = 300) -> stat
     return states.succeeded(name, "Replaced.", {"deleted": deleted} if deleted else {})
 
 
-@states.explained
-def secrets_rewritten(name: str, timeout: float = 300) -> states.Result:
-    """Have the API servers encrypt every Secret with the key that they now write with.
-
-    .. code-block:: yaml
-
-        Every Secret is written again:
-          saltern_rotation.secrets_rewritten
-    """
-    if __opts__["test"]:
-        return states.pending(name, "Would be rewritten.")
+@states.every_time
+def secrets_rewritten(name: str, timeout: float = 300) -> str:
+    """Have the API servers encrypt every Secret with the key that they now write with."""
     count = rotation.rewrite_secrets(Kubectl(), Deadline(timeout))
-    return states.succeeded(name, f"Wrote {counted(count, 'Secret')} again.")
+    return f"Wrote {counted(count, 'Secret')} again."
 
 
 @states.explained
 def secrets_encrypted(name: str, key_name: str, timeout: float = 300) -> states.Result:
-    """Fail unless the key ``key_name`` has encrypted every Secret in this host's etcd member.
-
-    .. code-block:: yaml
-
-        Every Secret has the new key:
-          saltern_rotation.secrets_encrypted:
-            - key_name: key-5f2c
-    """
+    """Fail unless the key ``key_name`` has encrypted every Secret in this host's etcd member."""
     if __opts__["test"]:
         return states.succeeded(name, "Would be checked.")
     if old := secrets.encrypted_otherwise(local.own_member(), key_name, Deadline(timeout)):
@@ -96,11 +67,6 @@ def no_key_lost(name: str, timeout: float = 300) -> states.Result:
     """Fail if the files in this step's pillar lack a key that a Secret in etcd is stored with.
 
     ``name`` is the API server's component. Its files are no argument, since they hold the keys.
-
-    .. code-block:: yaml
-
-        apiserver:
-          saltern_rotation.no_key_lost
     """
     component = __pillar__["saltern_node"]["components"][name]
     if __opts__["test"] or component["withheld"]:
@@ -117,15 +83,7 @@ def no_key_lost(name: str, timeout: float = 300) -> states.Result:
 
 @states.explained
 def volumes_current(name: str, key_id: str, ca: str, timeout: float = 300) -> states.Result:
-    """Wait until this host's Pods have tokens from ``key_id``, and the CA whose SHA-256 is ``ca``.
-
-    .. code-block:: yaml
-
-        No Pod here needs the old keys:
-          saltern_rotation.volumes_current:
-            - key_id: 4n0Zq1
-            - ca: 5f2c
-    """
+    """Wait until the Pods here have tokens from ``key_id``, and the CA with SHA-256 ``ca``."""
 
     def attempt() -> None:
         if old := volumes.outdated(Path(paths.KUBELET_DATA), key_id, ca):

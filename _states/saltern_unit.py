@@ -18,13 +18,7 @@ __opts__: dict[str, Any]
 
 @states.explained
 def enabled(name: str) -> states.Result:
-    """Have the unit ``name`` start at boot.
-
-    .. code-block:: yaml
-
-        kubelet:
-          saltern_unit.enabled
-    """
+    """Have the unit ``name`` start at boot."""
     if units.is_enabled(name):
         return states.succeeded(name, "It starts at boot.")
     if __opts__["test"]:
@@ -35,15 +29,7 @@ def enabled(name: str) -> states.Result:
 
 @states.explained
 def running(name: str, reload: bool = False) -> states.Result:
-    """Start the unit ``name``. If a state that it watches changes, restart or ``reload`` it.
-
-    .. code-block:: yaml
-
-        kubelet:
-          saltern_unit.running:
-            - watch:
-              - file: /etc/systemd/system/kubelet.service
-    """
+    """Start the unit ``name``. If a state that it watches changes, restart or ``reload`` it."""
     if units.shown(name, "ActiveState") in ("active", "reloading"):
         return states.succeeded(name, "It is running.")
     # One that is still starting may have been given its files since.
@@ -52,24 +38,13 @@ def running(name: str, reload: bool = False) -> states.Result:
 
 @states.explained
 def mod_watch(name: str, reload: bool = False, **_: object) -> states.Result:
-    """Salt calls this for ``running``, when a state that it watches has changes.
-
-    .. code-block:: bash
-
-        salt-call state.single saltern_unit.mod_watch haproxy reload=true
-    """
+    """Salt calls this for ``running``, when a state that it watches has changes."""
     return _tell(name, "reload" if reload else "restart")
 
 
 @states.explained
 def stopped(name: str) -> states.Result:
-    """Stop and disable the unit ``name``, if there is one, even between two crashes.
-
-    .. code-block:: yaml
-
-        kubelet:
-          saltern_unit.stopped
-    """
+    """Stop and disable the unit ``name``, if there is one, even between two crashes."""
     if units.shown(name, "LoadState") != "loaded":
         return states.succeeded(name, "There is no such unit.")
     if __opts__["test"]:

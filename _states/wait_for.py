@@ -68,24 +68,7 @@ def http(
             - ca_bundle: /etc/kubernetes/pki/ca.crt
             - unit: kube-apiserver
     """
-    return _run(
-        waits.http,
-        name,
-        status=status,
-        match=match,
-        json=json,
-        header_dict=header_dict,
-        ca_bundle=ca_bundle,
-        cert=cert,
-        key=key,
-        verify_ssl=verify_ssl,
-        connect_to=connect_to,
-        follow_redirects=follow_redirects,
-        unit=unit,
-        timeout=timeout,
-        interval=interval,
-        successes=successes,
-    )
+    return _run(waits.http, **locals())
 
 
 def port(
@@ -106,9 +89,7 @@ def port(
             - name: "[::1]:5432"
             - timeout: 30
     """
-    return _run(
-        waits.port, name, unit=unit, timeout=timeout, interval=interval, successes=successes
-    )
+    return _run(waits.port, **locals())
 
 
 def service(
@@ -127,7 +108,7 @@ def service(
           wait_for.service:
             - name: containerd
     """
-    return _run(waits.service, name, timeout=timeout, interval=interval, successes=successes)
+    return _run(waits.service, **locals())
 
 
 def _run(wait: Callable[..., str], name: str, **arguments: object) -> states.Result:

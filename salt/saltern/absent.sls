@@ -1,13 +1,6 @@
 {% import 'saltern/component.jinja' as component %}
 {% set node = salt['saltern_step.assignment']('clean') %}
 
-{% if node.step.components %}
-include:
-{% for name in node.step.components %}
-  - saltern.{{ name }}.absent
-{% endfor %}
-{% endif %}
-
 The live cluster can do without what is deleted here:
   saltern_host.unused:
     - name: {{ node.name | tojson }}
@@ -15,14 +8,20 @@ The live cluster can do without what is deleted here:
     - etcd_endpoints: {{ node.step.etcd_endpoints | tojson }}
     - node: {{ node.step.kube_node | tojson }}
     - timeout: {{ node.step.timeout }}
-    - order: 1
     - failhard: true
 
-{% for name in node.step.addons %}
-{{ component.absent(node, name) }}
+{% for name, unit, is_own_unit in node.step.components %}
+{% if unit %}
+{{ component.stopped(unit) }}
+{% endif %}
+{% include 'saltern/' ~ name ~ '/absent.jinja' ignore missing %}
+{% if is_own_unit %}
+{{ component.gone(['/etc/systemd/system/' ~ unit ~ '.service']) }}
+{% endif %}
+{# The directory goes last: as long as it is there, a flow sees that the component is. #}
+{{ component.gone([node.paths.stamps ~ '/' ~ name, node.paths.config ~ '/' ~ name]) }}
 {% endfor %}
 
 systemd has forgotten the deleted units:
   cmd.run:
     - name: systemctl daemon-reload
-    - order: last

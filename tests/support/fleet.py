@@ -904,9 +904,7 @@ class StandInFleet:
 
     def _do_clean(self, host, step):
         self._require_unused(host, step)
-        for name in (*step["addons"], *step["components"]):
-            absent = tree.root() / "salt" / "saltern" / name / "absent.sls"
-            assert absent.is_file() or name in step["addons"]
+        for name, *_ in step["components"]:
             for held in (host.files, host.keys, host.stamps):
                 held.pop(name, None)
             host.running.discard(components.ALL[name].unit)

@@ -273,7 +273,9 @@ class KubeadmFleet(StandInFleet):
     def _do_clean(self, host, step):
         static = {name: host.files[name] for name in self.static[host.name]}
         super()._do_clean(host, step)
-        self.etcd_clients -= {host.name} if {"etcd", "host"} & {*step["components"]} else set()
+        self.etcd_clients -= (
+            {host.name} if {"etcd", "host"} & {it[0] for it in step["components"]} else set()
+        )
         host.files |= static
 
 

@@ -67,3 +67,16 @@ def explained(state: Callable[P, Result]) -> Callable[P, Result]:
             return result
 
     return run
+
+
+def every_time(action: Callable[P, str]) -> Callable[P, Result]:
+    """A state that acts whenever it runs, and returns its comment. Test mode skips it."""
+
+    @functools.wraps(action)
+    def state(*args: P.args, **kwargs: P.kwargs) -> Result:
+        name = str(args[0] if args else kwargs["name"])
+        if action.__globals__["__opts__"]["test"]:
+            return pending(name, "Would be carried out.")
+        return succeeded(name, action(*args, **kwargs))
+
+    return explained(state)

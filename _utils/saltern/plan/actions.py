@@ -31,12 +31,11 @@ class SingleState(Action):
 
     sls = "saltern.step"
     function: ClassVar[str]
-    state_id: ClassVar[str]
     not_passed: ClassVar[Sequence[str]] = ()  # of its fields and the step's `timeout`
 
     def for_pillar(self) -> dict[str, Any]:
         passed = [name for name in (*vars(self), "timeout") if name not in self.not_passed]
-        state = {"id": self.state_id, "function": self.function, "passed": passed}
+        state = {"function": self.function, "passed": passed}
         return {**super().for_pillar(), "state": state}
 
 
@@ -67,18 +66,15 @@ class Stamp(Action):
     passed: Sequence[str]  # components
 
 
-@dataclass(frozen=True)
 class GateEtcd(SingleState):
     key = "gate-etcd"
     function = "saltern_etcd.writable"
-    state_id = "etcd takes a write"
 
 
 @dataclass(frozen=True)
 class GateApiServer(SingleState):
     key = "gate-apiserver"
     function = "saltern_gate.api_server"
-    state_id = "The API server is tried"
     name: str
     peer: str | None
     image: str
@@ -108,7 +104,6 @@ class GateLeaders(Action):
 class GateKubelets(SingleState):
     key = "gate-kubelets"
     function = "saltern_gate.kubelets"
-    state_id = "The kubelets are tried"
     not_passed = ("nodes", "unstamped")
     nodes: Sequence[str]
     unstamped: Sequence[str]  # the change may have harmed these already, so they have no excuse
@@ -120,7 +115,6 @@ class GateKubelets(SingleState):
 class GateKubeProxies(SingleState):
     key = "gate-kube-proxies"
     function = "saltern_gate.kube_proxies"
-    state_id = "kube-proxy is tried"
     nodes: Sequence[str]
     image: str
 
@@ -197,11 +191,9 @@ class StepDown(Action):
     endpoints: Sequence[str]
 
 
-@dataclass(frozen=True)
 class ReleaseClients(SingleState):
     key = "etcd-release-clients"
     function = "saltern_etcd.clients_released"
-    state_id = "No other host has a connection to this member"
 
 
 @dataclass(frozen=True)
@@ -215,7 +207,6 @@ class ReleaseVirtualIp(Action):
 class Defragment(SingleState):
     key = "etcd-defragment"
     function = "saltern_etcd.defragmented"
-    state_id = "This member is defragmented"
     programs: str
 
 
@@ -223,7 +214,6 @@ class Defragment(SingleState):
 class Disarm(SingleState):
     key = "etcd-disarm"
     function = "saltern_etcd.disarmed"
-    state_id = "etcd has no NOSPACE alarm"
     quota: int
 
 
@@ -238,7 +228,6 @@ class WriteFlannelNetwork(Action):
 class Register(SingleState):
     key = "register"
     function = "saltern_kube.registered"
-    state_id = "The nodes have registered, with their labels and taints"
     nodes: Mapping[str, Mapping[str, Any]]  # by Node
 
 
@@ -246,7 +235,6 @@ class Register(SingleState):
 class AwaitReady(SingleState):
     key = "ready"
     function = "saltern_kube.ready"
-    state_id = "The nodes are Ready"
     nodes: Sequence[str]
 
 
@@ -254,7 +242,6 @@ class AwaitReady(SingleState):
 class Drain(SingleState):
     key = "drain"
     function = "saltern_kube.drained"
-    state_id = "The nodes are drained"
     nodes: Sequence[str]
     evict_bare_pods: bool = False
 
@@ -265,7 +252,6 @@ class AwaitWorkloads(SingleState):
 
     key = "workloads-ready"
     function = "saltern_kube.workloads_ready"
-    state_id = "What was drained is ready again"
     nodes: Sequence[str]
     wait: bool = True
 
@@ -274,7 +260,6 @@ class AwaitWorkloads(SingleState):
 class Uncordon(SingleState):
     key = "uncordon"
     function = "saltern_kube.uncordoned"
-    state_id = "The nodes take Pods again"
     nodes: Sequence[str]
 
 
@@ -292,7 +277,6 @@ class MayLeave(SingleState):
 
     key = "may-leave"
     function = "saltern_kube.may_leave"
-    state_id = "The Node can leave without harm to its workloads"
     not_passed = ("host", "powered_off")
     host: str
     name: str
@@ -306,7 +290,6 @@ class MayLeave(SingleState):
 class DeleteNode(SingleState):
     key = "delete-node"
     function = "saltern_kube.node_absent"
-    state_id = "The Node is deleted"
     name: str
     address: str
     only_if_dead: bool
@@ -335,11 +318,11 @@ class Clean(Action):
 
     key = "clean"
     sls = "saltern.absent"
-    components: Sequence[str]  # in the order in which they go
+    # In the order in which they go, each with its unit and whether Saltern has written that.
+    components: Sequence[tuple[str, str | None, bool]]
     cluster_id: str
     etcd_endpoints: Sequence[str] | None = None
     kube_node: Mapping[str, Any] | None = None
-    addons: Sequence[str] = ()  # only their manifests go
 
 
 @dataclass(frozen=True)
@@ -349,7 +332,6 @@ class Reboot(Action):
     boot_ids: Sequence[str]  # a host with another has rebooted already
 
 
-@dataclass(frozen=True)
 class PowerOff(Action):
     key = "power-off"
     sls = "saltern.host.off"
@@ -359,7 +341,6 @@ class PowerOff(Action):
 class Receive(SingleState):
     key = "restore-receive"
     function = "saltern_restore.received"
-    state_id = "A chunk of the snapshot is stored"
     not_passed = ("offset", "piece", "timeout")
     offset: int = 0
     piece: str = ""  # a chunk of the snapshot, in base64
@@ -370,7 +351,6 @@ class Receive(SingleState):
 class Unpack(SingleState):
     key = "restore-unpack"
     function = "saltern_restore.unpacked"
-    state_id = "This member's new data is ready"
     sha256: str
     peers: Mapping[str, str]
     member: str
@@ -399,7 +379,6 @@ class Swap(Action):
 class PublishKeys(SingleState):
     key = "publish-keys"
     function = "saltern_rotation.published"
-    state_id = "The cluster hands out the new CAs and tokens"
     key_id: str  # of the service-account key
 
 
@@ -407,22 +386,18 @@ class PublishKeys(SingleState):
 class ReplacePods(SingleState):
     key = "replace-pods"
     function = "saltern_rotation.pods_replaced"
-    state_id = "The Pods that a drain leaves are replaced"
     nodes: Sequence[str]
 
 
-@dataclass(frozen=True)
 class RewriteSecrets(SingleState):
     key = "rewrite-secrets"
     function = "saltern_rotation.secrets_rewritten"
-    state_id = "Every Secret is written again"
 
 
 @dataclass(frozen=True)
 class VerifySecrets(SingleState):
     key = "verify-secrets"
     function = "saltern_rotation.secrets_encrypted"
-    state_id = "Every Secret in etcd has the new key"
     key_name: str
 
 
@@ -430,12 +405,10 @@ class VerifySecrets(SingleState):
 class VerifyVolumes(SingleState):
     key = "verify-volumes"
     function = "saltern_rotation.volumes_current"
-    state_id = "Every Pod here has the new CA and a new token"
     key_id: str
     ca: str  # its fingerprint
 
 
-@dataclass(frozen=True)
 class ConfigureEtcdClient(Action):
     """Of the member's files, only those that a client needs."""
 
@@ -462,7 +435,6 @@ class PutBack(Action):
 class ProxyPods(SingleState):
     key = "kubeadm-proxy-pods"
     function = "saltern_kubeadm.proxy_pods"
-    state_id = "kube-proxy's DaemonSet runs only where no unit does"
     node_names: Sequence[str]
     wanted: bool
 
@@ -473,22 +445,18 @@ class BindAdmins(SingleState):
 
     key = "kubeadm-bind-admins"
     function = "saltern_kubeadm.admins_bound"
-    state_id = "kubeadm's admin.conf has bound the users of Saltern's kubectl"
     admins: Sequence[str]
 
 
-@dataclass(frozen=True)
 class RetireKubeadm(SingleState):
     key = "kubeadm-retire"
     function = "saltern_kubeadm.retired"
-    state_id = "kubeadm can join no node"
 
 
 @dataclass(frozen=True)
 class VerifyKubeadm(SingleState):
     key = "verify-kubeadm"
     function = "saltern_kubeadm.working"
-    state_id = "kubeadm's API server works"
     name: str  # its URL
     node_names: Sequence[str]
 
@@ -501,13 +469,11 @@ class VerifyEtcd(Action):
     dead_members: Sequence[str]
 
 
-@dataclass(frozen=True)
 class VerifyApi(Action):
     key = "verify-api"
     sls = "saltern.apiserver.wait"
 
 
-@dataclass(frozen=True)
 class VerifyDex(Action):
     key = "verify-dex"
     sls = "saltern.dex.wait"
@@ -524,7 +490,6 @@ class VerifyIssuer(Action):
 class VerifyPods(SingleState):
     key = "verify-pods"
     function = "saltern_kube.pod_network_works"
-    state_id = "A Job reaches a Deployment on another node, its Service and the API"
     nodes: Sequence[str]
     also: Sequence[str]
     image: str
@@ -537,7 +502,6 @@ class VerifyGone(SingleState):
 
     key = "verify-gone"
     function = "saltern_kube.server_gone"
-    state_id = "The removed host serves the API no more"
     not_passed = ("timeout",)
     name: str
     address: str
@@ -547,7 +511,6 @@ class VerifyGone(SingleState):
 class VerifyVacant(SingleState):
     key = "verify-vacant"
     function = "saltern_host.vacant"
-    state_id = "Nothing of the cluster is left"
     not_passed = ("timeout",)
     components: Sequence[str]
     units: Sequence[str]

@@ -205,7 +205,7 @@ class DesiredState:
             reasons=(*differences(recorded.spec, spec), *reasons),
             needs_repair=bool(reasons),
             recorded=recorded,
-            stamped=proven,
+            stamped=stamped,
             live=live,
             renew=renew,
             restart=restart,

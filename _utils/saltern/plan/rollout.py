@@ -1,7 +1,7 @@
 """Put changes in the order that keeps the cluster serving.
 
 What is new or already down starts together. What is serving restarts one node at a time, and
-whatever an earlier run left unproven goes first.
+whatever an earlier run left without a stamp goes first.
 """
 
 import itertools

@@ -60,11 +60,10 @@ def clean(desired: DesiredState, node: Node, names: Sequence[str], title: str) -
     """
     asks = node.name not in desired.observed.state.distrusted
     action = actions.Clean(
-        _without_addons(names),
+        _top_down(names),
         desired.state.id,
         _etcd_endpoints(desired, node.name) if asks and "etcd" in names else None,
         _kube_node(desired, node) if asks and "kubelet" in names else None,
-        list(filter(components.is_addon, names)),
     )
     timeout = desired.observed.timeout("step")
     return Step(title, {node.name: [action]}, timeout, drops={node.name: names})
@@ -74,7 +73,7 @@ def clean_in_use(
     observed: ObservedState, nodes: Sequence[str], names: Sequence[str], title: str
 ) -> Step:
     """Delete these components without asking etcd or the API whether the host has left."""
-    work = {node: [actions.Clean(_without_addons(names), observed.state.id)] for node in nodes}
+    work = {node: [actions.Clean(_top_down(names), observed.state.id)] for node in nodes}
     return Step(title, work, observed.timeout("step"), drops=dict.fromkeys(nodes, names))
 
 
@@ -132,9 +131,10 @@ def decommission(observed: ObservedState, node: str) -> list[Step]:
     ]
 
 
-def _without_addons(names: Sequence[str]) -> list[str]:
-    """In the order in which they go."""
-    return [name for name in reversed(names) if not components.is_addon(name)]
+def _top_down(names: Sequence[str]) -> list[tuple[str, str | None, bool]]:
+    """Of an add-on, only the manifest goes."""
+    own = components.own_units()
+    return [(name, components.ALL[name].unit, name in own) for name in reversed(names)]
 
 
 def _etcd_endpoints(desired: DesiredState, leaving: str) -> list[str]:

@@ -62,7 +62,7 @@ def _node(cluster: Cluster, given: object) -> Node:
 
 
 def _cloud_config(
-    cluster: Cluster, node: Node, settings: Settings, master: Master
+    cluster: Cluster, node: Node, settings: Settings, master: MasterIdentity
 ) -> dict[str, Any]:
     # Not cloud-init's `salt_minion`, which configures the minion only after its package has
     # started it: by then it may have trusted any master that answers to the name `salt`.

@@ -27,7 +27,7 @@ def plan(observed: ObservedState) -> Plan:
     nodes = [name for name in sorted(state.nodes) if is_open and observed.is_intact(name)]
     etcd_node, faults = observed.etcd_node(), final_check.Faults.of(desired)
 
-    rollout = Rollout(desired, [change for name in nodes for change in _unproven(desired, name)])
+    rollout = Rollout(desired, [change for name in nodes for change in _unstamped(desired, name)])
     steps = [
         *rollout.installs(),
         *rollout.daemons(),
@@ -78,7 +78,7 @@ def _checked(observed: ObservedState) -> bool:
     return True
 
 
-def _unproven(desired: DesiredState, node: str) -> Iterator[Change]:
+def _unstamped(desired: DesiredState, node: str) -> Iterator[Change]:
     """Each component that has not passed its gate gets back what last did."""
     observed = desired.observed
     held = observed.record.assignments[node]

@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 from saltern.common import paths
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NotYet, SalternError
 from saltern.common.wording import listed
+from saltern.node.host import programs, units
 
 _CTR = ("ctr", "--namespace", "k8s.io")
 _SOCKET = Path("/run/containerd/containerd.sock")
@@ -38,7 +38,7 @@ def remove(deadline: Deadline) -> None:
     def attempt() -> None:
         left = leftovers(deadline)
         complaints = [
-            _run(deadline, *command, name).stderr
+            programs.run(*command, name, timeout=deadline.remaining).stderr
             for kind, command in _REMOVERS
             for name in left.get(kind, ())
         ]
@@ -49,11 +49,11 @@ def remove(deadline: Deadline) -> None:
     until(deadline, "this host's Pods to end", attempt)
 
 
-def runtime_programs(deadline: Deadline) -> list[str] | None:
+def runtime_programs() -> list[str] | None:
     """Saltern's directories on the running containerd's PATH. None if it is not running."""
-    pid = _run(deadline, "systemctl", "show", "--value", "--property=MainPID", "containerd")
+    pid = units.shown("containerd", "MainPID")
     try:
-        environment = os.fsdecode(Path("/proc", pid.stdout.strip(), "environ").read_bytes())
+        environment = os.fsdecode(Path("/proc", pid, "environ").read_bytes())
     except OSError:
         return None
     return re.findall(rf"{paths.BINARIES}/[^:\0]+", environment)
@@ -63,12 +63,19 @@ def end_containers(deadline: Deadline) -> None:
     """Their Pods stay, and the kubelet starts them anew once it runs again."""
 
     def attempt() -> None:
-        tasks = _run(deadline, *_CTR, "tasks", "list", "--quiet")
+        tasks = programs.run(*_CTR, "tasks", "list", "--quiet", timeout=deadline.remaining)
         if tasks.returncode or tasks.stdout.split():
-            _run(deadline, *_CTR, "tasks", "delete", "--force", *tasks.stdout.split())
+            programs.run(
+                *_CTR,
+                "tasks",
+                "delete",
+                "--force",
+                *tasks.stdout.split(),
+                timeout=deadline.remaining,
+            )
             raise NotYet(tasks.stderr or f"{len(tasks.stdout.split())} are left")
 
-    _run(deadline, "systemctl", "stop", "kubelet")
+    programs.run("systemctl", "stop", "kubelet", timeout=deadline.remaining)
     until(deadline, "this host's containers to end", attempt)
 
 
@@ -86,14 +93,7 @@ def mounts_under(directory: str, table: Path = Path("/proc/self/mounts")) -> lis
 def _containers(deadline: Deadline) -> list[str]:
     if not _SOCKET.exists():
         return []
-    listing = _run(deadline, *_CTR, "containers", "list", "--quiet")
+    listing = programs.run(*_CTR, "containers", "list", "--quiet", timeout=deadline.remaining)
     if listing.returncode:
         raise SalternError(f"containerd does not list its containers: {listing.stderr.strip()}")
     return listing.stdout.split()
-
-
-def _run(deadline: Deadline, *command: str) -> "subprocess.CompletedProcess[str]":
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=deadline.remaining)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SalternError(f"{command[0]} failed: {error}") from error

@@ -1,11 +1,11 @@
 """What systemd knows about a unit."""
 
 import re
-import subprocess
 from dataclasses import dataclass
 
 from saltern.common.deadline import Deadline
-from saltern.common.errors import InvalidInput, NotYet, SalternError
+from saltern.common.errors import InvalidInput, NotYet, SalternError, TimedOut
+from saltern.node.host import programs
 from saltern.node.waits.arguments import text
 from saltern.node.waits.attempts import Silence
 from saltern.node.waits.redaction import printable
@@ -115,19 +115,11 @@ class Unit:
 
 def _run(command: list[str], deadline: Deadline) -> str:
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=deadline.remaining,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise InvalidInput(f"this host has no {command[0]}") from None
-    except subprocess.TimeoutExpired:
+        done = programs.run(*command, timeout=deadline.remaining)
+    except TimedOut:
         raise Silence(f"{command[0]} did not answer in {deadline.elapsed:.1f} s") from None
+    except SalternError:
+        raise InvalidInput(f"this host has no {command[0]}") from None
     if done.returncode:
         raise NotYet(f"{command[0]} failed: {printable(done.stderr)}")
     return done.stdout

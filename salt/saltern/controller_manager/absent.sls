@@ -1,4 +1,0 @@
-{% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_step.assignment']('clean') %}
-
-{{ component.daemon_absent(node, 'controller_manager', 'kube-controller-manager') }}
