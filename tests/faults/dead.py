@@ -146,7 +146,7 @@ def leftover_pod(trial):
     with trial.case("leftover-pod") as row:
         pod = _dex_pod(rig, "leftover", replacement.spare)
         with rig.start("removal", replacement.arguments) as run:
-            run.reach_first(REPLACEMENT["start-controllers"])
+            run.reach_first(REPLACEMENT["start-daemons"])
             rig.operator.kubectl("create", "--filename=-", input=json.dumps(pod))
             result = run.flow.wait(PATIENCE)
         row.happened = f"{replacement.spare} joined with an earlier Node's Dex Pod bound to it"

@@ -21,8 +21,8 @@ RESTORE = {
     "unpack": "^verify and unpack",
     "stop": "^stop the control plane",
     "swap": "^set the old data aside",
-    "start-etcd": "^start etcd",
-    "start-apiserver": "^start kube-apiserver",
+    "start-etcd": "^start etcd on",
+    "start-apiserver": "^start .*kube-apiserver",
     "start-kubelet": "^start .*kubelet",
 }
 SCHEDULE = "schedule: {saltern-snapshot: {function: saltern.snapshot, seconds: 20}}"

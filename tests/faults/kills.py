@@ -7,12 +7,13 @@ from tests.faults.replacement import Replacement
 from tests.faults.rig import SHORT_TIMEOUTS
 from tests.faults.trial import Scenario
 
+# A killed flow leaves its job running, so only this stops the replacement amid its daemons.
+POWER_CUT = "power-cut"
 BOOTSTRAP = {
     "install": "^install packages",
-    "start-etcd": "^start etcd",
-    "start-apiserver": "^start kube-apiserver",
-    "start-haproxy": "^start .*haproxy",
-    "start-controllers": "^start kube-controller-manager",
+    "start-etcd": "^start etcd on",
+    "start-apiserver": "^start .*kube-apiserver",
+    "start-controllers": "^start .*kube-controller-manager",
     "start-kubelet": "^start .*containerd",
     "label": "^label and taint",
     "addons": "^apply ",
@@ -22,15 +23,11 @@ REPLACEMENT = {
     "install": "^install ",
     "first-snapshot": "^take a snapshot",
     "add-learner": "as a learner$",
-    "start-etcd": "^start etcd",
+    "start-etcd": "^start etcd on",
     "promote": "^promote ",
-    "start-apiserver": "^start kube-apiserver",
-    "start-haproxy": "^start .*haproxy",
-    "start-controllers": "^start kube-controller-manager",
-    "start-kubelet": "^start .*containerd",
-    "reload-etcd-proxy": "^reload etcd-proxy",
-    "reload-haproxy": "^reload .*haproxy",
-    "label": "^label and taint",
+    POWER_CUT: "^start .*kube-apiserver",
+    "start-daemons": "^(re)?start .*kube",
+    "reload-proxies": "^reload etcd-proxy and haproxy",
     "ready": "to be Ready$",
     "drain": "^drain ",
     "stop": "^stop Kubernetes",
@@ -75,14 +72,23 @@ def _kill_in_turn(trial, flow, arguments, steps, before_run=lambda case: None, w
                     continue
                 number = numbers[-1 if case == "second-snapshot" else 0]
                 title = run.reach(number)
+                if case == POWER_CUT:
+                    _cut_power_as_kubelet_starts(trial.rig, arguments["replacement"])
                 # A step that ends within the delay must not cost the next one its turn.
                 ending = run.kill_by(trial.random(case).random(), number + 1)
                 row.happened = ending if f"`{title}`" in ending else f"`{title}` ended; {ending}"
                 if not ending.startswith("killed"):
                     row.failure = "the flow ended before it could be killed"
                 run = None
+                trial.rig.heal()
                 if case not in without_etcd:
                     checks.require_quorum(trial.rig)
+
+
+def _cut_power_as_kubelet_starts(rig, host):
+    unit = "/etc/systemd/system/kubelet.service"
+    rig.output(host, "sh", "-c", f"until test -e {unit}; do sleep 0.1; done")
+    rig.power_off(host)
 
 
 SCENARIOS = [

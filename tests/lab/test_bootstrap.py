@@ -69,7 +69,7 @@ def test_a_second_bootstrap_restarts_nothing_whatever_a_worker_claims(cluster):
 def test_a_stray_state_run_changes_nothing(cluster):
     before, member = fingerprint(cluster), cluster.holders("etcd")[0]
     cluster.output(member, "salt-call", "state.apply", "saltern.etcd,saltern.apiserver")
-    assert not cluster.succeeds(member, "salt-call", "state.apply", "saltern.etcd.absent")
+    assert not cluster.succeeds(member, "salt-call", "state.apply", "saltern.absent")
     assert fingerprint(cluster) == before
 
 

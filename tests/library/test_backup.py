@@ -175,14 +175,13 @@ def test_a_full_disk_loses_no_earlier_snapshot(lab, monkeypatch):
 
 
 def test_a_database_that_is_not_the_one_announced_is_not_kept(lab, monkeypatch):
-    prepare = StandInFleet._prepare
+    piece = StandInFleet._piece
 
-    def rotting(fleet, host, **arguments):
-        announced = prepare(fleet, host, **arguments)
+    def rotting(fleet, host, offset, reader):
         host.outgoing = b"x" + host.outgoing[1:]
-        return announced
+        return piece(fleet, host, offset, reader)
 
-    monkeypatch.setattr(StandInFleet, "_prepare", rotting)
+    monkeypatch.setattr(StandInFleet, "_piece", rotting)
     with pytest.raises(Damaged, match="does not match the SHA-256"):
         lab.snapshot()
     assert kept(lab) == []

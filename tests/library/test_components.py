@@ -176,8 +176,7 @@ def test_haproxy_accepts_its_configuration(tmp_path, overrides):
 @pytest.mark.parametrize("component", components.ALL.values(), ids=list(components.ALL))
 def test_a_component_has_its_states_and_needrestart_leaves_its_unit_alone(component):
     states = tree.root() / "salt"
-    assert (states / f"{component.sls.replace('.', '/')}.sls").is_file()
-    if component.stage != components.Stage.ADDONS:
-        assert (states / "saltern" / component.name / "absent.sls").is_file()
+    own = states / component.sls.replace(".", "/")
+    assert (own / "init.sls").is_file() or own.with_suffix(".sls").is_file()
     [pattern] = re.findall(r"qr\((.*)\)", render.template("host/files/needrestart.conf"))
     assert component.unit is None or re.match(pattern, f"{component.unit}.service")

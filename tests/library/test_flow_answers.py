@@ -5,6 +5,7 @@ from cryptography import x509
 
 from saltern.common import pki
 from saltern.observe.fleet import Reply
+from saltern.observe.sync import SYNC
 from tests.support.world import World
 
 
@@ -76,7 +77,8 @@ def test_a_node_that_cannot_run_the_modules_is_named(tmp_path, monkeypatch, answ
     world = World(tmp_path)
     answering(world, monkeypatch, "saltern_host.observe", lambda _: answer)
     assert "w1 (" in world.refusal("bootstrap")
-    assert {node for node, it in world.fleet.calls if it.function == "saltutil.sync_all"} == {"w1"}
+    synced = [node for node, it in world.fleet.calls if it == SYNC]
+    assert synced[len(world.fleet.hosts) :] == ["w1"]
 
 
 @pytest.mark.parametrize("answer", [{}, [], ["Rendering SLS failed"], "text", True, None])

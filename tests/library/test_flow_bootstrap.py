@@ -5,6 +5,7 @@ import time
 import pytest
 
 from saltern import config
+from saltern.observe.sync import SYNC
 from tests.support.clusters import cluster, lab_pillar
 from tests.support.world import World, bootstrapped
 
@@ -264,7 +265,10 @@ def test_a_preview_of_new_hosts_is_the_real_plan_and_changes_nothing(tmp_path):
     world = World(tmp_path, cluster())
     shown = world.flow("bootstrap").preview().render()
     assert list(tmp_path.iterdir()) == []
-    assert {call.function for _, call in world.fleet.calls} == {"saltern_host.observe"}
+    assert {call.function for _, call in world.fleet.calls} == {
+        SYNC.function,
+        "saltern_host.observe",
+    }
     world.run("bootstrap")
     assert shown.startswith("Cluster lab.")
     assert world.said[0].strip() == shown

@@ -10,6 +10,7 @@ import yaml
 from saltern.checks import downloads
 from saltern.common import pki
 from saltern.common.errors import Refused
+from saltern.plan.actions import Configure, Receive
 from saltern.record import lock
 from saltern.record.pillar import for_minion
 from saltern.reports import kubeconfig
@@ -35,7 +36,7 @@ def test_a_secret_is_served_only_to_the_step_that_writes_it(tmp_path, monkeypatc
     world, served, play = World(tmp_path), [], StandInFleet._play
 
     def recording(fleet, host, action, node):
-        served.append((node["step"]["actions"], repr(node)))
+        served.append(([it["key"] for it in node["step"]["actions"]], repr(node)))
         play(fleet, host, action, node)
 
     monkeypatch.setattr(StandInFleet, "_play", recording)
@@ -49,7 +50,8 @@ def test_a_secret_is_served_only_to_the_step_that_writes_it(tmp_path, monkeypatc
 
 
 def test_the_step_of_a_killed_flow_has_no_secret(lab):
-    lab.store.save_step({"work": {"m1": ["apiserver"]}, "arguments": {"piece": "chunk"}})
+    asked = [Configure("apiserver"), Receive(piece="chunk")]
+    lab.store.save_step({"m1": [it.for_pillar() for it in asked]}, "token", 60)
     secrets, path = [lab.store.keyring().encryption_key, "chunk"], lock.path_of(lab.records, "lab")
     with lock.held(path, "a flow"):
         assert all(it in repr(for_minion(lab.records, "m1")) for it in secrets)

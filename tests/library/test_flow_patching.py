@@ -21,7 +21,7 @@ def lab(tmp_path):
 def packages(world, **given):
     steps = world.flow("update", **given).preview().steps
     return {
-        node: sorted(action.packages[node])
+        node: sorted(action.packages)
         for step in steps
         for node, action in step.all_actions
         if isinstance(action, PatchPackages)

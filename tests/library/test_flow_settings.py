@@ -370,7 +370,7 @@ def test_dex_is_reached_through_an_admin_node_that_becomes_a_worker(tmp_path):
 def test_only_a_network_that_is_to_come_is_waited_for(tmp_path, addons):
     world = World(tmp_path).edit(cni={"plugin": "none"}, kube_proxy={"mode": "none"}, addons=addons)
     planned = {
-        it.name: it
+        it.key: it
         for step in world.flow("bootstrap").preview().all_steps
         for _, it in step.all_actions
     }

@@ -1,5 +1,8 @@
 """`api.virtual_ip`: what is refused, what names it, and when it moves."""
 
+from collections import namedtuple
+from socket import AF_INET, AF_INET6, AF_PACKET
+
 import pytest
 
 from saltern.common.errors import InvalidInput
@@ -76,12 +79,24 @@ def test_status_says_when_nobody_or_several_hold_it(tmp_path):
     assert "No node holds the virtual address" in problems()
 
 
-def test_a_host_reports_the_networks_on_which_it_has_neighbours():
-    addresses = [
-        ("lo", {"address": "127.0.0.1", "netmask": "255.0.0.0"}),
-        ("eth0", {"address": "192.0.2.100", "netmask": "255.255.255.255"}),
-        ("eth0:1", {"address": "192.0.2.11", "netmask": "255.255.255.0"}),
-        ("eth1", {"address": "2001:db8::11", "prefixlen": "64"}),
-        ("eth1", {"address": "fe80::1", "prefixlen": "64"}),
+def test_a_host_reports_the_networks_on_which_it_has_neighbours(monkeypatch):
+    entries = {
+        "lo": [(AF_INET, "127.0.0.1", "255.0.0.0"), (AF_PACKET, "00:00:00:00:00:00", None)],
+        "eth0": [(AF_INET, "192.0.2.100", "255.255.255.255")],
+        "eth0:1": [(AF_INET, "192.0.2.11", "255.255.255.0")],
+        "eth1": [
+            (AF_INET6, it, "ffff:ffff:ffff:ffff::") for it in ("2001:db8::11", "fe80::1%eth1")
+        ],
+    }
+    entry = namedtuple("entry", "family address netmask")
+    listed = {name: [entry(*it) for it in own] for name, own in entries.items()}
+    monkeypatch.setattr(network.psutil, "net_if_addrs", lambda: listed)
+    seen = network.gather()
+    assert seen["networks"] == {"192.0.2.0/24": "eth0", "2001:db8::/64": "eth1"}
+    assert [*seen["addresses"]] == [
+        "127.0.0.1",
+        "192.0.2.100",
+        "192.0.2.11",
+        "2001:db8::11",
+        "fe80::1",
     ]
-    assert network.networks(addresses) == {"192.0.2.0/24": "eth0", "2001:db8::/64": "eth1"}

@@ -12,6 +12,7 @@ import pytest
 from saltern import components
 from saltern.common import atomic, pki
 from saltern.common.errors import Refused
+from saltern.plan.actions import Configure
 from saltern.record import lock, store
 from saltern.record.pillar import for_minion
 from tests.support.world import World, bootstrapped
@@ -168,9 +169,8 @@ def test_a_shared_secret_reaches_only_the_roles_that_need_it(tmp_path):
     shared = [keyring.encryption_key, keyring.service_account_key.split()[4], "connector-secret"]
     masters_own = [it.key.split()[4] for it in keyring.authorities.values()]
 
-    world.store.save_step(
-        {"work": {name: [*components.ALL] for name in world.fleet.hosts}, "arguments": {}}
-    )
+    everything = [Configure(name).for_pillar() for name in components.ALL]
+    world.store.save_step(dict.fromkeys(world.fleet.hosts, everything), "token", 60)
     with lock.held(lock.path_of(world.records, "lab"), "a flow"):
         pillars = {name: for_minion(world.records, name) for name in world.fleet.hosts}
     served = {name: repr(pillar) for name, pillar in pillars.items()}
@@ -202,7 +202,7 @@ def test_a_step_is_served_only_to_its_nodes_and_only_while_it_runs(lab):
 
     lab.fleet.after["admin", "drain"] = look
     lab.run("removal", target="w1")
-    assert (steps["admin"]["actions"], steps["m1"]) == (["drain"], None)
+    assert ([it["key"] for it in steps["admin"]["actions"]], steps["m1"]) == (["drain"], None)
     assert for_minion(lab.records, "admin")["step"] is None
 
 

@@ -73,8 +73,9 @@ def test_what_root_writes_stays_the_masters(tmp_path):
 
 def test_a_minion_outside_the_cluster_reads_no_file_of_the_record(records, monkeypatch):
     store = Store(records / "lab")
-    store.save_step({"work": {"w1": ["stop"], "gone": ["clean"]}, "arguments": {}})
-    assert pillar.for_minion(records, "gone")["step"] == {"actions": ["clean"]}
+    stop, clean = ({"key": key, "arguments": {}} for key in ("stop", "clean"))
+    store.save_step({"w1": [stop], "gone": [clean]}, "token", 60)
+    assert pillar.for_minion(records, "gone")["step"]["actions"] == [clean]
     read, original = [], Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(original(path)))
     assert pillar.for_minion(records, "web1") is None

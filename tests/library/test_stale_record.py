@@ -171,7 +171,7 @@ def test_an_update_that_the_record_lacks_is_not_undone(lab, edit):
     )
     assert lab.status()["pending"] == []
     # This record knows of no rollback that would need the older binaries.
-    planned = {it.name for step in lab.flow("update").preview().steps for _, it in step.all_actions}
+    planned = {it.key for step in lab.flow("update").preview().steps for _, it in step.all_actions}
     assert planned == ({"prune"} if edit is UPGRADE else set())
 
 

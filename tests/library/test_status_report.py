@@ -177,7 +177,7 @@ def test_a_large_broken_cluster_fits_one_screen(tmp_path):
 def with_api(world, **seen):
     """Lay this over what the admin node reports of the API."""
     admin = world.fleet.hosts["admin"]
-    admin.facts["api"] = {**world.fleet._observe(admin, kubectl=["admin"])["api"], **seen}
+    admin.facts["api"] = {**world.fleet._observe(admin, {}, [], kubectl=["admin"])["api"], **seen}
     return world.status()
 
 

@@ -17,14 +17,15 @@ from saltfactories.utils.functional import Loaders
 from saltern import components
 from saltern.common import tree
 from saltern.observe.fleet import Call
-from saltern.plan.actions import Action
+from saltern.plan.actions import Action, SingleState
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
 from tests.support.kubeadm import KubeadmWorld
 from tests.support.world import World, bootstrapped
 
 SLS = {name: component.sls for name, component in components.ALL.items()}
-SLS |= {it.key: it.sls for it in Action.__subclasses__() if isinstance(it.sls, str)}
+KINDS = (*Action.__subclasses__(), *SingleState.__subclasses__())
+SLS |= {it.key: it.sls for it in KINDS if isinstance(it.key, str) and isinstance(it.sls, str)}
 HARMLESS = {*components.ALL, "verify-api", "verify-dex"}  # they only restate the record
 REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
 OURS = ("etcd_member", "saltern_", "wait_for")
@@ -62,6 +63,8 @@ def played(tmp_path_factory):
     def recording(fleet, host, action, node):
         if host.name != "admin" or action != "host":  # the others have more to install
             served.setdefault(action, node)
+        if {"authorize", "kubelet"} <= {it["key"] for it in node["step"]["actions"]}:
+            served["replacement"] = node
         play(fleet, host, action, node)
 
     world = World(tmp_path_factory.mktemp("world")).edit(**EVERYTHING_ON)
@@ -111,10 +114,20 @@ def in_step(node):
     return {"saltern_node": copy.deepcopy(node), "saltern_step": node["step"]["token"]}
 
 
+def arguments(node, action):
+    return next(it["arguments"] for it in node["step"]["actions"] if it["key"] == action)
+
+
+def job(node):
+    return [sls for sls, _ in itertools.groupby(SLS[it["key"]] for it in node["step"]["actions"])]
+
+
 def compiled(modules, action, pillar):
-    chunks = modules.state.show_low_sls(SLS[action], pillar=pillar)
+    """With the others of its job, which it may require."""
+    chunks = modules.state.show_low_sls(job(pillar["saltern_node"]), pillar=pillar)
     assert chunks
     assert all(isinstance(chunk, dict) for chunk in chunks), chunks
+    assert SLS[action] in {chunk["__sls__"] for chunk in chunks}
     return chunks
 
 
@@ -126,6 +139,7 @@ def test_an_action_compiles_into_states_that_can_run(modules, state_functions, p
     assert not any(secret in repr(chunks) for secret in secrets)
 
     known = {(chunk["state"], chunk[key]) for chunk in chunks for key in ("__id__", "name")}
+    known |= {("sls", chunk["__sls__"]) for chunk in chunks}
     for chunk in chunks:
         needed = {pair for kind in REQUISITES for it in chunk.get(kind, ()) for pair in it.items()}
         assert needed <= known
@@ -154,22 +168,35 @@ def test_a_sites_jinja_and_order_settings_change_nothing(modules, other_site, pl
     assert compiled(other_site.modules, action, pillar) == compiled(modules, action, pillar)
 
 
-@pytest.mark.parametrize(
-    "step",
-    [["haproxy", "keepalived", "admin"], ["flannel", "containerd", "kubelet", "kube_proxy", "dex"]],
-)
-def test_the_actions_of_one_step_compile_together_and_in_order(modules, played, step):
-    files = [SLS[action] for action in step]
-    node = next(played[0][it] for it in step if played[0][it]["components"].keys() >= {*step})
-    chunks = modules.state.show_low_sls(files, pillar=in_step(node))
-    assert [sls for sls, _ in itertools.groupby(it["__sls__"] for it in chunks)] == files
+def test_a_replacement_starts_its_daemons_in_order_and_stamps_none_without_its_rights(
+    modules, played
+):
+    node = played[0]["replacement"]
+    chunks = sorted(compiled(modules, "kubelet", in_step(node)), key=lambda it: it["order"])
+    started = [
+        it["name"] for it in chunks if (it["state"], it["fun"]) == ("saltern_unit", "running")
+    ]
+    units = (node["components"].get(it["key"], {}).get("unit") for it in node["step"]["actions"])
+    assert started == list(filter(None, units))
+    assert {"kube-apiserver", "kubelet"} <= {*started}
+    stamps = [it for it in chunks if it["fun"] == "stamped"]
+    assert len(stamps) == len(node["step"]["actions"]) - 1
+    assert all({"sls": SLS["authorize"]} in it["require"] for it in stamps)
+    for gate in (it for it in chunks if it.get("parallel")):
+        assert any({"wait_for": gate["__id__"]} in it["require"] for it in stamps)
+    assert sum("daemon-reload" in it["name"] for it in chunks) == 1
 
 
 def test_a_stamp_is_held_back_for_a_gate(modules, played):
     node = copy.deepcopy(played[0]["kubelet"])
-    assert compiled(modules, "kubelet", in_step(node))[-1]["fun"] == "stamped"
-    node["step"]["hold_stamp"] = True
-    assert "stamped" not in {it["fun"] for it in compiled(modules, "kubelet", in_step(node))}
+
+    def stamped():
+        chunks = compiled(modules, "kubelet", in_step(node))
+        return {it["name"] for it in chunks if it["fun"] == "stamped"}
+
+    assert "kubelet" in (before := stamped())
+    arguments(node, "kubelet")["hold_stamp"] = True
+    assert stamped() == before - {"kubelet"}
 
 
 def test_a_rehearsal_learns_only_what_is_wrong_with_an_sls(modules, played):
@@ -184,7 +211,7 @@ def test_names_that_look_like_yaml_stay_text(modules, played):
     node = played[0]["register"]
     [chunk] = compiled(modules, "register", in_step(node))
     assert "no" in chunk["nodes"]
-    assert chunk["nodes"] == node["step"]["labels_and_taints"]
+    assert chunk["nodes"] == arguments(node, "register")["nodes"]
 
 
 def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(modules, played):
@@ -195,17 +222,20 @@ def test_a_node_is_cleaned_from_the_top_down_and_is_the_clusters_to_the_last(mod
     assert (guard["fun"], guard["failhard"]) == ("unused", True)
     assert guard["etcd_endpoints"]
     assert guard["node"]["servers"]
-    order = [chunk["__sls__"].split(".")[1] for chunk in chunks]
-    assert list(dict.fromkeys(order)) == node["step"]["components"]
+    deleted = (re.fullmatch(r"/etc/saltern/(\w+)", chunk["name"]) for chunk in chunks)
+    order = [match[1] for match in deleted if match]
+    assert order == [name for name, *_ in arguments(node, "clean")["components"]]
     assert order[-1] == "host"
+    names = [chunk["name"] for chunk in chunks]
+    assert names.index("etcd") < names.index("/var/lib/etcd") < names.index("/etc/saltern/etcd")
     assert [it for it in (*chunks, reload) if "daemon-reload" in it["name"]] == [reload]
 
 
 def test_a_host_is_rebooted_only_once(modules, played):
     node = copy.deepcopy(played[0]["reboot"])
-    assert [it["fun"] for it in compiled(modules, "reboot", in_step(node))] == ["nop"]
-    node["step"]["boot_ids"] = [modules.saltern_host.boot_id()]
-    [chunk] = compiled(modules, "reboot", in_step(node))
+    assert compiled(modules, "reboot", in_step(node))[-1]["fun"] == "nop"
+    arguments(node, "reboot")["boot_ids"] = [modules.saltern_host.boot_id()]
+    *_, chunk = compiled(modules, "reboot", in_step(node))
     assert chunk["name"].endswith("systemctl reboot")
 
 
@@ -232,7 +262,9 @@ def test_no_sls_has_a_condition():
 @pytest.mark.parametrize("action", sorted(SLS.keys() - HARMLESS))
 def test_an_action_refuses_outside_a_flows_step(modules, played, action):
     [error] = modules.state.show_low_sls(SLS[action], pillar={"saltern_node": played[0][action]})
-    assert f"Only a flow may ask for {action}" in error
+    assert (
+        f"Only a flow may ask for {'a step' if SLS[action] == SingleState.sls else action}" in error
+    )
 
 
 def test_a_job_that_arrives_after_its_step_does_nothing(modules, played):
@@ -271,7 +303,7 @@ def test_the_membership_steps_replace_a_member_of_a_real_etcd(modules, played, t
             node = pillar["saltern_node"]
             here = {"url": operator.url, "authority": etcd.tls["ca_bundle"], "folder": tmp_path}
             node["components"]["etcd"] |= {key: str(value) for key, value in here.items()}
-            node["step"] |= step
+            arguments(node, action).update(step)
             [result] = modules.state.apply(SLS[action], pillar=pillar)
             return result
 

@@ -27,7 +27,7 @@ CHECKOUT = Path(__file__).parents[2]
 PATIENCE = 120
 SLS = """\
 {% import 'saltern/component.jinja' as component %}
-{% set node = salt['saltern_host.assignment']() %}
+{% set node = salt['saltern_step.assignment']('apiserver', optional=true) %}
 {% set spec = dict(node.components.apiserver, folder='ROOT/etc/saltern/apiserver') %}
 {{ component.files(spec) }}
 
@@ -57,7 +57,7 @@ from saltern_master.fleet import SaltFleet
 
 records, fleet = Path(sys.argv[3]), SaltFleet(sys.argv[2], 120)
 Configure.sls, no_copies = "files", mock.Mock(call=fleet.call)
-executor = Executor(fleet, store.Store(records / "lab"), "base", 1, no_copies, print)
+executor = Executor(fleet, store.Store(records / "lab"), "base", 1, no_copies, None, print)
 with lock.held(lock.path_of(records, "lab"), "a flow"):
     executor.apply({"m1": [Configure("apiserver")]}, 120)
 """
@@ -109,7 +109,7 @@ class Site:
             lock.held(lock.path_of(self.world.records, "lab"), "a flow"),
         ):
             no_copies = mock.Mock(call=self.fleet.call)
-            executor = Executor(self.fleet, self.world.store, "base", 1, no_copies, print)
+            executor = Executor(self.fleet, self.world.store, "base", 1, no_copies, None, print)
             executor.apply({"m1": [action]}, PATIENCE)
 
     def ask(self, function, **arguments):

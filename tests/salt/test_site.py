@@ -25,6 +25,7 @@ from saltern.common.deadline import Deadline
 from saltern.observe.fleet import Call
 from saltern.observe.observation import Observer
 from saltern.observe.sync import RetryingFleet
+from saltern.plan.actions import Stop
 from saltern.record import lock
 from saltern_cli.main import main
 from tests.support.clusters import lab_pillar, merged
@@ -321,8 +322,7 @@ def test_a_real_minion_in_a_locked_environment_takes_its_steps(site, fleet_class
         fetched = [it for it in Path(minion.config["cachedir"], "files").rglob("*") if it.is_file()]
         assert len(fetched) <= 20
         for token in ("first", "second"):
-            step = {"token": token, "units": [token], "timeout": 1}
-            site.world.store.save_step({"work": {"real": ["stop"]}, "arguments": step})
+            site.world.store.save_step({"real": [Stop([token]).for_pillar()]}, token, 1)
             options = {"saltenv": "base", "pillar": {"saltern_step": token}}
             [state] = answer("state.show_low_sls", True, mods="saltern.stopped", **options)
             assert state["__id__"] == f"{token} is stopped"

@@ -25,7 +25,7 @@ def authorize(
 def ahead_of(desired: DesiredState, changes: Sequence[Change]) -> list[Step]:
     """Before a kubectl or a kubelet is given a new identity. A removal's target is still a node."""
     is_repair = bool(desired.new_settings) and _is_locked_out(desired.observed)
-    if not (is_repair or any(map(_has_new_identity, changes))):
+    if not (is_repair or any(_needs_rights(desired.observed, each) for each in changes)):
         return []
     before = desired.observed.state.nodes
     target = {name: before[name].node for name in before.keys() & {desired.predecessor}}
@@ -42,11 +42,14 @@ def admins(observed: ObservedState, nodes: Iterable[Node]) -> list[str]:
     )
 
 
-def _has_new_identity(change: Change) -> bool:
-    """One that has not passed its gate may have been assigned in the job that gives the rights."""
-    held = change.recorded if change.stamped else None
-    is_new = held is None or held.spec.identities != change.spec.identities
-    return is_new and change.component in (KUBECTL, "kubelet")
+def _needs_rights(observed: ObservedState, change: Change) -> bool:
+    """A first start may share a job with giving the rights. Its stamp then waits for them."""
+    if change.component not in (KUBECTL, "kubelet"):
+        return False
+    if change.recorded is None or change.recorded.spec.identities != change.spec.identities:
+        return True
+    has_worked = change.component in observed.record.assignments[change.node].previous
+    return not (change.stamped or has_worked)
 
 
 def _is_locked_out(observed: ObservedState) -> bool:
