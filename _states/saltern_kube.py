@@ -27,6 +27,7 @@ from saltern.node.kube import (
     objects,
     pods,
     rollout,
+    site_addons,
     workloads,
 )
 from saltern.node.kube import nodes as kube_nodes
@@ -274,6 +275,27 @@ def applied(
     except SalternError as error:
         return states.failed(name, str(error), changes)
     return states.succeeded(name, "The cluster matches the manifest.", changes)
+
+
+@states.explained
+def addons_applied(
+    name: str, manifests: Sequence[str], ignore_nodes: Sequence[str] = (), timeout: float = _TIMEOUT
+) -> states.Result:
+    """Apply these files in order, waiting for each. Then prune what an earlier call created.
+
+    A cluster has one such list, which flows take from ``addons`` in the pillar.
+    """
+    if __opts__["test"]:
+        return states.pending(name, "Would be applied. A flow's preview shows what differs.")
+    applier = site_addons.Applier(Kubectl(), Deadline(timeout), ignore_nodes)
+    try:
+        applier.run([Path(path).read_text(encoding="utf-8") for path in manifests])
+    except OSError as error:
+        return states.failed(name, f"Cannot read the manifest {error.filename}: {error.strerror}.")
+    except SalternError as error:
+        return states.failed(name, str(error), applier.changes)
+    done = states.succeeded(name, "The cluster matches the manifests.", applier.changes)
+    return states.warning(done, applier.warnings)
 
 
 @states.explained

@@ -292,3 +292,15 @@ def test_what_status_prints_cleans_a_host_that_comes_back_after_new_cas(lab, nam
     [(flow, given)] = advice.commands(problem["command"])
     lab.run(flow, **given)
     assert (lab.fleet.hosts[name].files, lab.state.distrusted) == ({}, [])
+
+
+def test_with_no_spare_the_advice_for_a_dead_member_is_a_removal_that_is_accepted(tmp_path):
+    world = bootstrapped(tmp_path, nodes={"s1": None})
+    world.fleet.power_off("m3")
+    printed = " ".join(
+        [world.refusal("update"), *(it["command"] for it in world.status()["problems"])]
+    )
+    removals = [given for flow, given in advice.commands(printed) if flow == "removal"]
+    assert len(removals) > 1
+    assert all(given == {"target": "m3", "shrink": True} for given in removals)
+    world.run("removal", **removals[0])

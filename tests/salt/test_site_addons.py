@@ -26,7 +26,7 @@ def apply(states, api, tmp_path, monkeypatch):
         files = [tmp_path / f"{number}.yaml" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
             file.write_text(text)
-        return states.saltern_addons.applied(
+        return states.saltern_kube.addons_applied(
             name="add-ons",
             manifests=list(map(str, files)),
             timeout=timeout,
@@ -96,6 +96,8 @@ def test_a_manifest_that_fails_halfway_loses_track_of_nothing(api, apply):
 
 
 def test_a_missing_manifest_is_named(states, tmp_path):
-    outcome = states.saltern_addons.applied(name="add-ons", manifests=[str(tmp_path / "a.yaml")])
+    outcome = states.saltern_kube.addons_applied(
+        name="add-ons", manifests=[str(tmp_path / "a.yaml")]
+    )
     assert outcome.result is False
     assert outcome.comment.endswith("a.yaml: No such file or directory.")

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from saltern.checks import fencing
+from saltern.checks.situation import removal_command
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import ETCD
@@ -65,13 +66,17 @@ def require_healthy(
         if member not in known:
             raise stranger(observed, member)
     for name in expected:
-        found, removal = observed.members.get(name), orchestrate("removal", target=name)
+        found = observed.members.get(name)
         if found is None or found.learner:
             reason = f"the record has {name} as an etcd voter, but etcd does not."
-            raise Refused(reason, "If it was taken out by hand, finish the job:", removal)
+            raise Refused(
+                reason,
+                "If it was taken out by hand, finish the job:",
+                removal_command(observed, name),
+            )
         if not found.healthy and name not in repaired:
             reason = f"etcd on {name} is not healthy ({found.problem})."
-            raise Refused(reason, "Fix it, or replace it:", removal)
+            raise Refused(reason, "Fix it, or replace it:", removal_command(observed, name))
 
 
 def stranger(observed: ObservedState, member: Member) -> Refused:

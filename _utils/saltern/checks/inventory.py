@@ -1,9 +1,9 @@
 """Set the pillar's nodes beside the record's. Where they differ, the record is what runs."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from saltern.checks import fencing
+from saltern.checks.situation import removal_command
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, SURVIVOR, WORKER, Cluster, Node
@@ -16,18 +16,9 @@ _SKIPPABLE = frozenset({ADMIN, WORKER})
 _SKIPPING = ("bootstrap", "update")  # the flows that take `skip`
 
 
-def wanted(pillar: Cluster, state: State) -> dict[str, Node]:
-    """The pillar's nodes, with the roles that flows assigned and without those they removed."""
-    nodes = {name: node for name, node in pillar.nodes.items() if name not in state.removed}
-    for name, entry in state.nodes.items():
-        if entry.assigned and name in nodes:
-            nodes[name] = replace(nodes[name], roles=nodes[name].roles | entry.assigned)
-    return nodes
-
-
 def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
     """Edits to the pillar that no flow can follow."""
-    nodes = wanted(pillar, state)
+    nodes = state.wanted_by(pillar)
     for name, entry in sorted(state.nodes.items()):
         was, now = entry.node, nodes.get(name)
         removal = orchestrate("removal", target=name)
@@ -92,7 +83,7 @@ def require_answers(
     if vital[0] in observed.members and not observed.has_quorum:
         raise fencing.restore_needed(observed, f"{reason} etcd has no quorum.")
     if vital[0] in observed.members or (flow not in _SKIPPING and vital[0] in observed.state.nodes):
-        command = orchestrate("removal", target=vital[0])
+        command = removal_command(observed, vital[0])
         raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
     raise Refused(reason, f"Bring {listed(vital)} back, then run the same command again.")
 

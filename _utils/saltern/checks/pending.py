@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from saltern import components
-from saltern.checks import inventory
 from saltern.observe.state import ObservedState
 from saltern.record.rendering import Renderer, topology_of
 
@@ -44,7 +43,7 @@ def templates(observed: ObservedState) -> list[str]:
 def new_roles(observed: ObservedState) -> list[str]:
     """The nodes whose roles in the pillar wait for a bootstrap."""
     had = {name: entry.node.roles for name, entry in observed.state.nodes.items()}
-    wanted = inventory.wanted(observed.pillar, observed.state)
+    wanted = observed.state.wanted_by(observed.pillar)
     return sorted(name for name, node in wanted.items() if node.roles - had.get(name, frozenset()))
 
 

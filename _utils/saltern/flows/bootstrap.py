@@ -95,7 +95,7 @@ def _checked(
     inventory.require_consistent(observed.pillar, state)
     if not state.established and (problems := config.obstacles(observed.pillar)):
         raise Refused("\n".join(problems))
-    nodes = inventory.wanted(observed.pillar, state)
+    nodes = state.wanted_by(observed.pillar)
     skipped = inventory.skipped(nodes, arguments.get("skip", ()))
     nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}
     nodes = _with_etcd_picked(observed, state, nodes)

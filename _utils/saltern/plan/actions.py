@@ -340,7 +340,7 @@ class PowerOff(Action):
 @dataclass(frozen=True)
 class Receive(SingleState):
     key = "restore-receive"
-    function = "saltern_restore.received"
+    function = "saltern_etcd.received"
     not_passed = ("offset", "piece", "timeout")
     offset: int = 0
     piece: str = ""  # a chunk of the snapshot, in base64
@@ -350,7 +350,7 @@ class Receive(SingleState):
 @dataclass(frozen=True)
 class Unpack(SingleState):
     key = "restore-unpack"
-    function = "saltern_restore.unpacked"
+    function = "saltern_etcd.unpacked"
     sha256: str
     peers: Mapping[str, str]
     member: str

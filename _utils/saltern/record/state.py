@@ -70,6 +70,14 @@ class State:
     def settings(self) -> Settings:
         return self.all_settings[self.settings_id]
 
+    def wanted_by(self, pillar: Cluster) -> dict[str, Node]:
+        """The pillar's nodes, with the roles that flows assigned and without those they removed."""
+        nodes = {name: node for name, node in pillar.nodes.items() if name not in self.removed}
+        for name, entry in self.nodes.items():
+            if entry.assigned and name in nodes:
+                nodes[name] = replace(nodes[name], roles=nodes[name].roles | entry.assigned)
+        return nodes
+
     def holders(self, *roles: str) -> list[str]:
         """The nodes that have any of these roles."""
         return sorted(name for name, entry in self.nodes.items() if entry.node.roles & {*roles})

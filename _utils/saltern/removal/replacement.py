@@ -10,6 +10,10 @@ from saltern.removal.placement import WHY_NO_WORKER, next_etcd_host, widest_spre
 from saltern.removal.situation import Request, Situation
 
 
+class MustShrink(Refused):
+    """Only a worker could take over the target's etcd. The command goes on without one."""
+
+
 @dataclass(frozen=True)
 class Replacement:
     replacement: str | None = None
@@ -71,7 +75,7 @@ def _require_no_worker_for_etcd(situation: Situation, target: Node, choice: Repl
     if any(_is_last(situation, target.name, role) for role in target.roles):
         advice = f"Add a spare to the pillar, set etcd.on_workers: true, or name {name}:"
         raise Refused(reason, advice, naming, details=[WHY_NO_WORKER])
-    raise Refused(
+    raise MustShrink(
         reason,
         "Add a spare to the pillar, or go on with one member fewer:",
         orchestrate("removal", target=target.name, shrink=True),

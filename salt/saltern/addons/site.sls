@@ -5,7 +5,7 @@
 {{ component.files(site) }}
 
 The site's add-ons are applied and ready, in order:
-  saltern_addons.applied:
+  saltern_kube.addons_applied:
     - manifests: {{ site.get('manifests', []) | tojson }}
     - ignore_nodes: {{ node.step.get('ignore_nodes', []) | tojson }}
 {{ component.deadline(node) }}

@@ -5,5 +5,5 @@
 {{ component.stopped('etcd') }}
 
 The old data is set aside, and the new is in its place:
-  saltern_restore.swapped:
+  saltern_etcd.swapped:
     - name: {{ node.step.directory }}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from saltern.checks import space, unfinished
+from saltern.checks.situation import key_of
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import ETCD
@@ -13,7 +14,6 @@ from saltern.config import values
 from saltern.engine.flow import targets_of
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import released
-from saltern.flows.removal.situation import key_of
 from saltern.node.etcd import safety
 from saltern.observe.state import ObservedState
 from saltern.plan import access, binaries, convergence, final_check, kubernetes, teardown

@@ -6,12 +6,12 @@ from typing import Any
 
 from saltern import components, removal
 from saltern.checks import space
+from saltern.checks.situation import key_of
 from saltern.common.model import ETCD, KUBELET_ROLES
 from saltern.common.wording import listed
 from saltern.components import etcd_proxy
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import Records
-from saltern.flows.removal.situation import key_of
 from saltern.observe.state import ObservedState
 from saltern.plan import access, actions, final_check, kubernetes, rounds, teardown, virtual_ip
 from saltern.plan.desired import DesiredState

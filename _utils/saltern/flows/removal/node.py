@@ -7,12 +7,12 @@ from typing import Any
 from saltern import removal
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import inventory, space, unfinished
+from saltern.checks.situation import key_of, situation_of
 from saltern.common.commands import orchestrate, revocation
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
 from saltern.flows.removal.execution import Execution
 from saltern.flows.removal.records import Records
-from saltern.flows.removal.situation import key_of, situation_of
 from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
 from saltern.record import uncleaned

@@ -6,8 +6,8 @@ from typing import Any
 
 from saltern import removal
 from saltern.checks import hosts as host_checks
+from saltern.checks.situation import key_of
 from saltern.common.model import ADMIN
-from saltern.flows.removal.situation import key_of
 from saltern.observe.state import ObservedState
 from saltern.record import uncleaned
 from saltern.record.state import Entry, State, Unfinished

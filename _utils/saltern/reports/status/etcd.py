@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import fencing, space
+from saltern.checks.situation import removal_command
 from saltern.common.commands import orchestrate, runner
 from saltern.common.model import ETCD
 from saltern.common.wording import listed
@@ -77,4 +78,4 @@ def _membership(observed: ObservedState, seen: Survey) -> Iterator[Problem]:
     for name, entry in sorted(observed.state.nodes.items()):
         if ETCD in entry.node.roles and name not in observed.members and not finishing:
             what = f"The record has {name} as an etcd voter, but etcd does not."
-            yield Problem(ERROR, what, orchestrate("removal", target=name))
+            yield Problem(ERROR, what, removal_command(observed, name))

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from saltern.checks import fencing
+from saltern.checks.situation import removal_command
 from saltern.common.commands import orchestrate
 from saltern.common.model import ETCD
 from saltern.observe.state import ObservedState
@@ -52,7 +53,7 @@ def fix(observed: ObservedState, node: str) -> str:
     if observed.leader is None:
         return fencing.restore_needed(observed, "").command or ping(node)
     if node not in observed.hosts:
-        return orchestrate("removal", target=node)
+        return removal_command(observed, node)
     return (
         orchestrate("removal", target=node, replacement=node)
         if is_member

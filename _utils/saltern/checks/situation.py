@@ -1,14 +1,18 @@
 """Tell the removal planner what was observed."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from saltern import removal
-from saltern.checks import inventory, space
+from saltern.checks import space
+from saltern.common.commands import orchestrate
+from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, ETCD, Node
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
+from saltern.removal.replacement import MustShrink, choose
 
 
 def key_of(target: str) -> str:
@@ -19,7 +23,7 @@ def key_of(target: str) -> str:
 def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> removal.Situation:
     state, hosts, target = observed.state, observed.hosts, arguments["target"]
     # Roles that only the pillar has so far are bootstrap's to start; those nodes are no spares.
-    wanted = inventory.wanted(observed.pillar, state)
+    wanted = state.wanted_by(observed.pillar)
     nodes = {name: node for name, node in wanted.items() if not node.roles}
     # But a pillar has to have an admin node, so one that loses its own names the next.
     new_admins = _new_admins(state, wanted, target)
@@ -63,6 +67,17 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
         etcd_on_workers=observed.pillar.settings["etcd"]["on_workers"],
         finished=target in state.removed or _has_replaced_itself(observed, arguments),
     )
+
+
+def removal_command(observed: ObservedState, node: str) -> str:
+    """One that is accepted also where only a worker could take over the node's etcd."""
+    if node in observed.state.holders(ETCD):
+        with contextlib.suppress(Refused):
+            try:
+                choose(situation_of(observed, {"target": node}), removal.Request(node))
+            except MustShrink as refusal:
+                return refusal.command
+    return orchestrate("removal", target=node)
 
 
 def _new_admins(state: State, wanted: Mapping[str, Node], target: str) -> frozenset[str]:
