@@ -32,8 +32,8 @@ class Invocation:
         returned = state.removed.keys() & targets_of(self.arguments)
         return {*self.pillar.nodes, *state.nodes} - skipped | returned
 
-    def observe(self) -> ObservedState:
-        return self.master.look(self.pillar, self.nodes)
+    def observe(self, *, addons: bool = True) -> ObservedState:
+        return self.master.look(self.pillar, self.nodes, addons=addons)
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,12 @@ class Flow:
 
 
 def from_observation(
-    plan: Callable[[ObservedState, Arguments], Plan],
+    plan: Callable[[ObservedState, Arguments], Plan], *, addons: bool = True
 ) -> Callable[[Invocation], Prepared]:
     """The `prepare` of a flow that needs only the observation and its arguments."""
 
     def prepare(call: Invocation) -> Prepared:
-        observed = call.observe()
+        observed = call.observe(addons=addons)
         return Prepared(observed, lambda: plan(observed, call.arguments))
 
     return prepare

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from saltern import components, config
 from saltern.checks import etcd as etcd_checks
@@ -14,14 +13,14 @@ from saltern.common.errors import Refused
 from saltern.common.model import ETCD, Node
 from saltern.common.wording import counted, listed
 from saltern.config import values
-from saltern.engine.flow import Flow, from_observation
+from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import Step, in_phases, joined
+from saltern.plan.steps import Step, in_phases
 from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
@@ -30,7 +29,7 @@ from saltern.removal.placement import next_etcd_host, pick_etcd_members
 KEY = "bootstrap"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     state, nodes, skipped = _checked(observed, arguments)
     desired = _desired(observed, state, nodes, arguments)
     state, scope = desired.state, sorted(nodes)
@@ -40,9 +39,6 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     rollout = Rollout(desired, changes)
     members = [node.name for node in desired.topology.etcd_members]
     etcd_node = min(members, key=lambda name: name in progress["learners"])
-    pod_hosts = rollout.pod_hosts()
-    if len(pod_hosts) == 1 and not state.established and (network := rollout.network_ahead()):
-        pod_hosts = [joined(f"{pod_hosts[0].title}, and apply flannel", [*pod_hosts, *network])]
     steps = in_phases(
         {
             "install": rollout.installs(),
@@ -51,7 +47,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
                 *Membership(desired).disarm(etcd_node, space.require_room(observed)),
             ],
             "control-plane": rollout.control_plane(),
-            "kubelets": [*pod_hosts, *convergence.register(desired, scope)],
+            "kubelets": [*rollout.pod_hosts(), *convergence.register(desired, scope)],
             "addons": [
                 *rollout.addons(etcd_node, convergence.not_awaited(desired, skipped)),
                 *convergence.lift_cordons(desired, scope),
@@ -85,7 +81,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
 
 
 def _checked(
-    observed: ObservedState, arguments: Mapping[str, Any]
+    observed: ObservedState, arguments: Arguments
 ) -> tuple[State, dict[str, Node], frozenset[str]]:
     """The record to start from, the nodes to work on and those to skip; or a refusal."""
     record_checks.require_record(observed)
@@ -114,7 +110,7 @@ def _require_recorded_pools(state: State, nodes: Mapping[str, Node]) -> None:
 
 
 def _desired(
-    observed: ObservedState, state: State, nodes: Mapping[str, Node], arguments: Mapping[str, Any]
+    observed: ObservedState, state: State, nodes: Mapping[str, Node], arguments: Arguments
 ) -> DesiredState:
     progress = _progress(observed, state, nodes)
     entries = {name: _entry(observed, state, node) for name, node in nodes.items()}

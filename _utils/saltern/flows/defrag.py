@@ -1,15 +1,13 @@
 """Plan a defragmentation: one member at a time, the leader last, and then disarm NOSPACE."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import inventory, space, unfinished
 from saltern.checks import record as record_checks
 from saltern.common import paths
 from saltern.common.wording import counted, size
-from saltern.engine.flow import Flow, from_observation
+from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, convergence, final_check
 from saltern.plan.desired import DesiredState
@@ -24,7 +22,7 @@ KEY = "defrag"
 _TWO_VOTERS = "etcd has fewer than three voters, so it pauses while one is defragmented."
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     voters = _checked(observed, arguments)
     # Stopped anywhere, it leaves every member running, and so endangers no other flow.
     state = observed.state.with_unfinished(KEY, Unfinished(KEY, arguments, only_check_left=True))
@@ -50,7 +48,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     )
 
 
-def _checked(observed: ObservedState, arguments: Mapping[str, Any]) -> list[str]:
+def _checked(observed: ObservedState, arguments: Arguments) -> list[str]:
     """The voters, with the leader last; or a refusal."""
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
@@ -94,4 +92,6 @@ def _register_latecomers(desired: DesiredState) -> list[Step]:
     return convergence.register(desired, running)
 
 
-FLOW = Flow(name="defrag", phases=("defragment", "check"), prepare=from_observation(plan))
+FLOW = Flow(
+    name="defrag", phases=("defragment", "check"), prepare=from_observation(plan, addons=False)
+)

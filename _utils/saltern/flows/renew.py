@@ -1,9 +1,7 @@
 """Renew certificates and change nothing else. Each component keeps the very spec that it has."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
 
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import record as record_checks
@@ -12,7 +10,7 @@ from saltern.common import pki
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
-from saltern.engine.flow import Flow, from_observation
+from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.observe.state import ObservedState
 from saltern.plan import final_check
 from saltern.plan.desired import DesiredState
@@ -24,7 +22,7 @@ from saltern.record.state import Unfinished
 KEY = "certificate renewal"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     """For a schedule: it does not succeed while any certificate is near its end."""
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
@@ -40,7 +38,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
 
 
 def instead_of_update(
-    observed: ObservedState, arguments: Mapping[str, Any], obstacle: Refused
+    observed: ObservedState, arguments: Arguments, obstacle: Refused
 ) -> Plan | None:
     """For an update that is not possible. None when no certificate is due."""
     if not _members(observed):
@@ -119,4 +117,4 @@ def _left_due(observed: ObservedState) -> str:
     return f"the certificates of {listed(missed)} are due, but cannot be reached." if missed else ""
 
 
-FLOW = Flow(name="renew", phases=("renew", "check"), prepare=from_observation(plan))
+FLOW = Flow(name="renew", phases=("renew", "check"), prepare=from_observation(plan, addons=False))

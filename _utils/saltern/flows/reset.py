@@ -1,8 +1,6 @@
 """Plan a reset: take a last snapshot, and leave every host fit for a new bootstrap."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
 
 from saltern import components
 from saltern.checks import fencing
@@ -11,7 +9,7 @@ from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import counted, listed
 from saltern.config import values
-from saltern.engine.flow import Flow, Invocation, Prepared
+from saltern.engine.flow import Arguments, Flow, Invocation, Prepared
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, teardown
 from saltern.plan.plan import Plan
@@ -21,7 +19,7 @@ from saltern.record.state import State, Unfinished
 KEY = "reset"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     state = observed.state
     record_checks.require_record(observed)
     if "confirm" not in arguments:

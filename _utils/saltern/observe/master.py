@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +44,17 @@ class Master:
         nodes: Callable[[State], Collection[str]],
         *,
         api: bool = True,
+        addons: bool = True,
         keys: Sequence[str] | None = (),
         offered: Record | None = None,
     ) -> ObservedState:
         """Observe the `nodes` of the newest record: this master's, a node's, or the one `offered`.
 
         Nothing is saved. With no record anywhere, it is that of a new cluster. `keys` are recovery
-        keys that the master may lack, and None passes over the nodes' copies.
+        keys that the master may lack, and None passes over the nodes' copies. Without `addons`,
+        none is compared with its manifest.
         """
+        observe = partial(self._observe, pillar, api=api, addons=addons)
         own = self.store_of(pillar)
         record, damage = (offered, None) if offered else _load(own)
         known = newest.in_order(
@@ -63,7 +67,7 @@ class Master:
         if is_new:
             # A minion that lacks a function loads all of its modules to look for it.
             sync.sync(self.fleet, nodes(record.state))
-        observed = self._observe(pillar, record, nodes(record.state), api)
+        observed = observe(record, nodes(record.state))
         if not record.serial and keys and keys[0] not in own.recovery_keys():
             # Those that are beside no record may be an earlier cluster's.
             known = [*keys, *known] if newest.newer_copies(observed, keys) else known
@@ -75,13 +79,13 @@ class Master:
                 node, record = newest.fetch(self.fleet, labels, known)
                 origin = f"the copy on {node}"
             known = newest.in_order(record.keyring.recovery_keys, known)
-            observed = self._observe(pillar, record, nodes(record.state), api)
+            observed = observe(record, nodes(record.state))
         if not record.serial and keys is not None:
             newest.require_no_unopened(observed)
         if damage and not origin:
             raise damage
         if not record.serial:
-            observed = self._corrected(observed, nodes(record.state), api)
+            observed = _corrected(observed, nodes(record.state), observe)
         record = newest.with_key(observed.record, known)
         return replace(observed, record=record, origin=origin, recovery_keys=known)
 
@@ -105,22 +109,14 @@ class Master:
         keyring = Keyring.create(pillar.name, now(), days)
         return Record(State.new(pillar.name, pillar.settings), keyring)
 
-    def _corrected(self, first: ObservedState, nodes: Collection[str], api: bool) -> ObservedState:
-        """Releases up to 0.1.0 made no copies, so only the cluster shows what a record lacks."""
-        observed = stale_nodes.corrected(first)
-        if unasked := observed.state.nodes.keys() - first.state.nodes.keys() - set(nodes):
-            again = self._observe(first.pillar, first.record, {*nodes, *unasked}, api)
-            observed = stale_nodes.corrected(again)
-        return stale_assignments.corrected(observed)
-
     def _observe(
-        self, pillar: Cluster, record: Record, nodes: Collection[str], api: bool
+        self, pillar: Cluster, record: Record, nodes: Collection[str], *, api: bool, addons: bool
     ) -> ObservedState:
         # It is slow to ask, and every supported distribution has the oldest containerd that serves.
         runtime = {"runtime": True} if versions.needs_newer_containerd(pillar.settings) else {}
 
         def ask(minions: Collection[str], at_api: Collection[str]) -> Observation:
-            question = _question(record, at_api if api else ()) | runtime
+            question = _question(record, at_api if api else (), addons=addons) | runtime
             return Observer(self.fleet).observe(minions, question)
 
         elsewhere = {
@@ -150,6 +146,17 @@ def now() -> datetime:
     return datetime.now(timezone.utc)
 
 
+def _corrected(
+    first: ObservedState, nodes: Collection[str], observe: Callable[..., ObservedState]
+) -> ObservedState:
+    """Releases up to 0.1.0 made no copies, so only the cluster shows what a record lacks."""
+    observed = stale_nodes.corrected(first)
+    if unasked := observed.state.nodes.keys() - first.state.nodes.keys() - set(nodes):
+        again = observe(first.record, {*nodes, *unasked})
+        observed = stale_nodes.corrected(again)
+    return stale_assignments.corrected(observed)
+
+
 def _load(own: store.Store) -> tuple[Record | None, store.Lost | None]:
     try:
         return own.load(), None
@@ -157,16 +164,20 @@ def _load(own: store.Store) -> tuple[Record | None, store.Lost | None]:
         return None, damage
 
 
-def _question(record: Record, at_api: Collection[str]) -> dict[str, Any]:
+def _question(record: Record, at_api: Collection[str], *, addons: bool) -> dict[str, Any]:
     """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
     held = [part for each in record.assignments.values() for part in (each.current, each.previous)]
     urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
     kubectl = {node: record.assigned(node).get(KUBECTL) for node in at_api}
-    addons = {"addons": components.in_stages(Stage.ADDONS), "site": components.SITE_ADDONS}
+    compared = components.in_stages(Stage.ADDONS) if addons else []
     return {
         "etcd": sorted(urls),
         "kubectl": {
-            node: {**addons, "dex": each and each.spec.inputs["dex"]}
+            node: {
+                "addons": compared,
+                "site": components.SITE_ADDONS,
+                "dex": each and each.spec.inputs["dex"],
+            }
             for node, each in kubectl.items()
         },
     }

@@ -107,18 +107,6 @@ class Rollout:
             planned += [replace(self._restart(changes), recovery=back), *([back] if back else [])]
         return planned
 
-    def network_ahead(self) -> Sequence[Step]:
-        """Apply flannel with no wait, so that a new cluster's kubelets start its Pods at once."""
-        changes = [
-            it for it in self._changes if it.component == "addon_flannel" and not it.recorded
-        ]
-        settings = self._desired.state.settings
-        if not changes or changes[0].is_unused_addon or flannel_uses_etcd(settings):
-            return []
-        work = {changes[0].node: [actions.Configure("addon_flannel", wait=False, hold_stamp=True)]}
-        timeout = self._observed.timeout("addons")
-        return [Converge("apply flannel", work, timeout, changes=changes[:1])]
-
     def addons(self, etcd_node: str, ignored: Collection[str]) -> Sequence[Step]:
         """`ignored` are the Nodes, by their Kubernetes names, whose Pods are not waited for."""
         changes, planned = self._of(Stage.ADDONS), list[Step]()

@@ -33,9 +33,9 @@ def _may_follow(earlier: Sequence[Step], step: Step) -> bool:
         return False
     if len({node for each in (*earlier, step) for node in each.work}) == 1:
         return True
-    return isinstance(step, Converge) and all(
-        isinstance(each, Converge) and all(map(_is_proxy, each.changes)) for each in earlier
-    )
+    if not isinstance(step, Converge):  # the rights need only that node's own API server
+        return step.work.keys() <= earlier[-1].work.keys()
+    return all(isinstance(it, Converge) and all(map(_is_proxy, it.changes)) for it in earlier)
 
 
 def _stops_nothing(step: Step) -> bool:
@@ -50,8 +50,9 @@ def _is_proxy(change: Change) -> bool:
 
 def _title(steps: Sequence[Step]) -> str:
     changes = [it for step in steps if isinstance(step, Converge) for it in step.changes]
-    return ", and ".join(
+    parts = [
         f"{verb} {labels(own)} on {listed({change.node for change in own})}"
         for verb, live in (("start", False), ("reload", True))
         if (own := [change for change in changes if change.live == live])
-    )
+    ]
+    return "; ".join([*parts, *(step.title for step in steps if not isinstance(step, Converge))])

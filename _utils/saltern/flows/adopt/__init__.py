@@ -17,7 +17,7 @@ from saltern.common.wording import counted
 from saltern.components import HOST, apiserver
 from saltern.components.spec import Assignment
 from saltern.config import values
-from saltern.engine.flow import Flow, Invocation, Prepared
+from saltern.engine.flow import Arguments, Flow, Invocation, Prepared
 from saltern.flows.adopt import cancellation, preflight
 from saltern.flows.adopt import live as asking
 from saltern.flows.adopt.takeover import KEY, TAKEN_OVER, Takeover
@@ -37,7 +37,7 @@ _INTERIM_ENCRYPTION = "adoption-encryption.yaml"
 
 
 def plan(
-    observed: ObservedState, arguments: Mapping[str, Any], fleet: Fleet, reader: asking.KeyReader
+    observed: ObservedState, arguments: Arguments, fleet: Fleet, reader: asking.KeyReader
 ) -> Plan:
     record_checks.require_record(observed)
     if arguments.get("cancel"):

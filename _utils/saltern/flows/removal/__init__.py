@@ -1,8 +1,5 @@
 """Plan the removal of one node or of several workers, or call one off."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from saltern.checks import etcd as etcd_checks
 from saltern.checks import fencing
 from saltern.checks import record as record_checks
@@ -15,7 +12,7 @@ from saltern.observe.state import ObservedState
 from saltern.plan.plan import Plan
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
     fencing.powered_off(observed, (), "removal", arguments)
@@ -41,7 +38,7 @@ def _validate(arguments: Arguments) -> None:
 FLOW = Flow(
     name="removal",
     phases=("join", "drain", "leave", "clean", "check"),
-    prepare=from_observation(plan),
+    prepare=from_observation(plan, addons=False),
     arguments={
         "target": _targets,
         "replacement": values.optional(values.text),

@@ -11,7 +11,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import ETCD
 from saltern.common.wording import listed
 from saltern.config import values
-from saltern.engine.flow import targets_of
+from saltern.engine.flow import Arguments, targets_of
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import released
 from saltern.node.etcd import safety
@@ -25,7 +25,7 @@ from saltern.plan.steps import Step
 from saltern.record.state import State, Unfinished
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     targets = _checked(observed, targets_of(arguments))
     flows = {name: flow for name in targets if (flow := _open_removal(observed, name))}
     replacements = [
@@ -156,7 +156,7 @@ def _start_again(desired: DesiredState, targets: list[str]) -> list[Step]:
 
 
 def _release(
-    desired: DesiredState, name: str, etcd_node: str, record: State, arguments: Mapping[str, Any]
+    desired: DesiredState, name: str, etcd_node: str, record: State, arguments: Arguments
 ) -> list[Step]:
     observed, steps = desired.observed, []
     node, membership = observed.state.nodes[name].node, Membership(desired)

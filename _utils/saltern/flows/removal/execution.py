@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from saltern import components, removal
 from saltern.checks import space
@@ -10,6 +9,7 @@ from saltern.checks.situation import key_of
 from saltern.common.model import ETCD, KUBELET_ROLES
 from saltern.common.wording import listed
 from saltern.components import etcd_proxy
+from saltern.engine.flow import Arguments
 from saltern.flows.removal import clients
 from saltern.flows.removal.records import Records
 from saltern.observe.state import ObservedState
@@ -34,7 +34,7 @@ class Execution:
         situation: removal.Situation,
         decided: removal.RemovalPlan,
         records: Records,
-        arguments: Mapping[str, Any],
+        arguments: Arguments,
     ) -> None:
         self._arguments = arguments
         self._before = observed

@@ -1,8 +1,7 @@
 """Remove one node: `saltern.removal.plan` decides it, and its steps become work for the nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from saltern import removal
 from saltern.checks import etcd as etcd_checks
@@ -11,6 +10,7 @@ from saltern.checks.situation import key_of, situation_of
 from saltern.common.commands import orchestrate, revocation
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
+from saltern.engine.flow import Arguments
 from saltern.flows.removal.execution import Execution
 from saltern.flows.removal.records import Records
 from saltern.observe.state import ObservedState
@@ -21,7 +21,7 @@ from saltern.record.state import State
 _ABOUT_WORKLOADS = ("evict_bare_pods", "powered_off", "abandon_volumes")  # not the planner's
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any], beside: Sequence[str] = ()) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments, beside: Sequence[str] = ()) -> Plan:
     """`beside` are the other targets of the same command."""
     situation = situation_of(observed, arguments)
     _require_no_other_flow(observed, situation, arguments["target"], beside)

@@ -1,13 +1,12 @@
 """What the record says before, during and after a removal."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from saltern import removal
 from saltern.checks import hosts as host_checks
 from saltern.checks.situation import key_of
 from saltern.common.model import ADMIN
+from saltern.engine.flow import Arguments
 from saltern.observe.state import ObservedState
 from saltern.record import uncleaned
 from saltern.record.state import Entry, State, Unfinished
@@ -24,7 +23,7 @@ class Records:
     def of(
         cls,
         observed: ObservedState,
-        arguments: Mapping[str, Any],
+        arguments: Arguments,
         situation: removal.Situation,
         decided: removal.RemovalPlan,
     ) -> "Records":

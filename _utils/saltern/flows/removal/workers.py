@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from saltern.checks import inventory
 from saltern.common.commands import orchestrate, revocation
 from saltern.common.errors import Refused
 from saltern.common.model import WORKER
 from saltern.common.wording import listed
+from saltern.engine.flow import Arguments
 from saltern.flows.removal import node
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes
@@ -21,7 +21,7 @@ from saltern.record.rendering import topology_of
 from saltern.record.state import State
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     state = observed.state
     # Those that an earlier run has removed come first: they may have something left to clean.
     targets = sorted(arguments["target"], key=lambda name: name in state.nodes)
@@ -58,7 +58,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
     )
 
 
-def _require_plain_workers(state: State, targets: list[str], arguments: Mapping[str, Any]) -> None:
+def _require_plain_workers(state: State, targets: list[str], arguments: Arguments) -> None:
     if "replacement" in arguments:
         raise Refused("a replacement takes the roles of one node.", "Name one target with it.")
     for name in targets:
@@ -74,7 +74,7 @@ def _require_plain_workers(state: State, targets: list[str], arguments: Mapping[
 
 
 def _each_after_the_last(
-    observed: ObservedState, targets: list[str], arguments: Mapping[str, Any]
+    observed: ObservedState, targets: list[str], arguments: Arguments
 ) -> dict[str, Plan]:
     """So the planner sees which worker would be the last one."""
     plans = {}
@@ -88,7 +88,7 @@ def _each_after_the_last(
 
 
 def _drain(
-    observed: ObservedState, plans: Mapping[str, Plan], arguments: Mapping[str, Any], is_last: bool
+    observed: ObservedState, plans: Mapping[str, Plan], arguments: Arguments, is_last: bool
 ) -> list[Step]:
     drains = {name: step for name, one in plans.items() for step in one.steps if _drains(step)}
     if not drains:

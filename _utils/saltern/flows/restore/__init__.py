@@ -33,7 +33,7 @@ from saltern.record.state import State, Unfinished
 KEY = "restore"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source | None) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -> Plan:
     if source:
         source.require_own_hosts(observed)
     if source is None or arguments.get("record_only"):
@@ -117,7 +117,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
 
 
 def _progress(
-    observed: ObservedState, arguments: Mapping[str, Any], source: Source, members: list[str]
+    observed: ObservedState, arguments: Arguments, source: Source, members: list[str]
 ) -> Mapping[str, Any]:
     """What a rerun has to know; or a refusal, if data would be lost unasked."""
     earlier = observed.state.unfinished.get(KEY)
@@ -167,7 +167,7 @@ def _desired(
     return DesiredState(replace(observed, kubectl_on=kubectl_on), state, topology, new_settings)
 
 
-def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
+def _survivors(observed: ObservedState, arguments: Arguments) -> State:
     """Without the nodes that are off, and without what other flows had half done."""
     state = observed.state
     off = fencing.powered_off(observed, fencing.servers(observed), KEY, arguments)
@@ -203,7 +203,7 @@ def _survivors(observed: ObservedState, arguments: Mapping[str, Any]) -> State:
     return uncleaned.noted(state, observed.record, left)
 
 
-def _is_in_place(observed: ObservedState, arguments: Mapping[str, Any], members: list[str]) -> bool:
+def _is_in_place(observed: ObservedState, arguments: Arguments, members: list[str]) -> bool:
     """An earlier run has given every member its new data, which may have taken writes since."""
     earlier = observed.state.unfinished.get(KEY)
     return bool(

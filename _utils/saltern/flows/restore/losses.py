@@ -1,17 +1,15 @@
 """Refuse a restore that would lose data which could be kept, until `confirm` accepts the loss."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import SURVIVOR
 from saltern.common.wording import listed
+from saltern.engine.flow import Arguments
 from saltern.flows.restore.source import Source
 from saltern.observe.state import ObservedState
 
 
-def require_none(observed: ObservedState, arguments: Mapping[str, Any], source: Source) -> None:
+def require_none(observed: ObservedState, arguments: Arguments, source: Source) -> None:
     if "confirm" in arguments:
         return
     name = observed.state.name

@@ -1,8 +1,5 @@
 """Plan a restore that brings back the record and nothing else."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from saltern.checks import fencing, inventory, unfinished
 from saltern.checks import hosts as host_checks
 from saltern.checks import record as record_checks
@@ -10,6 +7,7 @@ from saltern.common.commands import orchestrate, runner
 from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, ETCD
 from saltern.common.wording import listed
+from saltern.engine.flow import Arguments
 from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.source import LATEST, Source
 from saltern.observe.state import ObservedState
@@ -24,7 +22,7 @@ from saltern.record.state import Unfinished
 KEY = "restore of the record"
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source | None) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -> Plan:
     whole = {key: arguments[key] for key in ("snapshot", "key") if key in arguments}
     if not any(map(observed.is_ours, observed.hosts)):
         reason = "no host that answers runs this cluster, so the record alone is of no use."
@@ -66,7 +64,7 @@ def plan(observed: ObservedState, arguments: Mapping[str, Any], source: Source |
     )
 
 
-def _desired(observed: ObservedState, arguments: Mapping[str, Any]) -> DesiredState:
+def _desired(observed: ObservedState, arguments: Arguments) -> DesiredState:
     admins = (observed.state.nodes[name].node for name in _to_rebuild(observed))
     rebuilt = [node for node in admins if not observed.is_ours(node.name)]
     host_checks.require_fit(observed, rebuilt, observed.state.settings)

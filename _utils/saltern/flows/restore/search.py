@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from saltern.backup import archive, catalog
 from saltern.backup.archive import Snapshot
@@ -16,6 +15,7 @@ from saltern.common import chunks
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused, SalternError
 from saltern.common.model import SURVIVOR, Cluster
+from saltern.engine.flow import Arguments
 from saltern.flows.restore.source import LATEST, Source
 from saltern.node.etcd.snapshot import Damaged
 from saltern.observe import newest
@@ -31,7 +31,7 @@ Nodes = Callable[[State], Collection[str]]
 
 
 class Search:
-    def __init__(self, master: Master, pillar: Cluster, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, master: Master, pillar: Cluster, arguments: Arguments) -> None:
         self._master, self._pillar, self._arguments = master, pillar, arguments
         self._store = master.store_of(pillar)
         key = arguments.get("key")

@@ -35,7 +35,7 @@ _NAMES = {
 
 
 def plan(
-    observed: ObservedState, arguments: Mapping[str, Any], kubeconfigs: Sequence[tuple[str, str]]
+    observed: ObservedState, arguments: Arguments, kubeconfigs: Sequence[tuple[str, str]]
 ) -> Plan:
     """`kubeconfigs` are those that were issued to people: each one's CA, and whom it is for."""
     what = _checked(observed, arguments)
@@ -81,7 +81,7 @@ def plan(
     )
 
 
-def _checked(observed: ObservedState, arguments: Mapping[str, Any]) -> list[str]:
+def _checked(observed: ObservedState, arguments: Arguments) -> list[str]:
     """What is to be replaced; or a refusal."""
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
@@ -101,7 +101,7 @@ def _checked(observed: ObservedState, arguments: Mapping[str, Any]) -> list[str]
     return what
 
 
-def _what(observed: ObservedState, arguments: Mapping[str, Any]) -> list[str]:
+def _what(observed: ObservedState, arguments: Arguments) -> list[str]:
     if not config.has_own_encryption(observed.state.settings):
         return sorted(arguments.get("what", keys.KEYS))
     if keys.ENCRYPTION_KEY in arguments.get("what", ()):

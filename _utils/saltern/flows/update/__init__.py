@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from saltern import components, config
 from saltern.checks import etcd as etcd_checks
@@ -35,7 +34,7 @@ from saltern.record.state import Entry, State, Unfinished, settings_id
 _VIRTUAL_IP = ("virtual_ip", "virtual_router_id")
 
 
-def plan(observed: ObservedState, arguments: Mapping[str, Any]) -> Plan:
+def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
     if arguments.get("cancel"):
@@ -145,7 +144,7 @@ def _has_upgraded_some(observed: ObservedState) -> bool:
 
 
 def _checked(
-    observed: ObservedState, arguments: Mapping[str, Any]
+    observed: ObservedState, arguments: Arguments
 ) -> tuple[dict[str, Node], frozenset[str]]:
     """The nodes that an update can reach and those to skip, or a refusal."""
     unfinished.require_none(observed, harmless=[KEY])

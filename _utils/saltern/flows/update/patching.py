@@ -14,6 +14,7 @@ from saltern.common.wording import listed
 from saltern.components import HOST
 from saltern.components.host import platforms
 from saltern.components.spec import Spec
+from saltern.engine.flow import Arguments
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, kubernetes, virtual_ip
 from saltern.plan.desired import NEW, Change, DesiredState
@@ -37,7 +38,7 @@ class PatchPackages(actions.Action):
 
 def require_no_minor(
     observed: ObservedState,
-    arguments: Mapping[str, Any],
+    arguments: Arguments,
     earlier: Unfinished | None,
     changes: Sequence[Change],
 ) -> None:
@@ -67,7 +68,7 @@ def require_no_minor(
 
 
 def require_same_patching(
-    observed: ObservedState, arguments: Mapping[str, Any], earlier: Unfinished | None
+    observed: ObservedState, arguments: Arguments, earlier: Unfinished | None
 ) -> None:
     """Refuse to drop a patch run that has stopped, unless it can no longer be cancelled."""
     if earlier and _drops(earlier, arguments) and unfinished.cancel_command(observed, earlier):
@@ -75,11 +76,11 @@ def require_same_patching(
         raise unfinished.finish_first(observed, earlier, reason)
 
 
-def _job(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _job(arguments: Arguments) -> dict[str, Any]:
     return {"apply": list(arguments.get("apply", ())), "reboot": bool(arguments.get("reboot"))}
 
 
-def _drops(earlier: Unfinished, arguments: Mapping[str, Any]) -> bool:
+def _drops(earlier: Unfinished, arguments: Arguments) -> bool:
     job, only = _job(earlier.arguments), arguments.get("only")
     is_narrower = only is not None and only != earlier.arguments.get("only")
     is_open = any(job.values()) and not earlier.only_check_left
@@ -98,7 +99,7 @@ class Patching:
     """
 
     def __init__(
-        self, observed: ObservedState, arguments: Mapping[str, Any], earlier: Unfinished | None
+        self, observed: ObservedState, arguments: Arguments, earlier: Unfinished | None
     ) -> None:
         self._observed = observed
         self._reboot = bool(arguments.get("reboot"))

@@ -1,16 +1,17 @@
 """Restart daemons that have not changed, each of them once however often the flow is resumed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from saltern import components
+from saltern.engine.flow import Arguments
 from saltern.observe.state import ObservedState
 from saltern.record.state import Unfinished
 
 
 def progress(
     observed: ObservedState,
-    arguments: Mapping[str, Any],
+    arguments: Arguments,
     scope: Sequence[str],
     earlier: Unfinished | None,
 ) -> dict[str, Any]:

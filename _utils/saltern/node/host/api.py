@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import requests
 
@@ -10,7 +11,7 @@ from saltern.common.deadline import within
 from saltern.common.errors import NotYet, TimedOut
 from saltern.node.kube.kubectl import Object
 
-_REQUEST_TIMEOUT = 5.0
+_TIMEOUT = 5.0
 
 
 def server_of(component: str) -> str:
@@ -20,19 +21,20 @@ def server_of(component: str) -> str:
 
 def get(component: str, server: str, path: str) -> tuple[int, Object]:
     """The status and the body. Raises `NotYet` if there is no answer."""
+    own = paths.certificate(component, "client"), paths.key(component, "client")
+    return request(
+        "GET", server + path, _TIMEOUT, verify=paths.certificate(component, "ca"), cert=own
+    )
 
-    def request() -> tuple[int, Object]:
+
+def request(method: str, url: str, timeout: float, **options: Any) -> tuple[int, Object]:
+    def exchange() -> tuple[int, Object]:
         with requests.Session() as session:
             session.trust_env = False
-            response = session.get(
-                server + path,
-                verify=paths.certificate(component, "ca"),
-                cert=(paths.certificate(component, "client"), paths.key(component, "client")),
-                timeout=_REQUEST_TIMEOUT,
-            )
+            response = session.request(method, url, timeout=timeout, **options)
             return response.status_code, response.json()
 
     try:
-        return within(_REQUEST_TIMEOUT, request)
-    except (requests.RequestException, TimedOut) as error:
-        raise NotYet(f"{server}: {error}") from error
+        return within(timeout, exchange)
+    except (OSError, TimedOut) as error:
+        raise NotYet(f"{url}: {error}") from error

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
-import requests
-
-from saltern.common.deadline import Deadline, until, within
-from saltern.common.errors import NotYet, SalternError, TimedOut
+from saltern.common.deadline import Deadline, until
+from saltern.common.errors import NotYet, SalternError
+from saltern.node.host.api import request
 from saltern.node.kube.kubectl import POLL, REQUEST_TIMEOUT, Object
 
 ADMINS = "saltern:node-admins"
@@ -65,26 +64,15 @@ class FrontProxy:
         user, group = identity
         kind = "apply-patch+yaml" if method == "PATCH" else "json"
         headers = {"X-Remote-User": user, "X-Remote-Group": group}
-
-        def request() -> tuple[int, Object]:
-            with requests.Session() as session:
-                session.trust_env = False
-                response = session.request(
-                    method,
-                    self.server + path,
-                    data=body and json.dumps(body, ensure_ascii=False).encode(),
-                    headers={**headers, "Content-Type": f"application/{kind}"},
-                    verify=self.ca,
-                    cert=(self.cert, self.key),
-                    timeout=REQUEST_TIMEOUT,
-                )
-                return response.status_code, response.json()
+        options = {
+            "data": body and json.dumps(body, ensure_ascii=False).encode(),
+            "headers": {**headers, "Content-Type": f"application/{kind}"},
+            "verify": self.ca,
+            "cert": (self.cert, self.key),
+        }
 
         def attempt() -> tuple[int, Object]:
-            try:
-                status, answer = within(REQUEST_TIMEOUT, request)
-            except (OSError, TimedOut) as error:
-                raise NotYet(f"{self.server}: {error}") from error
+            status, answer = request(method, self.server + path, REQUEST_TIMEOUT, **options)
             is_busy = status == HTTPStatus.TOO_MANY_REQUESTS or status >= 500
             if is_busy and not _is_ours(answer):
                 raise NotYet(f"{self.server}: {answer.get('message')}")

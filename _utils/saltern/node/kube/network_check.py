@@ -18,7 +18,7 @@ PATIENCE = 10
 # A client that starts with the server has to ask the Service for the server's address first.
 NO_SERVER, POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK = 10, 11, 12, 13, 14
 CLIENT = f"""set -f
-fetch() {{ seen=$(timeout 2 wget -q -O - "$1" 2>&1) && [ "${{seen%% *}}" = "$TOKEN" ]; }}
+fetch() {{ seen=$(timeout "${{2:-2}}" wget -q -O - "$1" 2>&1) && [ "${{seen%% *}}" = "$TOKEN" ]; }}
 resolve() {{
   seen=$(timeout 3 nslookup "$1" 2>&1)
   for word in $seen; do [ "$word" = "$SERVICE_IP" ] && return; done
@@ -36,7 +36,7 @@ link() {{
     sleep 0.2
   done
 }}
-[ -n "$POD_URL" ] || {{ link {NO_SERVER} fetch "$SERVICE_URL"; POD_URL=${{seen#* }}; }}
+[ -n "$POD_URL" ] || {{ link {NO_SERVER} fetch "$SERVICE_URL" 1; POD_URL=${{seen#* }}; }}
 link {POD_LINK} fetch "$POD_URL"
 link {SERVICE_LINK} fetch "$SERVICE_URL"
 [ -n "$SERVICE_NAME" ] || exit 0
