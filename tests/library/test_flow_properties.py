@@ -11,6 +11,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, Phase, reject, seed, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
@@ -275,6 +276,13 @@ class Operator(RuleBasedStateMachine):
     def teardown(self):
         if not sys.exc_info()[0]:
             self.play("obey")
+
+
+@pytest.fixture(autouse=True)
+def _same_histories(monkeypatch):
+    """Hypothesis also draws the constants in imported modules, so an edit would change them."""
+    none = providers.Constants()
+    monkeypatch.setattr(providers, "_get_local_constants", lambda: none)
 
 
 SETTINGS = settings(

@@ -36,7 +36,12 @@ def require_fit(
         reason = "\n  ".join(
             ["some hosts are not fit for their roles:", *findings.capped(problems)]
         )
-        raise Refused(reason, "Fix that, then run the same command again.")
+        advice = "Fix that, then run the same command again."
+        if not observed.state.nodes and any(it.etcd_data for it in observed.hosts.values()):
+            advice += (
+                " To adopt a kubeadm cluster, start from the pillar that `saltern.discover` prints."
+            )
+        raise Refused(reason, advice)
 
 
 def machine(observed: ObservedState, node: Node) -> Machine:

@@ -72,9 +72,12 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
 def removal_command(observed: ObservedState, node: str) -> str:
     """One that is accepted also where only a worker could take over the node's etcd."""
     if node in observed.state.holders(ETCD):
+        seen = situation_of(observed, {"target": node})
+        # Status does not ask the spares, and one that is down is no reason to shrink.
+        silent = frozenset(name for name in seen.silent if seen.nodes[name].roles)
         with contextlib.suppress(Refused):
             try:
-                choose(situation_of(observed, {"target": node}), removal.Request(node))
+                choose(replace(seen, silent=silent), removal.Request(node))
             except MustShrink as refusal:
                 return refusal.command
     return orchestrate("removal", target=node)
