@@ -87,8 +87,7 @@ class JobWatch:
             self._hear(minion, is_news=False)
             return {}
         self._hear(minion, is_news=True)
-        codes = code.values() if isinstance(code := event.get("retcode"), dict) else [code]
-        ok = not any(codes) and event.get("success", True)
+        ok = not event.get("retcode") and event.get("success", True)
         return {minion: Reply(value, ok, sent=self._sent, received=time.time())}
 
     def _hear(self, minion: str, *, is_news: bool) -> None:
@@ -137,14 +136,10 @@ class JobWatch:
         return dict.fromkeys(minions, Reply(silence=why))
 
     def _send(self, minions: Sequence[str], call: Call) -> str:
-        functions, arguments = call.function.split(","), [{**call.arguments, "__kwarg__": True}]
         job = self._client.run_job(
             list(minions),
-            *(
-                (functions, [arguments] * len(functions))
-                if functions[1:]
-                else (*functions, arguments)
-            ),
+            call.function,
+            kwarg=dict(call.arguments),
             tgt_type="list",
             listen=True,
             **({"nocache": True} if call.bulky else {}),

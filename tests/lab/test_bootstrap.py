@@ -10,8 +10,8 @@ from tests.support.lab_state import fingerprint
 def test_the_operator_sees_the_plan_then_each_step_then_a_summary(bootstrap_output):
     landmarks = (
         r"Cluster lab\. Bootstrap",
-        r" 11  check the cluster",
-        *(rf"\[{number:>2}/12\] .* \.\.\. done in \d+\.\d s" for number in range(1, 13)),
+        r" 8  check the cluster",
+        *(rf"\[{number}/9\] .* \.\.\. done in \d+\.\d s" for number in range(1, 10)),
         r"Cluster lab works",
     )
     positions = [re.search(pattern, bootstrap_output).start() for pattern in landmarks]

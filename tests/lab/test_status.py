@@ -17,7 +17,7 @@ def test_a_snapshot_reaches_the_master_and_not_its_job_cache(cluster):
     path = disasters.snapshot(cluster)
     assert cluster.output(MASTER, "stat", "--format=%a", path) == "600"
     jobs = cluster.output(MASTER, "salt-run", "jobs.list_jobs", "--out=json")
-    [jid, *_] = (k for k, it in json.loads(jobs).items() if it["Function"].endswith("t.piece"))
+    [jid, *_] = (k for k, it in json.loads(jobs).items() if it["Function"].endswith("t.prepare"))
     assert (
         json.loads(cluster.output(MASTER, "salt-run", "jobs.lookup_jid", jid, "--out=json")) == {}
     )

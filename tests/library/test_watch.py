@@ -20,7 +20,7 @@ class Bus:
         self.now, self.probes, self.event = 0.0, 0, self
         self._returns = dict(returns)
 
-    def run_job(self, minions, function, _arguments, **_):
+    def run_job(self, minions, function, **_):
         if function == "saltutil.find_job":
             self.probes += len(minions)
         return {"jid": function}

@@ -311,7 +311,7 @@ class StandInFleet:
     def _jobs(self, host):
         return list(host.jobs)
 
-    def _sync_states(self, host, refresh):
+    def _sync_all(self, host, refresh):
         return {}
 
     def _public_keys(self, host, names, new=()):

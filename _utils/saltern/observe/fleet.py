@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Call:
-    """An execution function, or several with commas between. Any minion can read its arguments."""
+    """One execution function. Every minion can read its arguments, so they hold no secret."""
 
     function: str
     arguments: Mapping[str, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from saltern.observe.fleet import Call, Fleet, Reply
 
 # Each job loads its modules anew, so the daemon needs no refresh.
-SYNC = Call("saltutil.sync_utils,saltutil.sync_modules,saltutil.sync_states", {"refresh": False})
+SYNC = Call("saltutil.sync_all", {"refresh": False})
 
 _ASKING = 120.0
 # Each of these ends a job before it has run any state, so it is safe to send again.
