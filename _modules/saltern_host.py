@@ -16,12 +16,15 @@ import saltern_library
 saltern_library.use_beside(__file__)
 
 from saltern.common import chunks, errors, paths, tree
+from saltern.common.deadline import Deadline
 from saltern.node.host import facts, keys, network, record_copy
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
 __salt__: dict[str, Any]
+
+_API_TIMEOUT = 30
 
 
 def observe(
@@ -98,6 +101,32 @@ def neighbour(address: str) -> str | None:
 
     with errors.raised_as(salt.exceptions.CommandExecutionError):
         return virtual_ip.neighbour(address)
+
+
+def obstacles(
+    batches: Sequence[Sequence[str]] = (),
+    leaving: Sequence[str] = (),
+    joining: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Sequence[Mapping[str, Any]]:
+    """Say what stands in the way of draining these batches of Nodes. Nothing is changed.
+
+    The Nodes in ``leaving`` never come back. ``joining`` has the labels and taints of new ones.
+    """
+    from saltern.node.kube import kubectl, nodes, workloads
+
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
+        seen = workloads.Workloads.read(kubectl.Kubectl(), Deadline(_API_TIMEOUT))
+    return seen.obstacles(
+        batches, leaving, [nodes.joining(*new) for new in (joining or {}).items()]
+    )
+
+
+def baseline(names: Sequence[str]) -> Mapping[str, Mapping[str, Any]]:
+    """Describe these Nodes and their Pods, for a gate to compare with after a restart."""
+    from saltern.node.kube import gates, kubectl
+
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
+        return gates.baseline(kubectl.Kubectl(), Deadline(_API_TIMEOUT), names)
 
 
 def sls_errors(

@@ -101,7 +101,7 @@ def _with_baseline(executor: Executor, node: str, gate: actions.Action) -> actio
     """With what the gate has to know of the time before the change."""
     if not isinstance(gate, actions.GateKubelets):
         return gate
-    before = executor.ask(node, "saltern_kube.baseline", {"names": gate.nodes})
+    before = executor.ask(node, "saltern_host.baseline", {"names": gate.nodes})
     for name in before.keys() & set(gate.unstamped):
         before[name] |= {"pressures": [], "allocatable": {}}
     return replace(gate, before=before)

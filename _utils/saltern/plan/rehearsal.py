@@ -68,7 +68,7 @@ class Rehearsal:
             if not (observed.api and name in observed.api.nodes)
         }
         question = {"batches": batches, "leaving": gone, "joining": joining}
-        reply = self.fleet.call({asked: Call("saltern_kube.obstacles", question)}, _ASKING)[asked]
+        reply = self.fleet.call({asked: Call("saltern_host.obstacles", question)}, _ASKING)[asked]
         self._require_consent(checks, reply)
         if not reply.ok:
             nodes = listed({*gone, *(name for batch in batches for name in batch)})
