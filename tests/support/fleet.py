@@ -208,7 +208,7 @@ class StandInFleet:
                 replies[name] = Reply(silence="its minion was silent for 10 s")
                 continue
             sent = time.time()
-            function = getattr(self, "_" + call.function.rpartition(".")[2])
+            function = getattr(self, "_" + call.function.partition(".")[2])
             try:
                 value, ok = function(host, **json.loads(json.dumps(call.arguments))), True
             except StateFailed as error:

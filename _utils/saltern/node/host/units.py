@@ -43,7 +43,8 @@ def _change(verb: str, unit: str, *options: str) -> None:
 
 
 def is_enabled(unit: str) -> bool:
-    return _enabled([unit]) == [unit]
+    """From the disk, since `systemctl show` may be as old as the last reload."""
+    return Path(f"/etc/systemd/system/multi-user.target.wants/{unit}.service").exists()
 
 
 def overview(units: Sequence[str]) -> dict[str, list[str]]:
@@ -51,13 +52,8 @@ def overview(units: Sequence[str]) -> dict[str, list[str]]:
     seen = dict(zip(units, show(units, "LoadState", "ActiveState"), strict=True)) if units else {}
     installed = [name for name, unit in seen.items() if unit["LoadState"] == "loaded"]
     running = [name for name, unit in seen.items() if unit["ActiveState"] == "active"]
-    return {"installed": installed, "running": running, "enabled": _enabled(installed)}
-
-
-def _enabled(units: Sequence[str]) -> list[str]:
-    """From the disk, since `systemctl show` may be as old as the last reload."""
-    wanted = Path("/etc/systemd/system/multi-user.target.wants")
-    return [unit for unit in units if (wanted / f"{unit}.service").exists()]
+    enabled = list(filter(is_enabled, installed))
+    return {"installed": installed, "running": running, "enabled": enabled}
 
 
 def shown(unit: str, name: str) -> str:
