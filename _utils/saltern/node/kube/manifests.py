@@ -13,7 +13,7 @@ import yaml
 from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput
 from saltern.node.kube.kubectl import Kubectl, Object
-from saltern.node.kube.objects import terminating, title
+from saltern.node.kube.objects import labels, terminating, title
 
 LABEL = "saltern/manifest"
 # The kinds that are searched for objects to prune, in the order in which they are deleted.
@@ -70,11 +70,18 @@ def load(path: str | Path) -> Manifest:
     return Manifest(name, documents)
 
 
-def compare(kubectl: Kubectl, deadline: Deadline, manifest: Manifest) -> Difference:
-    labelled = kubectl.objects(
-        deadline, "get", ",".join(KINDS), "--all-namespaces", f"--selector={LABEL}={manifest.name}"
-    )
-    live = {title(item): item for item in labelled if not terminating(item)}
+def applied(kubectl: Kubectl, deadline: Deadline) -> list[Object]:
+    """What the cluster holds of every manifest."""
+    everywhere = (",".join(KINDS), "--all-namespaces", f"--selector={LABEL}")
+    return [item for item in kubectl.objects(deadline, "get", *everywhere) if not terminating(item)]
+
+
+def compare(
+    kubectl: Kubectl, deadline: Deadline, manifest: Manifest, held: list[Object] | None = None
+) -> Difference:
+    """`held` is what `applied` has returned, where several manifests are compared."""
+    held = applied(kubectl, deadline) if held is None else held
+    live = {title(item): item for item in held if labels(item)[LABEL] == manifest.name}
     wanted = {title(item): item for item in manifest.objects}
     existing = [item for key, item in wanted.items() if key in live]
     replaced = [item for item in existing if _role(item) != _role(live[title(item)])]

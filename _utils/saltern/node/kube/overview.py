@@ -1,7 +1,8 @@
 """How Kubernetes looks from a node that has kubectl."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,15 @@ def observe(
     except SalternError:
         return None
     addons = [name for name in addons if Path(paths.directory(name)).is_dir()]
-    with ThreadPoolExecutor(len(addons) + 3) as pool:
+    with ThreadPoolExecutor(len(addons) + 4) as pool:
         asked = {
             "dex_problem": pool.submit(_dex_problem, dex),
             "leaders": pool.submit(_if_told, control_plane.leaders),
             "endpoints": pool.submit(_if_told, control_plane.api_endpoints),
         }
+        own = partial(_own, pool.submit(manifests.applied, Kubectl(), Deadline(_API_TIMEOUT)))
         comparing = {
-            name: pool.submit(_addon, name, _site if name == site else _own) for name in addons
+            name: pool.submit(_addon, name, _site if name == site else own) for name in addons
         }
         compared = {name: future.result() for name, future in comparing.items()}
         answers = {key: future.result() for key, future in asked.items()}
@@ -61,9 +63,9 @@ def _addon(name: str, compare: Callable[[str], tuple[list[str], list[Object]]]) 
     }
 
 
-def _own(name: str) -> tuple[list[str], list[Object]]:
+def _own(held: Future[list[Object]], name: str) -> tuple[list[str], list[Object]]:
     manifest = manifests.load(paths.manifest(name))
-    difference = manifests.compare(Kubectl(), Deadline(_API_TIMEOUT), manifest)
+    difference = manifests.compare(Kubectl(), Deadline(_API_TIMEOUT), manifest, held.result())
     return [title for titles in difference.summary().values() for title in titles], difference.live
 
 

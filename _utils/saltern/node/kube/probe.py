@@ -41,7 +41,6 @@ class NoRoom(SalternError):
 @contextlib.contextmanager
 def running(kubectl: Kubectl, deadline: Deadline, image: str) -> Iterator["Probe"]:
     """Whatever is made in the block is deleted after it. So is what a killed run has left."""
-    _clean_up(kubectl, deadline)
     name = f"saltern-check-{secrets.token_hex(4)}"
     try:
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, name)}
@@ -183,7 +182,9 @@ class Probe:
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
     def service(self) -> Object:
-        spec = {"selector": {LABEL: self.name, PART: "server"}, "ports": [{"port": PORT}]}
+        """It leads to the server a second before the kubelet has reported that ready."""
+        selector, ports = {LABEL: self.name, PART: "server"}, [{"port": PORT}]
+        spec = {"selector": selector, "ports": ports, "publishNotReadyAddresses": True}
         metadata = _metadata(self.name, self.name)
         return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
