@@ -24,6 +24,7 @@ class SaltFleet:
         self._conf_file = conf_file
         self._silence = silence
         self._opts = salt.config.client_config(conf_file)
+        self._answering: dict[str, bool] = {}  # whether each minion has answered its last job
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
         interrupts.check()
@@ -43,7 +44,7 @@ class SaltFleet:
         pillar_cache.flush(self._opts, reading)
         try:
             with salt.client.LocalClient(mopts=self._opts, auto_reconnect=True) as client:
-                watch = JobWatch(client, self._silence)
+                watch = JobWatch(client, self._silence, set(filter(self._answering.get, calls)))
                 for minions in groups.values():
                     watch.publish(minions, calls[minions[0]])
                 replies |= watch.collect(timeout)
@@ -52,6 +53,7 @@ class SaltFleet:
         finally:
             # The step is over, for a job that arrives late and for `pillar.items` alike.
             pillar_cache.flush(self._opts, reading)
+        self._answering |= {minion: not reply.silence for minion, reply in replies.items()}
         return replies
 
     def delete_key(self, minion: str) -> None:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
@@ -23,17 +23,16 @@ _CONFLICT_WAIT = 2.0
 class JobWatch:
     """Publishes jobs, and collects a reply for each minion.
 
-    A minion that has shown no sign of the job for a third of `silence` is probed, and after a
-    sign, once in each `silence`. It is silent once a probe has gone unanswered for two thirds of
-    that, during which no other minion has returned.
+    A minion is probed after a third of `silence`, and once it has shown a sign of life, once in
+    each `silence`. For those in `answering`, the answer to an earlier job is that sign. A minion
+    is silent once a probe has gone unanswered for two thirds of `silence`, with no other return.
     These times stretch when many are quiet at once, which is more often a queue than an outage.
     The wait ends at `timeout` whatever it shows. A state run that finds another one running is
     sent again until then.
     """
 
-    def __init__(self, client: Any, silence: float) -> None:
-        self._client = client
-        self._silence = silence
+    def __init__(self, client: Any, silence: float, answering: Collection[str] = ()) -> None:
+        self._client, self._silence, self._answering = client, silence, answering
         self._sent = time.time()
         self._started = time.monotonic()
         self._pending: dict[str, str] = {}  # each minion's job
@@ -50,7 +49,9 @@ class JobWatch:
         jid = self._send(minions, call)
         self._pending |= dict.fromkeys(minions, jid)
         self._calls |= dict.fromkeys(minions, call)
-        self._due |= dict.fromkeys(minions, time.monotonic() + self._interval)
+        for minion in minions:
+            wait = self._silence if minion in self._answering else self._interval
+            self._due[minion] = time.monotonic() + wait
 
     def collect(self, timeout: float) -> dict[str, Reply]:
         replies: dict[str, Reply] = {}

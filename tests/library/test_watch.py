@@ -37,9 +37,9 @@ class Bus:
 
 @pytest.fixture
 def silent(monkeypatch):
-    def collect(bus, minions):
+    def collect(bus, minions, answering=()):
         monkeypatch.setattr(time, "monotonic", lambda: bus.now)
-        watch = JobWatch(bus, SILENCE)
+        watch = JobWatch(bus, SILENCE, answering)
         watch.publish(minions, Call("test.ping"))
         return [minion for minion, reply in watch.collect(120).items() if reply.silence]
 
@@ -57,3 +57,11 @@ def test_a_few_dead_minions_cost_the_same_wait_in_any_fleet(silent, alive):
     bus = Bus({f"w{number}": 1 for number in range(alive)})
     assert silent(bus, [*(f"w{number}" for number in range(alive)), "m1", "m2"]) == ["m1", "m2"]
     assert bus.now < SILENCE + 2
+
+
+@pytest.mark.parametrize(("returns", "probes"), [({"m1": SILENCE - 1}, 0), ({}, 2)])
+def test_a_minion_that_has_just_answered_is_probed_later(silent, returns, probes):
+    bus = Bus(returns)
+    assert silent(bus, ["m1"], answering=["m1"]) == ([] if returns else ["m1"])
+    assert bus.probes == probes
+    assert bus.now < 2 * SILENCE
