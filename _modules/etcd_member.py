@@ -1,8 +1,4 @@
-"""Inspect and change an etcd 3.4+ cluster, under the same rules as the ``etcd_member`` states.
-
-Every function takes ``endpoints`` (a list of client URLs), ``ca_bundle``, ``cert``, ``key`` and
-``timeout`` (seconds in all). Those that change membership return what they changed.
-"""
+"""Inspect and change an etcd 3.4+ cluster, under the same rules as the ``etcd_member`` states."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +31,9 @@ def list_(
 ) -> dict[str, Any]:
     """Return the members with their health, the leader and any alarms. Needs no quorum.
 
+    ``endpoints`` lists client URLs. ``ca_bundle``, ``cert`` and ``key`` are the paths of TLS files.
+    ``timeout`` is the most seconds to take.
+
     CLI Example:
 
     .. code-block:: bash
@@ -54,7 +53,10 @@ def add(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> dict[str, Any]:
-    """Add a learner unless the node is a member, and return its ``initial_cluster`` either way.
+    """Add ``name`` as a learner at ``peer_url``, and return its ``initial_cluster``.
+
+    If it is already a member, nothing changes. ``endpoints`` lists client URLs. ``ca_bundle``,
+    ``cert`` and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     CLI Example:
 
@@ -77,9 +79,10 @@ def promote(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> dict[str, Any]:
-    """Make a learner a voter once it runs and has caught up.
+    """Make a learner a voter once it runs and has caught up. Return the changes.
 
-    A learner has no name until it starts; its ID or peer URL works before then.
+    ``name`` is a member's name, hex ID or peer URL. ``endpoints`` lists client URLs. ``ca_bundle``,
+    ``cert`` and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     CLI Example:
 
@@ -102,7 +105,11 @@ def remove(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> dict[str, Any]:
-    """Remove the member with exactly this name, hex ID or peer URL, if that is safe.
+    """Remove a member, if that is safe for quorum. Return the changes.
+
+    ``name`` is a member's name, hex ID or peer URL. With ``only_if_dead``, fail if it is healthy.
+    ``endpoints`` lists client URLs. ``ca_bundle``, ``cert`` and ``key`` are the paths of TLS files.
+    ``timeout`` is the most seconds to take.
 
     CLI Example:
 
@@ -125,7 +132,10 @@ def move_leader(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> dict[str, Any]:
-    """Make this healthy voter the leader.
+    """Make a healthy voter the leader. Return the changes.
+
+    ``name`` is a member's name, hex ID or peer URL. ``endpoints`` lists client URLs. ``ca_bundle``,
+    ``cert`` and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     CLI Example:
 
@@ -147,7 +157,10 @@ def snapshot(
     key: str | None = None,
     timeout: float = snapshots.TIMEOUT,
 ) -> dict[str, Any]:
-    """Save a verified snapshot, and return its path, size, SHA-256 and revision.
+    """Save a verified snapshot to ``path``, and return its size, SHA-256 and revision.
+
+    A failure leaves an earlier file as it was. ``endpoints`` lists client URLs. ``ca_bundle``,
+    ``cert`` and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     CLI Example:
 

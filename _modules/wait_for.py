@@ -35,7 +35,19 @@ def http(
 ) -> str:
     """Wait until a GET of the URL ``name`` gets the expected answer.
 
-    For the arguments, see ``sys.state_doc wait_for.http``.
+    - ``status``: the expected code, or a list of codes.
+    - ``match``: literal text that the body must contain.
+    - ``json``: a mapping that the body must contain, at any depth.
+    - ``header_dict``: headers to send. Put credentials here, since Salt logs the URL.
+    - ``ca_bundle``, ``cert``, ``key``: paths of the CAs, and of a client certificate and its key.
+    - ``verify_ssl``: whether to verify the server's certificate.
+    - ``connect_to``: another ``host`` or ``host:port`` to connect to. The Host header, SNI and
+      the verified name still come from the URL.
+    - ``follow_redirects``: whether to follow them. Another origin gets no credentials.
+
+    With ``unit``, a failure shows that systemd unit's journal, and a crash loop ends the wait
+    early. ``timeout`` is the seconds for the whole wait, and ``interval`` the seconds between
+    tries. ``successes`` is how many good tries are needed in a row.
 
     CLI Example:
 
@@ -55,7 +67,9 @@ def port(
 ) -> str:
     """Wait until ``name``, a ``host:port``, accepts a TCP connection.
 
-    For the arguments, see ``sys.state_doc wait_for.port``.
+    With ``unit``, a failure shows that systemd unit's journal, and a crash loop ends the wait
+    early. ``timeout`` is the seconds for the whole wait, and ``interval`` the seconds between
+    tries. ``successes`` is how many good tries are needed in a row.
 
     CLI Example:
 
@@ -72,9 +86,11 @@ def service(
     interval: float = waits.SERVICE_INTERVAL,
     successes: int = waits.SERVICE_SUCCESSES,
 ) -> str:
-    """Wait until the systemd unit ``name`` is active and stays so.
+    """Wait until the systemd unit ``name`` is active, and stays active.
 
-    For the arguments, see ``sys.state_doc wait_for.service``.
+    It must pass ``successes`` checks in a row without a restart, which by default takes three
+    seconds. A failure shows its state, restarts and journal. ``timeout`` is the seconds for the
+    whole wait, and ``interval`` the seconds between tries.
 
     CLI Example:
 

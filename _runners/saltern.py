@@ -1,8 +1,4 @@
-"""Run Saltern's flows, look at a cluster, and back it up.
-
-Every function but ``discover`` and ``care`` takes ``pillarenv``, which says which cluster if the
-master has several. Every flow takes ``test=True``, which shows its plan and changes nothing.
-"""
+"""Run Saltern's flows, look at a cluster, and back it up."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -52,7 +48,12 @@ _RECONNECTING = 120  # seconds within which minions have found a master that res
 
 
 def bootstrap(*words: object, **arguments: object) -> dict[str, Any]:
-    """Build the cluster, or add the pillar's new nodes to it. Takes ``target`` and ``skip``.
+    """Build the cluster, or add the pillar's new nodes to it.
+
+    - ``target``: a removed node to let in again.
+    - ``skip``: workers and admin nodes to leave out, such as ones that are down.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -64,7 +65,11 @@ def bootstrap(*words: object, **arguments: object) -> dict[str, Any]:
 
 
 def adopt(*words: object, **arguments: object) -> dict[str, Any]:
-    """Take over the running kubeadm cluster that the pillar describes. Takes ``cancel``.
+    """Take over the running kubeadm cluster that the pillar describes.
+
+    - ``cancel=true``: give the nodes of an unfinished adoption back to kubeadm.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -76,9 +81,10 @@ def adopt(*words: object, **arguments: object) -> dict[str, Any]:
 
 
 def discover(minion: object = None, saltenv: str | None = None, **others: object) -> dict[str, Any]:
-    """Print the pillar of the kubeadm cluster that ``minion`` is a control-plane node of.
+    """Print the pillar of the kubeadm cluster that has the control-plane node ``minion``.
 
-    It changes nothing, prints no secret, and lists what it cannot carry over.
+    It changes nothing, prints no secret, and lists what it cannot carry over. ``saltenv`` is the
+    file server environment to use.
 
     CLI Example:
 
@@ -100,10 +106,18 @@ def discover(minion: object = None, saltenv: str | None = None, **others: object
 
 
 def update(*words: object, **arguments: object) -> dict[str, Any]:
-    """Bring the nodes to what the pillar says, one at a time.
+    """Apply the pillar's versions and settings to the nodes, one at a time.
 
-    Takes ``only``, ``skip``, ``apply``, ``reboot``, ``restart``, ``renew_certificates``,
-    ``evict_bare_pods`` and ``cancel``.
+    - ``only``: the nodes or roles to update.
+    - ``skip``: workers and admin nodes to leave out, such as ones that are down.
+    - ``apply``: your SLS names, to apply to each node while it is drained.
+    - ``reboot=true``: reboot each node while it is drained.
+    - ``restart``: daemons to restart even if nothing has changed.
+    - ``renew_certificates=true``: renew every certificate now.
+    - ``evict_bare_pods=true``: let a drain evict Pods that have no controller.
+    - ``cancel=true``: call off an update that has stopped.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -116,10 +130,18 @@ def update(*words: object, **arguments: object) -> dict[str, Any]:
 
 
 def remove(*targets: object, **arguments: object) -> dict[str, Any]:
-    """Remove a node and hand its roles to a replacement, or remove several workers.
+    """Remove a node and give its roles to a replacement, or remove several workers.
 
-    Takes ``target``, ``replacement``, ``shrink``, ``decommission``, ``evict_bare_pods``,
-    ``powered_off``, ``abandon_volumes`` and ``cancel``.
+    - ``target``: its minion ID, or a list of workers. The name can be left out.
+    - ``replacement``: the node that takes its roles. By default Saltern chooses one.
+    - ``shrink=true``: use no replacement.
+    - ``decommission=true``: also power the target off, and delete its Salt key.
+    - ``powered_off``: nodes that do not answer, and that you have made sure are off.
+    - ``abandon_volumes=true``: accept the loss of the target's local volumes.
+    - ``evict_bare_pods=true``: let a drain evict Pods that have no controller.
+    - ``cancel=true``: call off a removal that has stopped.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -134,6 +156,9 @@ def remove(*targets: object, **arguments: object) -> dict[str, Any]:
 def defrag(*words: object, **arguments: object) -> dict[str, Any]:
     """Defragment etcd's members in turn, and disarm a NOSPACE alarm.
 
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
+
     CLI Example:
 
     .. code-block:: bash
@@ -144,7 +169,10 @@ def defrag(*words: object, **arguments: object) -> dict[str, Any]:
 
 
 def renew(*words: object, **arguments: object) -> dict[str, Any]:
-    """Renew the certificates that are due, and roll out nothing else. It is meant for a schedule.
+    """Renew the certificates that are due, and change nothing else.
+
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -158,7 +186,11 @@ def renew(*words: object, **arguments: object) -> dict[str, Any]:
 def rotate(*words: object, **arguments: object) -> dict[str, Any]:
     """Replace the CAs, the service-account key and the encryption key of the running cluster.
 
-    Takes ``what``, ``evict_bare_pods``, and ``confirm``, which new CAs need.
+    - ``what``: any of ``cas``, ``service-account-key`` and ``encryption-key``. All by default.
+    - ``confirm``: the cluster's name. It is required to replace the CAs.
+    - ``evict_bare_pods=true``: let a drain evict Pods that have no controller.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -173,7 +205,13 @@ def rotate(*words: object, **arguments: object) -> dict[str, Any]:
 def restore(*words: object, **arguments: object) -> dict[str, Any]:
     """Start etcd again from a snapshot or from a member's own data, or bring back the record.
 
-    Takes ``snapshot``, ``confirm``, ``powered_off``, ``record_only`` and ``key``.
+    - ``snapshot``: ``latest``, a name or a path; or ``survivor`` for a member's newest data.
+    - ``confirm``: the cluster's name. It is required if newer data would be lost.
+    - ``powered_off``: nodes that do not answer, and that you have made sure are off.
+    - ``record_only=true``: bring back the master's record, and leave etcd alone.
+    - ``key``: the path of the recovery key, if this master lacks it.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -186,7 +224,12 @@ def restore(*words: object, **arguments: object) -> dict[str, Any]:
 
 
 def reset(*words: object, **arguments: object) -> dict[str, Any]:
-    """End the cluster, and clean its hosts. Takes ``confirm`` and ``powered_off``.
+    """Destroy the cluster, and clean its hosts.
+
+    - ``confirm``: the cluster's name. It is required.
+    - ``powered_off``: nodes that do not answer, and that you have made sure are off.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
 
     CLI Example:
 
@@ -200,7 +243,9 @@ def reset(*words: object, **arguments: object) -> dict[str, Any]:
 def history(
     jid: object = None, pillarenv: str | None = None, saltenv: str | None = None, **others: object
 ) -> dict[str, Any]:
-    """Say who ran which flow and how it ended, or with ``jid`` show each step of one.
+    """Show who ran which flow and how it ended, or with ``jid`` each step of one flow.
+
+    ``pillarenv`` and ``saltenv`` name the cluster's environments, if the master has several.
 
     CLI Example:
 
@@ -223,7 +268,9 @@ def history(
 def status(
     pillarenv: str | None = None, saltenv: str | None = None, **others: object
 ) -> dict[str, Any]:
-    """Show how the cluster is, what is wrong, and what fixes it. Exit with 1 if it is unhealthy.
+    """Show the cluster's health, each problem and its fix. Exit with 1 unless it is healthy.
+
+    ``pillarenv`` and ``saltenv`` name the cluster's environments, if the master has several.
 
     CLI Example:
 
@@ -247,9 +294,10 @@ def snapshot(
     saltenv: str | None = None,
     **others: object,
 ) -> dict[str, Any]:
-    """Bring a verified snapshot of etcd to the master, sealed in one file with the record.
+    """Save a verified snapshot of etcd and the record on the master, in one encrypted file.
 
-    With ``member``, take whatever that member holds, even if etcd has no quorum.
+    With ``member``, take whatever that member holds, even if etcd has no quorum. ``pillarenv`` and
+    ``saltenv`` name the cluster's environments, if the master has several.
 
     CLI Example:
 
@@ -279,6 +327,7 @@ def recovery_key(
     """Write the key that opens the snapshots and the nodes' copies of the record.
 
     It goes to the new file ``output``, and is never printed. Keep that file off the master.
+    ``pillarenv`` and ``saltenv`` name the cluster's environments, if the master has several.
 
     CLI Example:
 
@@ -335,7 +384,8 @@ def kubeconfig(
     """Print a kubeconfig that logs in through Dex. It holds no secret, so anybody may have it.
 
     With ``user``, issue one with a certificate for that name and ``groups``, which lasts ``days``.
-    That one is only ever written to the new file ``output``, and is noted in the history.
+    That one is written to the new file ``output``, and noted in the history. ``pillarenv`` and
+    ``saltenv`` name the cluster's environments, if the master has several.
 
     CLI Example:
 
@@ -365,9 +415,10 @@ def user_data(
     saltenv: str | None = None,
     **others: object,
 ) -> str | dict[str, Any]:
-    """Print a cloud-config for a new or replacement host. It holds no secret.
+    """Print a cloud-config for the new host ``node``. It holds no secret.
 
     With ``part=network``, print the network config that gives the host its static address.
+    ``pillarenv`` and ``saltenv`` name the cluster's environments, if the master has several.
 
     CLI Example:
 
@@ -456,7 +507,7 @@ def _cluster(
 
 
 def _require_none(others: Collection[str]) -> None:
-    """Left to Salt, an unknown argument prints the function's help and exits 0."""
+    """Refuse unknown arguments. Salt would print the function's help and exit 0."""
     if unknown := [name for name in others if not name.startswith("__")]:
         raise InvalidInput(f"This function takes no argument named {listed(unknown)}.")
 

@@ -1,8 +1,7 @@
 """Change the membership of an etcd 3.4+ cluster without costing it its quorum.
 
-Every state takes ``endpoints`` (a list of client URLs), ``ca_bundle``, ``cert``, ``key`` and
-``timeout`` (seconds for the whole state). They probe every member at its own client URLs just
-before each change, so the minion must be able to reach them all.
+The states probe every member at its own client URLs just before each change, so the minion must
+be able to reach them all.
 """
 
 from collections.abc import Sequence
@@ -35,10 +34,11 @@ def present(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> states.Result:
-    """Add a member as a learner, then promote it once it runs and has caught up.
+    """Add ``name`` as a learner at ``peer_url``, and promote it once it has caught up.
 
-    With ``learner: true``, stop after adding it; a voter is never demoted. The changes hold the
-    ``initial_cluster`` to start it with.
+    With ``learner``, stop after adding it; a voter is never demoted. The changes hold the
+    ``initial_cluster`` to start it with. ``endpoints`` lists client URLs. ``ca_bundle``, ``cert``
+    and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     .. code-block:: yaml
 
@@ -63,10 +63,11 @@ def absent(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> states.Result:
-    """Remove the member with exactly this name, hex ID or peer URL.
+    """Remove the member whose name, hex ID or peer URL is ``name``.
 
     A healthy voter leaves only if every other voter is healthy, and hands over leadership first.
-    With ``only_if_dead: true``, fail if it is healthy.
+    With ``only_if_dead``, fail if it is healthy. ``endpoints`` lists client URLs. ``ca_bundle``,
+    ``cert`` and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     .. code-block:: yaml
 
@@ -88,7 +89,10 @@ def leader(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> states.Result:
-    """Make this healthy voter the leader.
+    """Make the healthy voter ``name`` the leader.
+
+    ``endpoints`` lists client URLs. ``ca_bundle``, ``cert`` and ``key`` are the paths of TLS files.
+    ``timeout`` is the most seconds to take.
 
     .. code-block:: yaml
 
@@ -109,9 +113,11 @@ def dispensable(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> states.Result:
-    """Wait until this member may be restarted, and take leadership from it.
+    """Wait until the member ``name`` may be restarted, and move leadership away from it.
 
-    That is when every other voter is healthy, or at once if it is down or the only voter.
+    It may once every other voter is healthy, or at once if it is down or the only voter.
+    ``endpoints`` lists client URLs. ``ca_bundle``, ``cert`` and ``key`` are the paths of TLS files.
+    ``timeout`` is the most seconds to take.
 
     .. code-block:: yaml
 
@@ -135,9 +141,11 @@ def healthy(
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
 ) -> states.Result:
-    """Wait until there is a leader and every voter but those in ``ignore`` is healthy.
+    """Wait until there is a leader, and every voter except those in ``ignore`` is healthy.
 
-    With ``members``, the voters must have exactly those names.
+    With ``members``, the voters must have exactly those names. ``name`` is not used. ``endpoints``
+    lists client URLs. ``ca_bundle``, ``cert`` and ``key`` are the paths of TLS files. ``timeout``
+    is the most seconds to take.
 
     .. code-block:: yaml
 
@@ -177,7 +185,10 @@ def snapshot_saved(
     key: str | None = None,
     timeout: float = snapshot.TIMEOUT,
 ) -> states.Result:
-    """Save a new, verified snapshot in the directory ``name``; then keep the last ``keep``.
+    """Save a verified snapshot in the directory ``name``, and keep the newest ``keep``.
+
+    ``label`` is added to the file's name. ``endpoints`` lists client URLs. ``ca_bundle``, ``cert``
+    and ``key`` are the paths of TLS files. ``timeout`` is the most seconds to take.
 
     .. code-block:: yaml
 

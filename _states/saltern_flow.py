@@ -79,7 +79,7 @@ def phase(name: str) -> dict[str, Any]:
     """
     started: _Started | None = __context__.get(_key())
     if not (started and name in started.run.phases):
-        return {**states.failed(name, "No flow with this phase has been planned before it.")}
+        return {**states.failed(name, "No earlier state has planned a flow with this phase.")}
     run, own = started.run, started.run.phases[name]
     if not __opts__["test"]:
         with _going_on(started):
@@ -170,7 +170,7 @@ def _changes(nodes: set[str], steps: Sequence[StepResult]) -> dict[str, Any]:
 
 
 def _failed(name: str, result: Result, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """`ended` has the whole story, unless `failhard` keeps it from running."""
+    """A short failure, as `ended` reports the details. With `failhard`, `ended` never runs."""
     if __low__.get("failhard", __opts__.get("failhard")):
         return _report(name, result)
     state = states.failed(name, f"The flow is {result.outcome}. Its last state says why.", changes)

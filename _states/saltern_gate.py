@@ -1,6 +1,6 @@
 """The gates of an update, which ask the cluster whether a changed daemon does its job.
 
-They run kubectl, but for ``lease_yielded``. Test mode starts nothing.
+All except ``lease_yielded`` run kubectl. Test mode starts nothing.
 """
 
 from collections.abc import Mapping, Sequence

@@ -94,9 +94,9 @@ def only_files(name: str, files: Sequence[str]) -> states.Result:
 
 @states.explained
 def keys_in_use(name: str, keys: Sequence[str]) -> states.Result:
-    """Replace each TLS key with its successor, if the certificate beside it is for that."""
+    """Put each new TLS key in place of the old one, once its certificate has arrived."""
     if not (due := [path for path in keys if tls_keys.is_superseded(Path(path))]):
-        return states.succeeded(name, "No key has a successor that is due.")
+        return states.succeeded(name, "No new key is waiting to be used.")
     if __opts__["test"]:
         return states.pending(name, "Would be replaced.", {"replaced": due})
     for path in due:

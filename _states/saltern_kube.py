@@ -138,7 +138,7 @@ def workloads_ready(
             evicted.wait_ready(api, deadline, live[node])
         else:
             evicted.forget(api, deadline, node)
-    return states.succeeded(name, "No evicted workload is waited for any more.")
+    return states.succeeded(name, "Stopped waiting for the evicted workloads.")
 
 
 @states.explained
@@ -318,7 +318,7 @@ def pods_restarted(
         return states.succeeded(name, f"Skipped, since there is no {kubeconfig}.")
     api, deadline = Kubectl(kubectl, kubeconfig), Deadline(timeout)
     if not (namespace and selector and node):
-        raise InvalidInput("None of namespace, selector and node may be empty.")
+        raise InvalidInput("namespace, selector and node are all required.")
     old = pods.on_node(api, deadline, namespace, selector, node)
     if not old:
         return states.succeeded(name, f"No Pod on {node} matches {selector}.")
@@ -331,7 +331,9 @@ def pods_restarted(
             api.delete(deadline, pod)
         if leftovers:
             why = f"Node {node} is not registered, or lacks the labels that they select"
-            return states.succeeded(name, f"Deleted the Pods. No successor is due: {why}.", changes)
+            return states.succeeded(
+                name, f"Deleted the Pods, and expects no new ones: {why}.", changes
+            )
         pods.wait_for_successors(api, deadline, old, selector)
     except SalternError as error:
         return states.failed(name, str(error), changes)

@@ -36,28 +36,19 @@ def http(
 ) -> states.Result:
     """Wait until a GET of the URL ``name`` gets the expected answer.
 
-    status
-        A code or a list of codes.
-    match
-        Literal text that the body must hold.
-    json
-        A mapping that the body must contain, at any depth.
-    header_dict
-        Headers to send. Put credentials here: Salt itself logs a state's name.
-    ca_bundle, cert, key
-        Paths of the CAs to trust, and of a client certificate and its key.
-    verify_ssl
-        Whether to verify the server's certificate.
-    connect_to
-        ``host`` or ``host:port`` to connect to. The Host header, SNI and the verified name
-        still come from the URL.
-    follow_redirects
-        Whether to judge a redirect's destination. Another origin gets no credentials.
-    unit
-        The systemd unit behind the URL. A failure shows its journal, and a crash loop ends
-        the wait early.
-    timeout, interval, successes
-        Seconds for the whole wait, seconds between tries, and good tries needed in a row.
+    - ``status``: the expected code, or a list of codes.
+    - ``match``: literal text that the body must contain.
+    - ``json``: a mapping that the body must contain, at any depth.
+    - ``header_dict``: headers to send. Put credentials here, since Salt logs the URL.
+    - ``ca_bundle``, ``cert``, ``key``: paths of the CAs, and of a client certificate and its key.
+    - ``verify_ssl``: whether to verify the server's certificate.
+    - ``connect_to``: another ``host`` or ``host:port`` to connect to. The Host header, SNI and
+      the verified name still come from the URL.
+    - ``follow_redirects``: whether to follow them. Another origin gets no credentials.
+
+    With ``unit``, a failure shows that systemd unit's journal, and a crash loop ends the wait
+    early. ``timeout`` is the seconds for the whole wait, and ``interval`` the seconds between
+    tries. ``successes`` is how many good tries are needed in a row.
 
     .. code-block:: yaml
 
@@ -80,7 +71,9 @@ def port(
 ) -> states.Result:
     """Wait until ``name``, a ``host:port``, accepts a TCP connection.
 
-    The other arguments are those of ``wait_for.http``.
+    With ``unit``, a failure shows that systemd unit's journal, and a crash loop ends the wait
+    early. ``timeout`` is the seconds for the whole wait, and ``interval`` the seconds between
+    tries. ``successes`` is how many good tries are needed in a row.
 
     .. code-block:: yaml
 
@@ -98,9 +91,11 @@ def service(
     interval: float = waits.SERVICE_INTERVAL,
     successes: int = waits.SERVICE_SUCCESSES,
 ) -> states.Result:
-    """Wait until one run of the systemd unit ``name`` is active for ``successes`` checks in a row.
+    """Wait until the systemd unit ``name`` is active, and stays active.
 
-    The defaults watch it for three seconds. A failure shows its state, restarts and journal.
+    It must pass ``successes`` checks in a row without a restart, which by default takes three
+    seconds. A failure shows its state, restarts and journal. ``timeout`` is the seconds for the
+    whole wait, and ``interval`` the seconds between tries.
 
     .. code-block:: yaml
 

@@ -28,7 +28,7 @@ def own_pillar() -> Mapping[str, Any]:
             break
     raise Refused(
         "this Salt does not tell a state which arguments its own call gave.",
-        "Saltern will not guess: report this, with the output of `salt-run --versions-report`.",
+        "Please report this, with the output of `salt-run --versions-report`.",
     )
 
 

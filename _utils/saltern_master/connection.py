@@ -41,7 +41,7 @@ def master(
 
 
 def minions(opts: Mapping[str, Any]) -> list[str]:
-    """Those whose keys are accepted."""
+    """The minions whose keys are accepted."""
     return list(salt.utils.minions.CkMinions(opts).check_minions("*")["minions"])
 
 

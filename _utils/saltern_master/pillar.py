@@ -23,7 +23,7 @@ def environment(opts: Options, pillarenv: str | None, saltenv: str) -> str | Non
 
 
 def environments(opts: Options) -> list[str]:
-    """Those that the master's configuration names."""
+    """The pillar environments that the master's configuration names."""
     return sorted({"base", *opts["pillar_roots"], *_git_environments(opts)} - {"__env__"})
 
 

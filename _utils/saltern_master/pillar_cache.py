@@ -8,7 +8,7 @@ import salt.cache
 
 
 def flush(opts: Mapping[str, Any], minions: Collection[str]) -> None:
-    """In every environment: Salt's own way needs each minion's, which only the minion knows."""
+    """Flush every environment, since only a minion knows which one it uses."""
     if not (opts.get("pillar_cache") and minions):
         return
     if "pillar.cache_driver" not in opts:  # before Salt 3008

@@ -12,13 +12,13 @@ _SAME_WORK = ("saltern.snapshot", "saltern.renew")
 
 
 def running(opts: Mapping[str, Any]) -> list[str]:
-    """Those that do what `saltern.care` does. Of two at once, one would be refused."""
+    """The site's running snapshot and renewal jobs. One of ours would be refused meanwhile."""
     jobs = salt.utils.master.get_running_jobs(opts)
     return [job["schedule"] for job in jobs if "schedule" in job and job["fun"] in _SAME_WORK]
 
 
 def hidden(opts: Mapping[str, Any]) -> list[str]:
-    """Those in the file `master` that do not run, because master.d has a `schedule` too."""
+    """The jobs in the file `master` that do not run, because master.d has a `schedule` too."""
     try:
         own = salt.utils.yaml.safe_load(Path(opts["conf_file"]).read_bytes())["schedule"]
         return [str(name) for name in own if name not in opts["schedule"]]

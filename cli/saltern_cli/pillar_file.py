@@ -32,7 +32,7 @@ _RENDERERS = re.compile(r"(jinja\|)?(yaml|json)(\|gpg)?|(yaml|json)_jinja")
 
 
 class _Loader(salt.utils.yamlloader.SaltYamlSafeLoader):  # type: ignore[misc]
-    """Salt's, with the spelling of each whole number."""
+    """Salt's YAML loader, changed to keep the spelling of each whole number."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
         if node.tag != "tag:yaml.org,2002:int" or node in self.constructed_objects:

@@ -126,7 +126,7 @@ def test_a_node_that_fails_goes_back_whole_and_the_same_command_finishes(world, 
         "removal": {"target": "w1"},
         "reset": {"confirm": "lab"},
     }.items():
-        assert "kubeadm still runs a part" in world.refusal(flow, **given)
+        assert "kubeadm still runs part" in world.refusal(flow, **given)
     fleet.failing.clear()
     world.run("adopt")
     assert "m2" not in played(world, "kubelet")

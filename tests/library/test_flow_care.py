@@ -216,7 +216,7 @@ def test_one_clusters_failure_costs_no_other_its_snapshot(world):
 def test_a_cluster_with_no_quorum_is_a_failure(world):
     world.fleet.power_off("m1", "m2")
     [result] = care(world, patience=0.1)
-    assert "no voter that is part of a quorum" in result.error
+    assert "no voter in a quorum" in result.error
 
 
 def test_it_waits_for_minions_to_connect(world):

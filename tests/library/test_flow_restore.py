@@ -195,7 +195,7 @@ def test_a_rerun_keeps_what_was_written_since_the_data_was_replaced(lab):
 def test_everything_comes_back_from_one_file(lab, copy):
     for name in list(lab.fleet.hosts):
         lab.fleet.wipe(name)
-    assert "the record alone is of no use" in lab.refusal("restore", **copy, record_only=True)
+    assert "only the record would not help" in lab.refusal("restore", **copy, record_only=True)
     lab.run("restore", **copy)
     assert (lab.fleet.voters, lab.fleet.data) == (MEMBERS, {"before": "kept"})
     assert_settled(lab)
@@ -241,7 +241,7 @@ def test_a_damaged_record_is_set_aside_and_a_whole_one_stays(lab):
 def test_between_two_old_records_only_confirm_chooses_the_snapshots(old):
     old.run("removal", target="w2")
     given = {"snapshot": old.taken.name, "record_only": True}
-    assert "record is whole, so it stays" in old.drop_copies().run("restore", **given).text
+    assert "record is intact, so it stays" in old.drop_copies().run("restore", **given).text
     assert "w2" not in old.state.nodes
     assert not old.drop_copies().flow("restore", **given, confirm="lab").preview().begin.removed
 
@@ -279,7 +279,7 @@ def test_a_reset_needs_the_name_and_every_node(lab):
     lab.fleet.power_off("w1")
     assert '"powered_off": ["w1"]' in lab.refusal("reset", confirm="lab")
     assert (
-        "reinstall before any further use: w1"
+        "reinstall before using again: w1"
         in lab.run("reset", confirm="lab", powered_off=["w1"]).text
     )
 

@@ -145,7 +145,7 @@ def test_an_old_record_with_no_copies_is_refused_and_only_a_whole_restore_goes_b
     world.run("rotate", confirm="lab")
     world.drop_copies().store.save_keyring(old)
     for flow in ("update", "bootstrap", "rotate", "renew"):
-        assert "this record is too old" in world.refusal(flow)
+        assert "happened after this record" in world.refusal(flow)
     shutil.rmtree(world.store.directory / "nodes")
     assert "is older than the keys" in world.refusal("restore", snapshot=first, record_only=True)
     assert "saltern.orch.rotate" in world.run("restore", snapshot=first, confirm="lab").text

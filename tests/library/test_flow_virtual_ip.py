@@ -41,7 +41,7 @@ def test_an_address_in_use_or_on_another_network_is_refused(tmp_path, flow):
 
 def test_it_is_added_to_a_running_cluster_and_taken_out_again(tmp_path):
     world = bootstrapped(tmp_path).edit(api=API)
-    assert "Leave out only" in world.refusal("update", only="m1")
+    assert "Leave out `only`" in world.refusal("update", only="m1")
     world.fleet.failing = {("m3", "keepalived")}
     assert not world.attempt("update").ok
     world.fleet.failing, world.fleet.neighbours[ADDRESS] = set(), "our own"

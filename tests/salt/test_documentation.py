@@ -10,6 +10,9 @@ import salt.loader
 import salt.state
 import yaml
 
+from saltern import flows
+from saltern.common import commands
+
 CHECKOUT = Path(__file__).parents[2]
 
 PUBLIC = [
@@ -34,6 +37,7 @@ CALLED_INDIRECTLY = (
     "saltern_kubeadm.keys",
     "saltern_kubeadm.cluster",
 )
+FLOW_RUNNERS = {commands.RUNNERS.get(name, name): flow for name, flow in flows.ALL.items()}
 STATE_MODULES = {path.stem for path in CHECKOUT.glob("_states/*.py")}
 
 
@@ -47,9 +51,26 @@ def test_a_public_function_shows_how_it_is_called(path, function):
     assert name in example or name in CALLED_INDIRECTLY
 
 
+@pytest.mark.parametrize("kind", ["_modules", "_runners", "_states"])
+def test_salts_help_explains_every_argument(loaders, kind):
+    load = {
+        "_modules": loaders.modules.sys.doc,
+        "_states": loaders.modules.sys.state_doc,
+        "_runners": loaders.modules.sys.runner_doc,
+    }[kind]
+    public = [it.values for it in PUBLIC if it.values[0].parent.name == kind]
+    for path, function in (it for it in public if it[0].stem in FOR_SITES):
+        name = f"{path.stem}.{function.name.rstrip('_')}"
+        taken = {argument.arg for argument in function.args.args}
+        if path.stem == "saltern" and (flow := FLOW_RUNNERS.get(function.name)):
+            taken = {*flow.arguments, "test", "pillarenv", "saltenv"}
+        explained = re.findall(r"``(\w+)[=`]", load(name)[name])
+        assert taken <= {*explained}, name
+
+
 def test_the_manuals_states_exist_and_take_those_arguments(loaders):
     states = salt.loader.states(loaders.opts, loaders.modules, loaders.utils, loaders.serializers)
-    pages = "".join(page.read_text() for page in CHECKOUT.glob("docs/*.md"))
+    pages = "".join(it.read_text() for it in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")))
     blocks = re.findall(r"```(?:yaml|sls)\n(.*?)```", pages, re.DOTALL)
     calls = [
         (name, {key for argument in arguments for key in argument})

@@ -230,7 +230,7 @@ def test_a_pod_left_by_an_earlier_node_of_that_name_needs_no_successor(api, run,
     api.add_pod("left", "m1", labels={"app": "agent"}, nodeSelector={"role": "control-plane"})
     done = run("pods_restarted", namespace="default", selector="app=agent", node="m1", timeout=10)
     assert (done.result, done.changes) == (True, {"deleted": ["Pod default/left"]}), done.comment
-    assert "No successor is due" in done.comment
+    assert "expects no new ones" in done.comment
     assert api.pods("default") == []
 
 

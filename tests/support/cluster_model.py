@@ -176,7 +176,7 @@ def removal_mismatches(fleet, roles, before, target, may_stay, report):
     etcd = Etcd.of(fleet)
     if may_stay and target in roles:
         if "etcd" in roles[target] and not etcd.is_healthy_voter(target):
-            yield f"{target} replaced itself, and is no healthy voter"
+            yield f"{target} replaced itself, and is not a healthy voter"
         if "kubelet" in _daemons(roles[target]) and target not in fleet.nodes:
             yield f"{target} replaced itself, and has no Node"
     else:
@@ -186,7 +186,7 @@ def removal_mismatches(fleet, roles, before, target, may_stay, report):
             yield f"the target {target} still has a Node"
     for member in etcd.members:
         if member.id not in before.ids and not etcd.is_healthy_voter(member.host):
-            yield f"the replacement {member.host} is no healthy voter"
+            yield f"the replacement {member.host} is not a healthy voter"
     warnings = " ".join(re.findall(r"(?m)^Warning:.*(?:\n +\S.*)*", report))
     for member in etcd.members:
         # One that an old record lacks is known only by its ID.

@@ -54,7 +54,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One that has been verified from end to end."""
+    """A snapshot file that has been verified from end to end."""
 
     path: Path
     manifest: Manifest
@@ -198,6 +198,6 @@ def _opened(source: IO[bytes], path: Path) -> Iterator[zipfile.ZipFile]:
     except OSError as error:
         raise Damaged(f"{path} cannot be read: {error.strerror or error}.") from None
     except (zipfile.BadZipFile, EOFError, RuntimeError, zlib.error, lzma.LZMAError) as error:
-        raise Damaged(f"{path} is cut short, damaged, or no snapshot ({error}).") from None
+        raise Damaged(f"{path} is cut short, damaged, or not a snapshot ({error}).") from None
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise Damaged(f"{path} is damaged ({type(error).__name__}: {error}).") from None

@@ -29,23 +29,23 @@ def path_for(directory: Path, cluster: str, taken: datetime, label: str = "") ->
 
 
 def newest_first(directory: Path) -> list[Entry]:
-    """Files that were given other names are the operator's."""
+    """Leaves out files that the operator has renamed."""
     return sorted(_entries(directory), key=lambda entry: entry.taken, reverse=True)
 
 
 def newest(directory: Path, accepts: Callable[[Entry], bool]) -> Entry | None:
-    """One that a wrong clock has put in the future counts only if there is no other."""
+    """A snapshot dated in the future by a wrong clock counts only if there is no other."""
     now, found = datetime.now(timezone.utc), filter(accepts, newest_first(directory))
     return min(found, key=lambda entry: entry.taken > now, default=None)
 
 
 def latest(directory: Path, but: Path | None = None) -> Entry | None:
-    """What a restore has replaced is not the cluster's history any more."""
+    """The newest snapshot, except those of data that a restore has replaced."""
     return newest(directory, lambda entry: entry.label != BEFORE_RESTORE and entry.path != but)
 
 
 def prune(verified: Path, keep: int) -> None:
-    """The one just verified stays, even if a wrong clock has named it as the oldest."""
+    """Delete old snapshots. The new one stays, even if a wrong clock dated it as the oldest."""
     entries = newest_first(verified.parent)
     others = [entry.path for entry in entries if entry.path != verified]
     kept = {verified, *others[: keep - 1]}

@@ -79,7 +79,7 @@ class SnapshotDownloader:
         return {"url": spec.inputs["url"], "programs": programs, "timeout": self.timeout}
 
     def _seal_earlier(self, keyring: Keyring) -> None:
-        """Those that releases up to 0.1.0 left in clear, once the key is safe off this master."""
+        """Encrypt the plain snapshots of release 0.1.0, once the key has been exported."""
         for entry in () if keyring.unexported_keys else catalog.newest_first(self.store.snapshots):
             if entry.path.suffix == ".zip":
                 sealed = entry.path.with_suffix(".zip.age")

@@ -28,16 +28,16 @@ def take(master: Master, pillar: Cluster, member: str | None = None) -> Snapshot
 def _sources(observed: ObservedState, member: str | None) -> list[str]:
     holders = observed.data_holders
     if not holders:
-        raise Refused("no etcd member with data has a minion that answers.", "Bring one back.")
+        raise Refused("no minion answers on the etcd members that have data.", "Bring one back.")
     if member is not None:
         if member not in holders:
-            reason = f"{values.show(member)} is no etcd member that answers and has data."
+            reason = f"{values.show(member)} is not an etcd member that answers and has data."
             raise Refused(reason, f"Choose among {listed(holders, most=9)}.")
         return [member]
     if healthy := [name for name in holders if observed.is_healthy_voter(name)]:
         return healthy
     raise Refused(
-        "no voter that is part of a quorum answers, so a snapshot may miss the latest writes.",
+        "no voter in a quorum answers, so a snapshot may miss the latest writes.",
         "To take what one member still holds:",
         runner("snapshot", member=holders[0]),
     )

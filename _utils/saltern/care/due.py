@@ -1,4 +1,4 @@
-"""What a cluster is due, judged from the master's disk alone, which outlasts its restarts."""
+"""Which jobs are due. This reads only the master's disk, so a restart loses nothing."""
 
 from datetime import datetime, timedelta
 
@@ -15,7 +15,7 @@ _BETWEEN_RENEWALS = timedelta(hours=6)
 
 
 def snapshot(store: Store, interval: timedelta, now: datetime) -> bool:
-    """One that a wrong clock has dated in the future does not count."""
+    """Whether a snapshot is due. One dated in the future by a wrong clock is ignored."""
     latest = catalog.latest(store.snapshots)
     return not (latest and now - interval < latest.taken <= now)
 
@@ -39,7 +39,7 @@ def _is_valid(certificate: str, start: datetime, end: datetime) -> bool:
 
 
 def _has_just_run(store: Store, now: datetime) -> bool:
-    """One that was killed, as with its master, is resumed at once."""
+    """A killed renewal does not count, so that it is resumed at once."""
     return any(
         now - _BETWEEN_RENEWALS < datetime.fromisoformat(entry["started"]) <= now
         for entry in store.history(RECENT_FLOWS).values()

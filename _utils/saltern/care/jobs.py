@@ -1,4 +1,4 @@
-"""Go through the recorded clusters, and run for each what it is due."""
+"""Go through the recorded clusters, and run the jobs that are due."""
 
 import contextlib
 import logging
@@ -57,7 +57,7 @@ class Care:
                     yield result
 
     def _clusters(self) -> list[str]:
-        """Also one that this user cannot enter, which must not go without snapshots in silence."""
+        """Includes records that this user cannot read, so that their jobs fail visibly."""
         names = (path.name for path in self.records.glob("[!.]*") if path.is_dir())
         return sorted(set(names) - {"lost+found", *self.policy.skip})
 
@@ -105,7 +105,7 @@ class Care:
         return record if due.renewal(store, record, margin, clock.now()) else None
 
     def _wait(self, master: Master, nodes: Collection[str]) -> None:
-        """Every schedule fires as the master starts, before its minions have connected again."""
+        """Wait for minions: schedules fire when the master starts, before they reconnect."""
         silent, deadline = set(nodes), Deadline(self.patience)
 
         def attempt() -> None:

@@ -23,7 +23,7 @@ class Pillars:
         self._found: dict[Route, Cluster | SalternError] = {}
 
     def of(self, store: Store) -> tuple[Route, Cluster]:
-        """Where the cluster's last flow read it, or else in the one place that has it."""
+        """Look in the last flow's environment, or else in the only one that has the cluster."""
         name = store.directory.name
         for routes in (self._of_last_flow(store), [self._default], self._others):
             having = {route: pillar for route in routes if (pillar := self._named(name, route))}

@@ -14,7 +14,7 @@ from saltern.observe.observation import Host
 def require_agreement(
     pillar: Cluster, hosts: Mapping[str, Host], recipients: Collection[str]
 ) -> None:
-    """Call it before issuing. A few wrong clocks stop nothing, unless they are the recipients'."""
+    """Refuse to issue certificates if a recipient's clock, or most clocks, differ from ours."""
     off = _off(pillar, hosts)
     if is_master_off(pillar, hosts):
         reason = "the master's clock differs from that of most nodes"
@@ -38,6 +38,6 @@ def is_master_off(pillar: Cluster, hosts: Mapping[str, Host]) -> bool:
 
 
 def _off(pillar: Cluster, hosts: Mapping[str, Host]) -> list[str]:
-    """Certificates are backdated, so a small difference must not hold up their renewal."""
+    """The nodes whose clock is too far off. Certificates are backdated, so a little is fine."""
     limit = max(pillar.options["preflight"]["max_clock_skew"], pki.BACKDATE.total_seconds())
     return sorted(name for name, host in hosts.items() if host.clock_skew > limit)

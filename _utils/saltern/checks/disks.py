@@ -42,7 +42,7 @@ def findings(observed: ObservedState, needs: Iterable[Need]) -> Iterator[Finding
 
 
 def require_room_for_snapshot(observed: ObservedState, directory: Path) -> None:
-    """On the master, where a snapshot is put together and then sealed."""
+    """Check the master's disk, where a snapshot is assembled and then encrypted."""
     existing = next(filter(Path.exists, (directory, *directory.parents)))
     free, needed = shutil.disk_usage(existing).free, 2 * space.largest(observed)
     if free < needed:

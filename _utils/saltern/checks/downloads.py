@@ -35,7 +35,7 @@ def unverified(pillar: Cluster, downloads: Iterable[Download]) -> set[str]:
 
 
 def of_record(pillar: Cluster, state: State, keyring: Keyring) -> set[str]:
-    """Those that these nodes need for the cluster's settings, whether they have them or not."""
+    """The unverified downloads that these nodes need, even if they already have them."""
     if not _is_at_risk(pillar):
         return set()
     cluster = state.as_cluster(state.settings_id, pillar.options)
@@ -48,7 +48,7 @@ def of_record(pillar: Cluster, state: State, keyring: Keyring) -> set[str]:
 
 
 def of_pillar(pillar: Cluster) -> set[str]:
-    """With no host to ask, a node is taken to have the processor for which most is pinned."""
+    """The same with no host to ask: it assumes the processor that has the most pins."""
     if not _is_at_risk(pillar):
         return set()
     nodes = [node for node in pillar.nodes.values() if node.roles]
@@ -80,7 +80,7 @@ def _is_at_risk(pillar: Cluster) -> bool:
 
 
 def _kind(node: Node) -> tuple[frozenset[str], str | None]:
-    """Besides its processor, all that a node's downloads depend on."""
+    """What a node's downloads depend on, apart from its processor."""
     return node.roles, node.pool
 
 

@@ -36,7 +36,7 @@ def require_one_cluster(observed: ObservedState) -> None:
         raise Refused(
             f"etcd has a quorum according to {listed(unknown)}, where the record has no member.",
             "If the record is an old copy, give etcd's members the etcd role in the pillar. "
-            "If not, power that off.",
+            "If not, power that host off.",
         )
 
 

@@ -79,7 +79,7 @@ def powered_off(
         everyone = sorted({*silent, *arguments.get("powered_off", ())})
         raise Refused(
             f"no answer from {causes}, where the old cluster may still be running.",
-            f"Bring {listed(silent)} back. Or make sure that the power is off, and say so:",
+            f"Bring {listed(silent)} back. Or make sure that the power is off, and then:",
             orchestrate(flow, **{**arguments, "powered_off": everyone}),
         )
     return named

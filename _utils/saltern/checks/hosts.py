@@ -45,7 +45,7 @@ def require_fit(
 
 
 def machine(observed: ObservedState, node: Node) -> Machine:
-    """Of a host that `require_fit` has passed."""
+    """Describe a host that has passed `require_fit`."""
     found = observed.hosts[node.name].machine(node.address)
     assert found
     return found

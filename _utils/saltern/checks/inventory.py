@@ -1,4 +1,4 @@
-"""Set the pillar's nodes beside the record's. Where they differ, the record is what runs."""
+"""Compare the pillar's nodes with the record's. Where they differ, the record is right."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -28,8 +28,8 @@ def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
             reason = f"the pillar no longer lists {name}, which is a node of the cluster."
             yield Refused(reason, "Put it back, or remove it first:", removal)
         elif dropped := was.roles - now.roles:
-            reason = f"the pillar takes {listed(dropped)} from {name}, which runs as that."
-            yield Refused(reason, "Put that back. A node gives up a role by leaving:", removal)
+            reason = f"the pillar takes {listed(dropped)} from {name}, which still has it."
+            yield Refused(reason, "Put the role back. To take it away, remove the node:", removal)
         elif (was.address, was.node_name) != (now.address, now.node_name):
             key = "address" if was.address != now.address else "node_name"
             reason = f"{name}'s {key} changes from {getattr(was, key)} to {getattr(now, key)}."
@@ -89,7 +89,7 @@ def require_answers(
 
 
 def _in_adoption(observed: ObservedState, reason: str, silent: list[str]) -> Refused:
-    """No removal runs beside it. A cancel stops members, which etcd cannot spare with one dead."""
+    """Advice for a dead node in an adoption, when no removal can run and a cancel is unsafe."""
     again = f"Bring {listed(silent)} back, then run the same command again."
     off = [name for name in fencing.servers(observed) if name not in observed.hosts]
     if off and observed.data_holders:

@@ -12,7 +12,7 @@ from saltern.observe.state import ObservedState
 
 
 def problems(observed: ObservedState, node: Node, settings: Settings) -> Iterator[str]:
-    """Of a kubelet that runs, only what the change of settings would break."""
+    """For a running kubelet, this lists only what the new settings would break."""
     host, before = observed.hosts[node.name], observed.state.settings
     known = set(_fatal(host, node, before)) if "kubelet" in host.components else set()
     yield from (problem for problem in _fatal(host, node, settings) if problem not in known)

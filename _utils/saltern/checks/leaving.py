@@ -1,4 +1,4 @@
-"""What a Node that leaves for good would take along: a Pod that may still run, or data."""
+"""What deleting a Node would put at risk: Pods that may still run, and local data."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -40,7 +40,7 @@ def cannot_tell(hosts: Sequence[str], why: str, off: Sequence[str], command: Com
 def require_no_local_volumes(
     obstacles: Iterable[Obstacle], hosts: Mapping[str, str], command: Command
 ) -> None:
-    """`hosts` has, by Node, those whose volumes must not be lost."""
+    """`hosts` maps Node names to the hosts whose volumes must not be lost."""
     found = [each for each in obstacles if each["kind"] == LOST and each["node"] in hosts]
     if not found:
         return

@@ -23,7 +23,7 @@ def settings(observed: ObservedState) -> list[str]:
 
 
 def templates(observed: ObservedState) -> list[str]:
-    """The components that this release renders otherwise than the one that set them up."""
+    """The components that this release renders differently from the one that set them up."""
     record, found = observed.record, set[str]()
     renderer = Renderer(
         record.state, record.keyring, topology_of(record.state), observed.pillar.options

@@ -47,7 +47,7 @@ def require_record(observed: ObservedState) -> None:
         )
     if rotated := later_keys(observed):
         raise Refused(
-            f"the keys on {listed(rotated)} are from a rotation that this record is too old for.",
+            f"the keys on {listed(rotated)} are from a rotation that happened after this record.",
             "Replace the record from a snapshot that was taken since, `latest` or a path:",
             orchestrate("restore", snapshot="latest", record_only=True, confirm=state.name),
         )

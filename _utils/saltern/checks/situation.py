@@ -70,7 +70,7 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
 
 
 def removal_command(observed: ObservedState, node: str) -> str:
-    """One that is accepted also where only a worker could take over the node's etcd."""
+    """A removal that is accepted even if only a worker could take over the node's etcd."""
     if node in observed.state.holders(ETCD):
         seen = situation_of(observed, {"target": node})
         # Status does not ask the spares, and one that is down is no reason to shrink.
@@ -93,7 +93,7 @@ def _new_admins(state: State, wanted: Mapping[str, Node], target: str) -> frozen
 
 
 def _clashing(nodes: Mapping[str, Node], target: str) -> dict[str, str]:
-    """The pillar cannot see these, once a dead node has been deleted from it."""
+    """Spares that share a node's address or name. The pillar may no longer list that node."""
     holders = {
         key: name
         for name, node in nodes.items()
@@ -119,7 +119,7 @@ def _members(observed: ObservedState) -> tuple[removal.Member, ...]:
 
 
 def _has_replaced_itself(observed: ObservedState, arguments: Mapping[str, Any]) -> bool:
-    """The record says so, and the cluster shows it: the host may have been lost again since."""
+    """Both the record and the cluster must show it, as the host may have been lost again."""
     target = arguments["target"]
     entry, earlier = observed.state.nodes.get(target), observed.state.unfinished.get(key_of(target))
     if not (entry and entry.replaced_itself) or (earlier and not earlier.only_check_left):

@@ -14,7 +14,7 @@ ADVICE = "Raise quota-backend-bytes in etcd.extra_args and update, or defragment
 
 
 def quota(observed: ObservedState, changed: Mapping[str, Spec] | None = None) -> int:
-    """The smallest of the members', since any one raises the alarm for all."""
+    """The members' smallest quota, since any one member raises the alarm for all."""
     held = {node: observed.record.assigned(node) for node in observed.members}
     specs = {node: each["etcd"].spec for node, each in held.items() if "etcd" in each}
     return min(map(etcd.quota, {**specs, **(changed or {})}.values()), default=etcd.quota(Spec()))

@@ -24,7 +24,7 @@ def blocking(state: State, harmless: Collection[str]) -> list[str]:
 
 def require_none(observed: ObservedState, harmless: Collection[str]) -> None:
     for key in blocking(observed.state, harmless):
-        reason = f"the {key} has not finished, and this flow would be unsafe beside it."
+        reason = f"the {key} has not finished, and this flow is not safe until it has."
         raise finish_first(observed, observed.state.unfinished[key], reason)
 
 
@@ -38,7 +38,7 @@ def require_no_takeover(observed: ObservedState) -> None:
     for flow in observed.state.unfinished.values():
         if flow.flow == "adopt" and not observed.state.established:
             require_no_restore_or_reset(observed)
-            raise finish_first(observed, flow, "kubeadm still runs a part of this cluster.")
+            raise finish_first(observed, flow, "kubeadm still runs part of this cluster.")
 
 
 def finish_first(observed: ObservedState, flow: Unfinished, reason: str) -> Refused:

@@ -17,9 +17,9 @@ _TEXTS: dict[Kind, str] = {
     "evicts no Pod that has several. Delete all but one: `{kubectl} get pdb`.",
     "local-volume": "volume {cause} is local to {node}, so {title} cannot start elsewhere with "
     "its data. See `{kubectl} describe pvc {cause}`.",
-    "no-other-node": "{title} fits no node but {node}, so its successor would be Pending. "
+    "no-other-node": "{title} fits no node but {node}, so its replacement would be Pending. "
     "See `{kubectl} describe pod {pod}`.",
-    "tolerates-cordon": "{title} tolerates the cordon, so its successor may run on {node} again. "
+    "tolerates-cordon": "{title} tolerates the cordon, so its replacement may run on {node} again. "
     "See `{kubectl} describe pod {pod}`.",
 }
 _CERTAIN = ("no-controller", "closed-budget", "two-budgets")

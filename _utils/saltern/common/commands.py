@@ -94,7 +94,7 @@ def _salt_run(call: list[str], arguments: dict[str, str]) -> str:
 
 
 def _word(value: object) -> str:
-    """`salt-run` reads it back as YAML, so a name such as `no` or `007` needs quotes."""
+    """Quote a name such as `no` or `007`, because `salt-run` reads it as YAML."""
     names = value if isinstance(value, list) else [value]
     is_plain = all(isinstance(name, str) and _PLAIN.fullmatch(name) for name in names)
     text = ",".join(map(str, names))

@@ -37,18 +37,18 @@ def merged(base: Flags, over: Flags) -> dict[str, str | list[str] | None]:
 
 
 def each(flags: Flags, name: str) -> list[str]:
-    """The value of each time that the flag is given."""
+    """The flag's values, one for each time that it is given."""
     value = flags.get(name)
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
 def last(flags: Flags, name: str) -> str | None:
-    """What counts, for a flag that takes one value."""
+    """The last value, which is the one that counts for a flag that takes only one."""
     return next(reversed(each(flags, name)), None)
 
 
 def items(flags: Flags, name: str) -> list[str]:
-    """Of a flag that takes a list between commas."""
+    """The items of a flag that takes a comma-separated list."""
     parts = (part.strip() for value in each(flags, name) for part in value.split(","))
     return list(filter(None, parts))
 
@@ -75,6 +75,6 @@ def document(section: Section, name: str) -> tuple[str, dict[str, Any]] | None:
 
 
 def _identity(item: str) -> tuple[str, str]:
-    """Of NAME, KEY=VALUE or KEY=VALUE:EFFECT, what a later item has to repeat to replace it."""
+    """The part of NAME, KEY=VALUE or KEY=VALUE:EFFECT by which a later item replaces it."""
     pair, _, effect = item.partition(":")
     return pair.partition("=")[0], effect

@@ -57,7 +57,7 @@ class CA:
 
     @functools.cached_property
     def key_id(self) -> str:
-        """As its certificate has it: an adopted CA's may be made in another way, or missing."""
+        """Read from the certificate, since an adopted CA may compute it differently or lack it."""
         own = x509.load_pem_x509_certificate(self.certificate.encode())
         stated = (each.value for each in own.extensions)
         found = next((each for each in stated if isinstance(each, x509.SubjectKeyIdentifier)), None)
@@ -151,17 +151,17 @@ class Keyring:
         return [self.authorities[name], *self.other_authorities.get(name, ())]
 
     def bundle(self, name: str) -> str:
-        """The trusted CAs' certificates. It stays the same when another of them signs."""
+        """The trusted CAs' certificates, in an order that does not depend on which one signs."""
         return "".join(sorted(ca.certificate for ca in self.trusted(name)))
 
     @property
     def service_account_keys(self) -> list[str]:
-        """The first signs."""
+        """Every accepted key. The first signs new tokens."""
         return [self.service_account_key, *self.other_service_account_keys]
 
     @property
     def encryption_keys(self) -> list[EncryptionKey]:
-        """The first encrypts."""
+        """Every key that can decrypt Secrets. The first encrypts new ones."""
         first = EncryptionKey(self.encryption_key_name, self.encryption_key)
         return [first, *self.other_encryption_keys]
 

@@ -11,10 +11,10 @@ def can_lose(voters: int, down: int = 0) -> int:
 
 
 def may_leave(voters: int, others_down: int, *, is_healthy: bool) -> bool:
-    """Whether a voter may stop or go. Beside a dead one, only if it is dead too, and not needed."""
+    """Whether a voter may stop or leave. While one is dead, only a dead one may."""
     return not others_down or (not is_healthy and can_lose(voters, others_down + 1) >= 0)
 
 
 def may_join(down: int) -> bool:
-    """A new voter raises the majority before it has proved itself, so none may be down."""
+    """No voter may be down, since a new one raises the majority before it is known to work."""
     return not down

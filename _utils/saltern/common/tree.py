@@ -35,7 +35,7 @@ def node_adapters() -> dict[str, Path]:
 
 
 def code_digest() -> str:
-    """Of all the code that nodes get."""
+    """A hash of all the code that nodes get."""
     return _digest(node_adapters().values())
 
 

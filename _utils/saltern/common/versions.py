@@ -117,7 +117,7 @@ def upgrade_problems(
     if target[:2] < oldest[:2]:
         return [
             f"{key}: going from {_dotted(oldest)} back to {_dotted(target)} is a minor downgrade, "
-            f"which stored data does not survive. Stay on {_dotted(oldest[:2])} or later."
+            f"which the stored data does not allow. Stay on {_dotted(oldest[:2])} or later."
         ]
     if target[0] != oldest[0]:
         return [f"{key}: no path is known from {_dotted(oldest)} to {_dotted(target)}."]

@@ -57,7 +57,7 @@ def _haproxy(context: RenderContext) -> Spec:
 
 
 def admin_user(node: Node) -> str:
-    """In no group: the rights of `system:masters` could never be taken away."""
+    """A user in no group, because the rights of `system:masters` cannot be revoked."""
     return f"saltern:admin:{node.name}"
 
 

@@ -174,7 +174,7 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
 
 
 def _flannel_readiness(image: str) -> str:
-    """Every release has /healthz, so that is for an image whose tag does not say which it is."""
+    """Use /healthz, which every release has, unless the tag shows that there is a /readyz."""
     tag = re.search(r":v?(\d+\.\d+\.\d+)[\w.-]*(?:@|$)", image)
     return "/readyz" if tag and versions.release(tag[1]) >= _FLANNEL_READYZ_SINCE else "/healthz"
 

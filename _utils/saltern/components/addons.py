@@ -72,7 +72,7 @@ def _described(addon: str, context: RenderContext) -> dict[str, str]:
 
 
 def _rewire_flannel(recorded: Spec, rendered: Spec) -> Spec:
-    """A new MTU takes a new digest along, or flannel's Pods would not be replaced."""
+    """A new MTU also changes the digest, so that flannel's Pods are replaced."""
     path = paths.manifest(FLANNEL.name)
     old, new = (re.findall(_FLANNEL_MTU, spec.files[path].text) for spec in (recorded, rendered))
     pattern = _FLANNEL_WIRING if old == new else f"{_FLANNEL_WIRING}|config-digest: .*"

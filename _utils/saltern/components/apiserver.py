@@ -107,7 +107,7 @@ def _apiserver(context: RenderContext) -> Spec:
 
 
 def service_names(settings: Settings) -> list[str]:
-    """Those by which Pods reach the API."""
+    """The names and the address by which Pods reach the API."""
     full = f"kubernetes.default.svc.{settings['kubernetes']['dns_domain']}"
     short = ("kubernetes", "kubernetes.default", "kubernetes.default.svc")
     return [*short, full, service_address(settings, 1)]
@@ -141,7 +141,7 @@ def _oidc_flags(context: RenderContext, ca: str) -> dict[str, str]:
 
 
 def _with_dex(context: RenderContext, api: Section, name: str, given: dict[str, Any]) -> Section:
-    """The same as `_oidc_flags`, which the API server takes only without such a file."""
+    """Add Dex to an authentication-config, which cannot be combined with `_oidc_flags`."""
     url, providers = addon_values.dex_issuer(context.cluster), given.get("jwt") or []
     dex = {
         "issuer": {
@@ -170,7 +170,7 @@ def _serving_as(spec: Spec, other: Spec) -> Spec:
 
 
 def _restarts(old: Spec, new: Spec) -> bool:
-    """It reads a new serving certificate by itself."""
+    """Whether a change needs a restart. A new serving certificate does not."""
     return _serving_as(old, new) != new
 
 

@@ -22,7 +22,7 @@ AUDIT_POLICY = {
 
 
 def file_mode(settings: Settings) -> str:
-    """Of a unit, and of the kubelet's configuration."""
+    """The mode of a unit file, and of the kubelet's configuration."""
     return "0600" if is_cis(settings) else "0644"
 
 

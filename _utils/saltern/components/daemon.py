@@ -47,7 +47,7 @@ def all_flags(component: str, section: Section, own: Flags) -> Flags:
 
 
 def user_files(component: str, section: Section) -> dict[str, File]:
-    """Any of them may hold a secret."""
+    """The daemon's `files` from the pillar. All are treated as secret."""
     return {
         paths.user_file(component, name): secret_file(text)
         for name, text in section["files"].items()

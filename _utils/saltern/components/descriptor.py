@@ -29,7 +29,7 @@ class Gate(Enum):
     API = "serves workloads, kubelets and controllers"
     CONTROLLERS = "turns a Deployment into Pods, as the leader"
     SCHEDULING = "binds a Pod, as the leader"
-    PODS = "starts a Pod, and has kept the others"
+    PODS = "starts a new Pod and keeps the old ones"
     SERVICES = "reaches a new Service"
 
 

@@ -22,7 +22,7 @@ def platforms() -> dict[str, Any]:
 
 
 def _host(context: RenderContext) -> Spec:
-    """Without its downloads, which are those of the node's other components."""
+    """The host's spec. Its downloads are added from the node's other components."""
     platform = platforms()["systems"][context.machine.os]
     packages = list(platform["packages"]["proxy"])
     owner = {
@@ -64,7 +64,7 @@ def _sysctls(context: RenderContext) -> dict[str, int]:
 
 
 def _repoint(recorded: Spec, rendered: Spec) -> Spec:
-    """The mirror is always today's."""
+    """Take the current mirror, even where the rest of the spec stays."""
     is_same = _needs(recorded) == _needs(rendered)
     return replace(recorded, downloads=rendered.downloads) if is_same else rendered
 

@@ -49,7 +49,7 @@ def kubelet_user(node: Node) -> str:
 
 
 def host_group(node: Node) -> str:
-    """Tells its kubelet from that of a removed host with the same `node_name`."""
+    """A group that tells this kubelet from that of a removed host with the same `node_name`."""
     return f"saltern:host:{node.name}"
 
 

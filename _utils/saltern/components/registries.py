@@ -24,7 +24,7 @@ def files(settings: Settings) -> dict[str, File]:
 
 
 def logins(settings: Settings) -> dict[str, Any]:
-    """For containerd's own configuration: unlike the kubelet's, that covers the pause image."""
+    """These go in containerd's configuration: the kubelet's does not cover the pause image."""
     return {
         _server(name): {"auth": {key: registry[key] for key in ("username", "password")}}
         for name, registry in settings["registries"].items()

@@ -121,7 +121,7 @@ class Machine:
     networks: Mapping[str, str] = field(default_factory=dict)  # each with its interface
 
     def interface_for(self, address: str) -> str | None:
-        """The one on which that address would be a neighbour."""
+        """The interface whose network contains that address."""
         found = [each for each in map(ip_network, self.networks) if ip_address(address) in each]
         narrowest = max(found, key=lambda network: network.prefixlen, default=None)
         return self.networks.get(str(narrowest))

@@ -63,7 +63,7 @@ def _nowhere_for_dns(cluster: Cluster) -> Iterator[str]:
     if hosts and all(any(map(_repels_dns, node.taints)) for node in hosts):
         yield (
             "nodes: every node has a taint that CoreDNS does not tolerate, so DNS would run "
-            "nowhere. Leave one node without, or give it only CriticalAddonsOnly:NoSchedule."
+            "nowhere. Take the taints off one node, or give it only CriticalAddonsOnly:NoSchedule."
         )
 
 
@@ -115,7 +115,7 @@ def _nodes(cluster: Cluster) -> Iterator[str]:
         yield f"nodes: no other host can reach the loopback address of {some(local)}."
     if len(cluster.with_role(ADMIN)) > 1 and not stable_name(cluster.settings):
         yield (
-            "nodes: kubeconfigs and logins name only one of the admin nodes. To do without it, "
+            "nodes: kubeconfigs and logins name only one of the admin nodes. To survive its loss, "
             "set api.virtual_ip, or an api.external_fqdn that leads to them all."
         )
     manager = cluster.settings["flannel"]["subnet_manager"]

@@ -167,7 +167,7 @@ def plain(key: str, value: object) -> Any:
         return str(value)
     if isinstance(value, values.Number) and value.written.replace("_", "") != str(value):
         raise InvalidInput(
-            f"{key}: holds a number that YAML respells, such as 0644 or 1:30. Put it in quotes, "
+            f"{key}: holds a number that YAML changes, such as 0644 or 1:30. Put it in quotes, "
             "or write it in plain decimal."
         )
     if isinstance(value, int):

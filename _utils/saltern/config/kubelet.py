@@ -105,4 +105,4 @@ def obstacles(key: str, kubelet: flags.Section) -> Iterator[str]:
 def warnings(key: str, kubelet: flags.Section) -> Iterator[str]:
     for name in sorted(kubelet["config"].keys() - FIELDS):
         field = values.child(f"{key}.config", name)
-        yield f"{field}: is not known. A kubelet that lacks it ignores it."
+        yield f"{field}: is unknown to Saltern. The kubelet ignores unknown fields."

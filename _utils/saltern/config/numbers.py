@@ -8,7 +8,7 @@ from saltern.config import values
 
 
 def warnings(given: Mapping[str, Any]) -> Iterator[str]:
-    """Of a pillar that is valid."""
+    """For a valid pillar, the names, IDs and labels that were read as numbers."""
     if keys := [key for key, value in _names(given) if _has_lost_spelling(value)]:
         yield (
             f"{values.some(keys, 4)}: YAML read a number, which drops leading zeros. "

@@ -27,7 +27,7 @@ read = values.mapping_of(labels_and_taints.word, values.fields(_POOL))
 
 
 def joined(node: Node, pools: Mapping[str, Any], problems: values.Problems) -> Node:
-    """The node with its pool's labels and taints. Its own win."""
+    """The node with its pool's labels and taints. The node's own take precedence."""
     if node.pool is None:
         return node
     if node.pool not in pools:

@@ -62,7 +62,11 @@ _WEAKENING: dict[str, list[tuple[str, Test, str]]] = {
         ("authentication-token-webhook", flags.is_false, "the kubelet refuses every token"),
         ("cgroup-driver", _has("cgroupfs"), "the kubelet and containerd disagree on cgroups"),
         ("register-node", flags.is_false, "a new host never becomes a Node"),
-        ("rotate-server-certificates", _is_true, "the kubelet asks for what no flow signs"),
+        (
+            "rotate-server-certificates",
+            _is_true,
+            "the kubelet asks for certificates that nothing signs",
+        ),
     ],
 }
 # By section: a flag, when it fails a scored check of the CIS benchmark, and that check.
@@ -169,7 +173,7 @@ def has_own_encryption(settings: Settings) -> bool:
 
 
 def token_issuers(settings: Settings) -> list[str]:
-    """The first signs, and all are accepted."""
+    """Every accepted issuer. The first signs new tokens."""
     return flags.each(settings["api"]["extra_args"], _ISSUER) or [service_issuer(settings)]
 
 

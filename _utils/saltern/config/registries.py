@@ -40,7 +40,7 @@ def _certificates(key: str, value: object) -> str:
 
 
 def _password(key: str, value: object) -> str:
-    """It may be a whole file, such as a service account's key. A block's last line break is not."""
+    """It may span lines, as a key file does. The last line break of a YAML block is dropped."""
     if not isinstance(value, str) or not value.strip():
         raise InvalidInput(f"{key}: must be text. Put it in quotes.")
     return str(formats.plain(key, value)).rstrip("\r\n")

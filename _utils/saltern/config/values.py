@@ -250,7 +250,7 @@ def fields(readers: Mapping[str, Reader[Any]]) -> Reader[dict[str, Any]]:
 
 
 def discreet(reader: Reader[T], expected: str) -> Reader[T]:
-    """For what may hold a secret: its message shows no part of the value."""
+    """Wrap a reader of secrets, so that its errors show no part of the value."""
 
     def read(key: str, value: object) -> T:
         try:

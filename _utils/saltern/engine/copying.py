@@ -17,7 +17,7 @@ _TIMEOUT = 120.0
 
 
 class Copying:
-    """Only for the holder of the flows' lock."""
+    """Sends the copies. Use it only while holding the cluster's lock."""
 
     def __init__(self, fleet: Fleet, store: Store, observed: ObservedState) -> None:
         self._fleet, self._store, self._observed = fleet, store, observed
@@ -46,7 +46,7 @@ class Copying:
         return self._round(self._behind(self._vital) - calls.keys(), calls, timeout)
 
     def require_copy(self) -> None:
-        """Before a change of membership or keys, which the cluster must not make unrecorded."""
+        """Make sure that a node has the current record, before membership or keys change."""
         self._refresh()
         # A host that is only joining gets its first copy beside the next job.
         earlier = set(filter(self._observed.is_ours, self._keepers)) or set(self._keepers)
@@ -69,7 +69,7 @@ class Copying:
         return {node for node in reachable if self._held.get(node, 0) < serial}
 
     def _refresh(self) -> None:
-        """A change to workers alone waits for the next one, or each batch would copy them all."""
+        """Notice a changed record. Changes to workers alone wait, to save a copy per batch."""
         store = self._store
         if not any(name == "" or name in store.state().keepers for name in store.written):
             return
@@ -126,6 +126,6 @@ def _storing_first(call: Call) -> Call:
 
 
 def _has_stored(reply: Reply) -> bool:
-    """If not, a job of its own finds out why."""
+    """Whether a state job stored the copy. If it did not, a separate job finds out why."""
     states = reply.value.values() if isinstance(reply.value, dict) else ()
     return any(state.get("__sls__") == _SLS and state["changes"] for state in states)

@@ -22,7 +22,7 @@ def end(master: Master, result: Result) -> None:
 
 
 def failed(fire: Callable[[str, Mapping[str, Any]], None], jid: str, result: Result) -> None:
-    """For the jobs that a schedule runs, even when the pillar cannot say which cluster it is."""
+    """Announce a failed scheduled job, even if the pillar cannot say which cluster it was for."""
     fire(f"saltern/{result.cluster or 'unknown'}/{jid}/failed", result.to_dict())
 
 

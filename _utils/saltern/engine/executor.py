@@ -142,7 +142,7 @@ class Executor:
                 self.store.save_assignments(node, recorded)
 
     def _mirror(self, change: Change) -> None:
-        """So that an admin node that is down now cannot bring back an older add-on later."""
+        """Assign an add-on to every admin node, so that one that is down cannot revert it."""
         name = change.component
         for node in change.also:
             given, held = (

@@ -27,7 +27,7 @@ class Invocation:
     arguments: Arguments
 
     def nodes(self, state: State) -> set[str]:
-        """Those to observe. A removed target may have come back with all that it had."""
+        """The nodes to observe. That includes a removed target, which may have come back."""
         skipped = {*state.removed, *self.arguments.get("skip", ())}
         returned = state.removed.keys() & targets_of(self.arguments)
         return {*self.pillar.nodes, *state.nodes} - skipped | returned
@@ -58,7 +58,7 @@ class Flow:
     joins_hosts: bool = True  # a host on which it first installs is new, and gets `before_join`
 
     def read(self, given: Arguments) -> dict[str, Any]:
-        """The arguments that say something. False and empty ones are left out."""
+        """Validate the arguments, and leave out those that are false or empty."""
         readers = self.arguments
         written = {str(key): value for key, value in given.items() if key != OVERRIDE}
         problems = values.Problems(

@@ -28,7 +28,7 @@ def save(
     started: datetime,
     result: Result,
 ) -> None:
-    """Before the first step, with the plan; and again at the end."""
+    """Write a flow's entry. It is called before the first step, and again at the end."""
     store.save_history(jid, _entry(user, arguments, started, result))
 
 
@@ -48,7 +48,7 @@ def save_kubeconfig(
 
 
 def kubeconfigs(store: Store, now: datetime) -> list[tuple[str, str]]:
-    """Those that have not expired: the key ID of each one's CA, and whom it is for."""
+    """The issued kubeconfigs that have not expired: each one's CA, and whom it is for."""
     return [
         (entry["ca"], entry["summary"])
         for entry in store.history().values()

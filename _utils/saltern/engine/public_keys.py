@@ -36,7 +36,7 @@ class PublicKeys:
         return self._known
 
     def forget(self, node: str) -> None:
-        """Before components are taken off the node, and their keys with them."""
+        """Call this before components are deleted from the node, since their keys go too."""
         self._known.pop(node, None)
 
     def _has(self, node: str, changes: Sequence[Change]) -> bool:
@@ -52,7 +52,7 @@ def _names(changes: Sequence[Change]) -> dict[str, list[str]]:
 
 
 def _new_keys(changes: Sequence[Change], keyring: Keyring) -> list[str]:
-    """A certificate is public, so whoever had copied the old TLS key could use the new one too."""
+    """The keys to replace: whoever copied an old one could use its new certificate too."""
     return [
         paths.key(change.component, name)
         for change in changes

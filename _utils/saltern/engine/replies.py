@@ -14,7 +14,7 @@ def require_states(replies: Mapping[str, Reply]) -> None:
 
 
 def warnings(replies: Mapping[str, Reply]) -> list[str]:
-    """Those of Saltern's own states, in a run that succeeded. Salt's are about its deprecations."""
+    """The warnings of Saltern's states. Salt's own are deprecations, and are left out."""
     return [
         warning
         for reply in replies.values()

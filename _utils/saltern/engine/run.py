@@ -13,7 +13,7 @@ from saltern.engine.result import Result
 
 @dataclass
 class Run:
-    """By itself, one with nothing to carry out: a preview, or a flow that has ended already."""
+    """This base class carries out nothing. It serves a preview, or a flow that has ended."""
 
     result: Result
     phases: Mapping[str, Phase]

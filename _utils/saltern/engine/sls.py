@@ -1,4 +1,4 @@
-"""Hold a flow's SLS file to the flow. What is safe must not depend on how a site has edited it."""
+"""Check a flow's SLS file against the flow. Safety must not depend on a site's edits."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -34,7 +34,7 @@ def failures(results: Mapping[str, Chunk]) -> list[str]:
 
 
 def requisite_failed(result: Chunk) -> bool:
-    """Then the state never ran, and another is the cause."""
+    """Whether the state was skipped because another one failed."""
     return "requisite failed" in str(result["comment"])
 
 
@@ -51,7 +51,7 @@ def _problems(planned: Chunk, chunks: Sequence[Chunk], phases: Sequence[str]) ->
     found = {key: [it for it in own if (it["fun"], it["name"]) == key] for key in wanted}
     for chunk in own:
         if (chunk["fun"], chunk["name"]) not in found:
-            yield f"`{chunk['__id__']}` is no part of it. Its phases are {', '.join(phases)}."
+            yield f"`{chunk['__id__']}` is not one of its phases, which are {', '.join(phases)}."
         if keys := [key for key in _FORBIDDEN if key in chunk]:
             yield f"`{chunk['__id__']}` must always run in its turn, so it takes no {listed(keys)}."
     if wrong := {key: states for key, states in found.items() if len(states) != 1}:
@@ -67,7 +67,7 @@ def _problems(planned: Chunk, chunks: Sequence[Chunk], phases: Sequence[str]) ->
 
 
 def _requires(chunk: Chunk, other: Chunk, chunks: Sequence[Chunk]) -> bool:
-    """Directly, or through states of the site's."""
+    """Whether one state requires another, directly or through the site's states."""
     seen: set[str] = set()
     due = [chunk]
     while due:

@@ -31,7 +31,7 @@ def run(step: Step, executor: Executor) -> None:
 
 
 def roll_back(step: Step, executor: Executor, failure: StepFailed) -> list[str]:
-    """Undo it where it failed. Return the nodes on which there was a way to."""
+    """Undo a step where it failed. Return the nodes that were rolled back."""
     if step.rollback and not failure.silent:
         for each in step.rollback:
             run(each, executor)
@@ -98,7 +98,7 @@ def _try_change(step: Gated, executor: Executor) -> None:
 
 
 def _with_baseline(executor: Executor, node: str, gate: actions.Action) -> actions.Action:
-    """With what the gate has to know of the time before the change."""
+    """Give a kubelet's gate the state of its Nodes before the change."""
     if not isinstance(gate, actions.GateKubelets):
         return gate
     before = executor.ask(node, "saltern_host.baseline", {"names": gate.nodes})
@@ -108,7 +108,7 @@ def _with_baseline(executor: Executor, node: str, gate: actions.Action) -> actio
 
 
 def _gate_failed(step: Gated, gate: Step, executor: Executor, failure: StepFailed) -> StepFailed:
-    """It is the whole batch's failure, unless the gate has named a Node."""
+    """Blame the Node that the gate named, or else the whole batch."""
     if set(failure.causes) <= set(failure.silent):
         unknown = f"Could not tell whether this gate passes: {gate.title}."
         causes = {node: f"{why}\n{unknown}" for node, why in failure.causes.items()}

@@ -61,7 +61,7 @@ def undo(
 def _what_runs(
     plan: Plan, taken: Sequence[Step], failed: Step, rolled_back: Collection[str]
 ) -> Iterator[str]:
-    """For each component that the plan changes. An earlier run has changed the other nodes."""
+    """For each component that the plan changes, which nodes run the old and the new."""
     passed, states = set(map(id, taken)), defaultdict[str, dict[str, str]](dict)
     for part in (part for step in plan.steps for part in step.parts):
         for change in part.changes if isinstance(part, Converge) else ():

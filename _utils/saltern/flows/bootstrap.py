@@ -247,7 +247,7 @@ def _headline(state: State, newcomers: list[str], has_work: bool) -> str:
         return "Bootstrap Kubernetes {kubernetes} with etcd {etcd}.".format(**versions)
     if newcomers:
         return f"Add {listed(newcomers)}."
-    return "No node is new; bring the nodes back in line." if has_work else "Nothing to change."
+    return "No node is new. Repair the existing ones." if has_work else "Nothing to change."
 
 
 def _warnings(observed: ObservedState, state: State) -> list[str]:
@@ -255,7 +255,7 @@ def _warnings(observed: ObservedState, state: State) -> list[str]:
     if state.settings != observed.pillar.settings:
         found.append(
             f"The pillar's settings have changed. Bootstrap keeps the recorded ones: "
-            f"`{orchestrate('update')}` applies the new."
+            f"`{orchestrate('update')}` applies the new ones."
         )
     if state.established and (templates := pending.templates(observed)):
         found.append(

@@ -1,4 +1,4 @@
-"""Renew certificates and change nothing else. Each component keeps the very spec that it has."""
+"""Renew certificates and change nothing else. Each component keeps its recorded spec."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -28,7 +28,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     etcd_checks.require_one_cluster(observed)
     unfinished.require_no_restore_or_reset(observed)
     if not _members(observed):
-        raise Refused("no etcd member has a minion that answers.", "Bring one of them back first.")
+        raise Refused("no minion answers on any etcd member.", "Bring one of them back first.")
     renewal = _renewal(observed, Unfinished("renew", arguments), renew_all=False)
     if not renewal.steps:
         outcome = "No certificate can be renewed yet"
@@ -40,7 +40,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
 def instead_of_update(
     observed: ObservedState, arguments: Arguments, obstacle: Refused
 ) -> Plan | None:
-    """For an update that is not possible. None when no certificate is due."""
+    """Renew certificates when an update is blocked. None if no certificate is due."""
     if not _members(observed):
         return None
     renew_all = arguments.get("renew_certificates", False)
@@ -94,7 +94,7 @@ def _members(observed: ObservedState) -> list[str]:
 
 
 def _left_due(observed: ObservedState) -> str:
-    """What is near its end, and beyond this flow."""
+    """The certificates and CAs that expire soon, and that this flow cannot renew."""
     record, days = observed.record, observed.pillar.options["certificates"]["renew_days"]
     limit = observed.now + timedelta(days=days)
     cas = [ca.certificate for ca in record.keyring.authorities.values()]

@@ -49,7 +49,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     if not snapshot and KEY not in state.unfinished and state.etcd_founded:
         warnings.append("No member that answers has any data, so there is no last snapshot.")
     if untouched := {*off, *(state.removed.keys() - observed.hosts.keys())}:
-        warnings.append(f"Not cleaned, so reinstall before any further use: {listed(untouched)}.")
+        warnings.append(f"Not cleaned, so reinstall before using again: {listed(untouched)}.")
     return Plan(
         headline=f"Reset {counted(len(nodes), 'node')}." if state.nodes else "Nothing to reset.",
         key=KEY,

@@ -1,4 +1,4 @@
-"""What the Salt master lends to a flow or a runner, and how it looks at a cluster."""
+"""What a flow or a runner gets from the Salt master, and how it observes a cluster."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

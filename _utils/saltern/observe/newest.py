@@ -46,7 +46,7 @@ def newer_copies(observed: ObservedState, keys: Sequence[str]) -> dict[str, Labe
 
 
 def require_no_unopened(observed: ObservedState) -> None:
-    """For a record that was never copied. Any copy of this cluster's is newer."""
+    """For a record that was never copied: refuse if a node has a copy, which must be newer."""
     state = observed.state
     holders = [
         name

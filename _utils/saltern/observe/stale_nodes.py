@@ -47,7 +47,7 @@ def corrected(observed: ObservedState) -> ObservedState:
 
 
 def _roles(state: State, name: str) -> frozenset[str]:
-    """With those that an unfinished removal is giving it."""
+    """A node's roles, including those that an unfinished removal is giving it."""
     held = state.nodes[name].node.roles if name in state.nodes else frozenset[str]()
     removal = state.reserved.get(name)
     return held.union(removal.progress["roles"]) if removal else held

@@ -97,7 +97,7 @@ class ObservedState:
 
     @cached_property
     def surveys(self) -> dict[str, Survey]:
-        """etcd as each node sees it that a flow gave etcd to. Any other could make a list up."""
+        """etcd as each recorded member sees it. Any other node could invent a member list."""
         return {
             name: host.etcd
             for name, host in self.hosts.items()
@@ -214,6 +214,6 @@ class ObservedState:
         able = [name for name in sorted(self.data_holders) if self.is_healthy_voter(name)]
         if not able:
             raise Refused(
-                "no healthy etcd voter has a minion that answers.", "Bring one of them back first."
+                "no minion answers on any healthy etcd voter.", "Bring one of them back first."
             )
         return min(able, key=lambda node: node in leaving)

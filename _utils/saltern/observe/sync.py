@@ -25,7 +25,7 @@ def sync_and_resend(
 
 
 def sync(fleet: Fleet, minions: Collection[str]) -> None:
-    """From the environments that a highstate would use, so the site's own modules stay."""
+    """Sync from the environments that a highstate would use, so the site's modules stay."""
     fleet.call(dict.fromkeys(minions, SYNC), _ASKING)
 
 

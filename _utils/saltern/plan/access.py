@@ -23,7 +23,7 @@ def authorize(
 
 
 def ahead_of(desired: DesiredState, changes: Sequence[Change]) -> list[Step]:
-    """Before a kubectl or a kubelet is given a new identity. A removal's target is still a node."""
+    """The step to take before a kubectl or a kubelet gets a new identity."""
     is_repair = bool(desired.new_settings) and _is_locked_out(desired.observed)
     if not (is_repair or any(_needs_rights(desired.observed, each) for each in changes)):
         return []

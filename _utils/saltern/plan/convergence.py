@@ -40,7 +40,7 @@ def lift_cordons(desired: DesiredState, scope: Iterable[str], *, wait: bool = Tr
 
 
 def delete_departed(desired: DesiredState) -> list[Step]:
-    """The Nodes and the rights of hosts that were removed while etcd took no writes."""
+    """Delete the Nodes and rights of hosts that were removed while etcd took no writes."""
     observed, state = desired.observed, desired.state
     departed = sorted(state.leaving & state.removed.keys())
     if not (departed and observed.is_out_of_space):
@@ -55,7 +55,7 @@ def delete_departed(desired: DesiredState) -> list[Step]:
 
 
 def remove_leftovers(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
-    """Such as Dex's secrets once Dex is off, or the etcd of a replacement that was given up."""
+    """Delete what a node no longer needs, such as Dex's secrets once Dex is off."""
     return [
         step
         for name in scope
@@ -73,7 +73,7 @@ def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
     found = [f"{listed(skipped)} skipped: those changes stay pending."] if skipped else []
     observed, api = desired.observed, desired.observed.api
     if skipped and set(observed.admins) <= set(skipped):
-        found.append("Only admin nodes apply add-ons, so those stay as they are.")
+        found.append("Only admin nodes apply add-ons, so the add-ons are not changed.")
     found += [
         f"Could not compare {components.label(name)} with its manifest: {addon.unknown}"
         for name, addon in (api.addons if api else {}).items()

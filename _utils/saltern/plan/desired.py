@@ -132,7 +132,7 @@ class DesiredState:
         return self.state.all_settings[self.settings_of(node, component)]
 
     def _assignment(self, component: str, *nodes: str | None) -> Assignment | None:
-        """That of the first of these nodes that has one, or for an add-on of any admin node."""
+        """The first of these nodes' assignments. For an add-on, that of any admin node."""
         admins = self.observed.admins if components.is_addon(component) else ()
         held = (self.observed.record.assigned(node) for node in (*nodes, *admins) if node)
         return next((each[component] for each in held if component in each), None)
@@ -227,12 +227,12 @@ class DesiredState:
 
     @cached_property
     def _admins(self) -> list[str]:
-        """Those that are set up, and stay."""
+        """The admin nodes that are set up, and stay."""
         staying = filter(self.state.nodes.__contains__, self.observed.admins)
         return list(filter(self.observed.record.assigned, staying))
 
     def _is_due(self, recorded: Assignment, margin: timedelta) -> bool:
-        """Near its end, unless that is also its CA's, which no renewal can move."""
+        """Whether a certificate expires soon. One that ends with its CA cannot be renewed."""
         authorities = self.observed.record.keyring.authorities
         for name, certificate in recorded.certificates.items():
             end = pki.expiry(certificate)

@@ -71,7 +71,7 @@ def has_pod_network(desired: DesiredState) -> bool:
 
 
 def image(desired: DesiredState) -> str:
-    """Of the Pods that the check and the gates run."""
+    """The image of the Pods that the check and the gates run."""
     observed = desired.observed
     settings = desired.context(observed.kubectl_node, components.KUBECTL).settings
     return images.to_pull(settings, observed.pillar.options["check"]["image"])
@@ -118,7 +118,7 @@ def step(
 
 
 def _admins(desired: DesiredState, faults: Faults, newcomers: Collection[str]) -> list[str]:
-    """Those through which users reached the API before the flow, or should from now on."""
+    """The admin nodes that served the API before the flow, and the new ones."""
     hosts = desired.observed.hosts
     return [
         name

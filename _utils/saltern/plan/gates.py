@@ -60,7 +60,7 @@ class Gates:
             yield self._with_kubectl(_title([change]), gate)
 
     def _leaders(self, due: Sequence[Change]) -> Iterator[Step]:
-        """A standby does nothing, so any setting would pass on it."""
+        """Make the changed instance the leader. A standby would pass with any setting."""
         leases, hosts = {}, self._observed.hosts
         for change in due:
             lease = components.ALL[change.component].lease
@@ -81,7 +81,7 @@ class Gates:
         yield self._with_kubectl(_title([each for each in due if each.component in leases]), gate)
 
     def _pod_hosts(self, due: Sequence[Change]) -> Iterator[Step]:
-        """Not on a Node that ran no Pods before. It is left to the final check."""
+        """The gates of kubelets and kube-proxy. A Node that was not Ready has none."""
         due = [change for change in due if self._ran_pods(change)]
         if changes := _with(Gate.PODS, due):
             unstamped = self._node_names([change for change in changes if not change.stamped])

@@ -8,7 +8,7 @@ from saltern.plan.plan import Plan
 
 
 def guarded(plan: Plan, observed: ObservedState) -> Plan:
-    """The plan with what they warn of, or a refusal. No download keeps a recovery from running."""
+    """The plan with these checks' warnings, or a refusal. Downloads never block a recovery."""
     pillar, changes = observed.pillar, list(plan.changes)
     if recipients := {change.node for change in changes if change.issues}:
         clocks.require_agreement(pillar, observed.hosts, recipients)

@@ -22,7 +22,7 @@ class Membership:
         return self._first_start(changes, founding=True)
 
     def clear(self, node: str) -> Step:
-        """etcd would take old data for its own, and never join."""
+        """Remove a newcomer's old data, with which etcd would never join."""
         title = f"clear {node}'s old etcd data"
         return teardown.clean(self._desired, self._desired.node(node), ["etcd"], title)
 
@@ -62,7 +62,7 @@ class Membership:
         return DownloadSnapshot(title, member=node, about=[node], label=label)
 
     def disarm(self, etcd_node: str, quota: int) -> list[Step]:
-        """Nothing unless etcd has a NOSPACE alarm."""
+        """The step that disarms a NOSPACE alarm, if there is one."""
         step = self._on(etcd_node, "disarm etcd's NOSPACE alarm", actions.Disarm(quota))
         return [step] if self._observed.is_out_of_space else []
 

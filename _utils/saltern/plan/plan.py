@@ -39,7 +39,7 @@ class Plan:
             yield from part.changes if isinstance(part, Converge) else ()
 
     def changes_at(self, position: int) -> bool:
-        """Not in the final check, after it, or in a row whose work is done."""
+        """Whether that step changes anything. The final check and later steps do not count."""
         if position >= len(self.steps):
             return False
         step = self.steps[position]

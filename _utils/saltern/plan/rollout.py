@@ -71,7 +71,7 @@ class Rollout:
         return steps if self._gates else rounds.fewest(steps)
 
     def daemons(self) -> Sequence[Step]:
-        """Every stage that has one, for a change that needs nothing in between."""
+        """The steps of every stage with a daemon, with no other work between them."""
         return [
             *self.etcd_starts(),
             *self.etcd_restarts(),

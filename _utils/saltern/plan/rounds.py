@@ -14,7 +14,7 @@ _PROXIES = (Stage.ETCD_PROXY, Stage.ACCESS)
 
 
 def fewest(steps: Iterable[Step]) -> list[Step]:
-    """These steps of a rollout, with as many of them joined as can be. No restart is."""
+    """Join as many of a rollout's steps as possible. Restarts stay separate."""
     rounds: list[list[Step]] = []
     for step in steps:
         if rounds and _may_follow(rounds[-1], step):

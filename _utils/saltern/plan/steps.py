@@ -95,7 +95,7 @@ class Converge(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Gated(Converge):
-    """The same, but the nodes get their stamps only once the cluster has shown that they work."""
+    """A `Converge` whose stamps are written only after the cluster's gates have passed."""
 
     gates: Sequence[Step]
     node_names: Mapping[str, str]  # by minion

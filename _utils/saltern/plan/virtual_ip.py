@@ -7,7 +7,7 @@ from saltern.plan.steps import Step
 
 
 def release(desired: DesiredState, node: str) -> list[Step]:
-    """Nothing unless the node has keepalived by then, and another is up to take the address."""
+    """The step that moves the address, if the node has keepalived and another is up."""
     observed = desired.observed
     others = [
         server.name

@@ -31,7 +31,7 @@ class Label:
 
     @classmethod
     def reported(cls, fields: Mapping[str, Any] | None) -> "Label | None":
-        """From what a node says. None if it has no copy, or says something else."""
+        """Parse a node's report. None if it has no copy, or the report is malformed."""
         try:
             require_shape(label := cls(**(fields or {})))
         except TypeError:

@@ -17,13 +17,13 @@ _PATIENCE = 0.5
 
 
 def path_of(records: Path, cluster: str, job: str = "flow") -> Path:
-    """Beside the record and not in it, since a reset moves its directory."""
+    """The lock is beside the record's directory, because a reset moves that."""
     return records / f".{cluster}.{job}"
 
 
 @contextlib.contextmanager
 def held(path: Path, holder: str, patience: float = _PATIENCE) -> Iterator[None]:
-    """The file goes with the lock, so that a flow that is refused leaves nothing behind."""
+    """Hold the lock, and delete its file afterwards, so that a refusal leaves nothing."""
     atomic.make_directory(path.parent)
     while True:
         with path.open("a+") as stream:

@@ -29,7 +29,7 @@ def with_new_key(keyring: Keyring) -> Keyring:
 
 
 def seal(clear: IO[bytes], sealed: IO[bytes], keys: Sequence[str]) -> None:
-    """Any one of the keys opens it."""
+    """Encrypt so that any one of these keys can decrypt."""
     with _writing(sealed) as writer:
         pyrage.encrypt_io(clear, writer, [_Identity.from_str(key).to_public() for key in keys])
 
@@ -74,7 +74,7 @@ class _Writer:
             raise
 
     def flush(self) -> None:
-        """The stream's owner does."""
+        """Do nothing. The stream's owner flushes it."""
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 
 def as_json(value: object, indent: int | None = None) -> str:
-    """Several times as fast as with `asdict`, which copies everything. So is no `indent`."""
+    """Several times as fast as `asdict`, which copies everything. `indent` is slow too."""
     return json.dumps(value, default=_plain, indent=indent)
 
 

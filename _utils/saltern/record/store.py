@@ -94,7 +94,7 @@ class Store:
         return Record(state, keyring, held, self.serial()[0])
 
     def serial(self) -> tuple[int, str]:
-        """With the digest of what `contents` gave when it was drawn."""
+        """The last copy's serial number, and the digest of its `contents`."""
         if not (path := self.directory / "serial.json").exists():
             return 0, ""
         return self._read("serial", path, lambda data: (int(data["serial"]), str(data["digest"])))
@@ -125,7 +125,7 @@ class Store:
 
     @contextlib.contextmanager
     def sending(self, copy: bytes, nodes: Collection[str]) -> Iterator[None]:
-        """Meanwhile, the pillar of these nodes holds the copy."""
+        """Serve the copy in these nodes' pillar during the block."""
         try:
             for path in map(self._outgoing_file, nodes):
                 with self._writing(path):
@@ -240,7 +240,7 @@ class Store:
                 atomic.write(self.key_file, "".join(f"{key}\n" for key in keys).encode())
 
     def recovery_keys(self) -> list[str]:
-        """Those beside the record, newest first."""
+        """The keys in the file beside the record, newest first."""
         try:
             return RECOVERY_KEY.findall(self.key_file.read_text(errors="replace"))
         except FileNotFoundError:
@@ -324,7 +324,7 @@ class Store:
         return self.directory / "outgoing" / quote(node, safe="")
 
     def _step_file(self, node: str) -> Path:
-        """So the pillar of a minion outside the cluster reads nothing, however large a step is."""
+        """Removed nodes get their own file, so that outside minions never read the large one."""
         name = "step" if self.has_node(node) else f"step-{quote(node, safe='')}"
         return self.directory / f"{name}.json"
 

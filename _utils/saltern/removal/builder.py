@@ -158,10 +158,10 @@ class PlanBuilder:
         keeper = next((node for node in hosts if node not in self.situation.silent), None)
         if keeper is None:
             raise Refused(
-                f"no snapshot can be kept before {before}: no voter that stays answers Salt.",
+                f"no snapshot can be kept before {before}: no minion answers on the other voters.",
                 "Bring the Salt minion back on an etcd node.",
             )
-        self.add("snapshot", keeper, f"take a snapshot on {keeper}", f"a way back before {before}")
+        self.add("snapshot", keeper, f"take a snapshot on {keeper}", f"a backup before {before}")
 
 
 def _removal_by_id(member: Member) -> str:

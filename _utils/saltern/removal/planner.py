@@ -46,10 +46,10 @@ def _verify(builder: PlanBuilder, leaving: str | None = None, newcomer: str | No
     able = (name for name in holders if name != leaving and situation.is_up(name))
     if (node := next(able, newcomer)) is None:
         raise Refused(
-            "no admin or control-plane node that stays is up, and a removal needs one for kubectl.",
+            "a removal needs kubectl, and no other admin or control-plane node is up.",
             f"Bring one of {listed({*holders} - {leaving or ''})} back first.",
         )
-    builder.add("verify", node, "check the cluster", "it must work as its users reach it")
+    builder.add("verify", node, "check the cluster", "it must work for its users")
 
 
 class _Removal:
@@ -184,7 +184,12 @@ class _Removal:
             if not hands_over:
                 self._drain()
             if is_up:
-                add("stop", name, f"stop Kubernetes on {name}", "or it would register again")
+                add(
+                    "stop",
+                    name,
+                    f"stop Kubernetes on {name}",
+                    "or its kubelet would register again",
+                )
             if not hands_over:
                 dead = not is_up and name in self.situation.not_ready
                 title = f"delete Node {self.target.node_name}"

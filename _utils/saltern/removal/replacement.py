@@ -88,7 +88,7 @@ def reserved_replacement(situation: Situation) -> str | None:
 
 
 def _is_last(situation: Situation, target: str, role: str) -> bool:
-    """A working node is the last when the others are down. A dead one takes nothing with it."""
+    """Whether the role would be lost: the node works, and all others that have it are down."""
     others = [name for name in situation.holders(role) if name != target]
     return not others or (situation.is_up(target) and not any(map(situation.is_up, others)))
 

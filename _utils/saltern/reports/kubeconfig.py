@@ -23,7 +23,7 @@ _RESERVED, _MASTERS = "system:", "system:masters"
 
 
 def for_login(record: Record) -> str:
-    """It holds no secret."""
+    """The kubeconfig that logs in through Dex. It holds no secret."""
     cluster = _running(record)
     if not dex_enabled(cluster.settings):
         raise SalternError(
@@ -81,7 +81,7 @@ def write(
     except OSError as error:
         path.unlink()  # none may exist that the history lacks
         raise SalternError(f"Cannot write {error.filename}: {error.strerror}.") from None
-    lines = [f"Wrote {path} for {whom}. Only a rotation of the CAs ends it sooner."]
+    lines = [f"Wrote {path} for {whom}. Only a rotation of the CAs revokes it."]
     if not hosts:
         lines.append("Warning: no control-plane node answers, so the clocks were not compared.")
     if _MASTERS in asked["groups"]:
@@ -114,7 +114,7 @@ def _name(key: str, value: object) -> str:
 
 
 def _running(record: Record) -> Cluster:
-    """With the settings that it runs with, and not with pending edits to the pillar."""
+    """The cluster with its recorded settings, and without pending edits to the pillar."""
     return record.state.as_cluster(record.state.settings_id, options={})
 
 

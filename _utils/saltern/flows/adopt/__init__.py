@@ -101,7 +101,7 @@ def _progress(observed: ObservedState, state: State, live: asking.Live) -> Mappi
 
 
 def _interim(settings: Settings, keyring: Keyring) -> Settings:
-    """Without the protections that kubeadm's peers, kubelets and API servers would not pass."""
+    """The settings during a takeover, without the protections that kubeadm's daemons fail."""
     api, etcd = settings["api"], settings["etcd"]
     flags, files = {**api["extra_args"], "kubelet-certificate-authority": None}, dict(api["files"])
     if not config.has_own_encryption(settings):
@@ -187,7 +187,7 @@ def _plan(
             *_pauses(desired),
         ],
         notes=[
-            "Run kubeadm no more. Its CAs' keys are still on the control-plane nodes, and older "
+            "Do not run kubeadm again. Its CAs' keys stay on the control-plane nodes, and older "
             f"Secrets are stored as they were, until `{orchestrate('rotate')}`."
         ],
         rolls_back=True,

@@ -56,7 +56,6 @@ def plan(observed: ObservedState) -> Plan:
         done=state,
         check=Step(title, verify, observed.timeout("check"), kind="verify"),
         summary=f"Cluster {state.name} works, and is kubeadm's again.",
-        warnings=[f"No answer from {listed(silent)}. Reinstall before any further use."]
-        * bool(silent),
+        warnings=[f"No answer from {listed(silent)}. Reinstall before using again."] * bool(silent),
         ends_cluster=True,
     )

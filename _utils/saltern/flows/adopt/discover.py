@@ -57,7 +57,7 @@ def report(master: Master, minion: str, accepted: Collection[str]) -> tuple[dict
 
 
 def _observed(master: Master, minions: Collection[str]) -> dict[str, Host]:
-    """This also gives them Saltern's modules."""
+    """Observe the minions, which also syncs Saltern's modules to them."""
     seen = Observer(master.fleet).observe(minions, {"kubectl": {}})
     if seen.silent:
         silent = (f"{name} ({why})" for name, why in seen.silent.items())

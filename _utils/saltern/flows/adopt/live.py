@@ -37,7 +37,7 @@ class Live:
 
     @cached_property
     def node_names(self) -> dict[str, str]:
-        """By minion."""
+        """Each minion's name in Kubernetes."""
         return {minion: node for node, minion in sorted(self.minions.items())}
 
     def address(self, minion: str) -> str:
@@ -50,12 +50,12 @@ class Live:
         )
 
     def flags(self, component: str) -> dict[str, Given]:
-        """By minion, those of that static Pod."""
+        """The flags of that static Pod, by minion."""
         pods = {name: self.described[name]["pods"] for name in self.control_planes}
         return {name: own[component]["flags"] for name, own in pods.items() if component in own}
 
     def flag(self, component: str, name: str) -> str | None:
-        """As the first control-plane node has it."""
+        """A flag's value on the first control-plane node."""
         return flags.last(next(iter(self.flags(component).values()), {}), name)
 
     @property
@@ -72,7 +72,7 @@ class Live:
 
     @cached_property
     def pki(self) -> dict[str, Pki]:
-        """By minion."""
+        """What each minion reports of its certificates and keys."""
         return {name: own for name in self.control_planes if (own := self.described[name]["pki"])}
 
     @cached_property

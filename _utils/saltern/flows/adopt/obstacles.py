@@ -58,7 +58,7 @@ def _etcd(live: Live) -> Iterator[str]:
         yield f"External etcd: {listed(outside)} has no etcd Pod. Only stacked etcd can be adopted."
         return
     if live.etcd is None:
-        yield "Could not tell how etcd is: no member answers the API servers' certificate."
+        yield "Could not tell etcd's health: no member answers the API servers' certificate."
         return
     expected = {}
     for minion, given in live.flags("etcd").items():
@@ -68,9 +68,9 @@ def _etcd(live: Live) -> Iterator[str]:
         expected[(https_url(live.address(minion), int(port)),)] = minion
     for member in live.etcd.members:
         if member.peer_urls not in expected:
-            yield f"etcd's member {member.label} at {member.peer_urls[0]} is at no Node's address."
+            yield f"etcd's member {member.label} at {member.peer_urls[0]} matches no Node."
         elif member.learner or not member.healthy:
-            yield f"etcd on {expected[member.peer_urls]} is no healthy voter: {member.problem}"
+            yield f"etcd on {expected[member.peer_urls]} is not a healthy voter: {member.problem}"
     if absent := expected.keys() - {member.peer_urls for member in live.etcd.members}:
         yield f"etcd has no member at the address of {listed(expected[urls] for urls in absent)}."
     if live.etcd.alarms:
@@ -104,7 +104,7 @@ def _dns(live: Live) -> Iterator[str]:
     if seen is None or seen["selector"] != _DNS_SELECTOR:
         yield "The cluster's DNS is not kubeadm's Deployment kube-system/coredns."
     elif others := corefile.read(seen["corefile"]).others:
-        yield f"The Corefile uses {listed(others, most=9)}, whose answers Saltern's would not give."
+        yield f"The Corefile uses {listed(others, most=9)}, which Saltern's Corefile lacks."
 
 
 def _kubelets(live: Live, dns: str) -> Iterator[str]:

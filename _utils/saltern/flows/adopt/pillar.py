@@ -158,7 +158,7 @@ class Described:
         return section
 
     def _kubelets(self) -> tuple[dict[str, Any], dict[str, tuple[dict[str, Any], list[str]]]]:
-        """What they all have; and by pool, what its kubelets add, with their minions."""
+        """The settings that all kubelets share, and a pool for each group that differs."""
         own = {
             name: dict(overlay.leaves(section))
             for name in self._live.node_names
@@ -210,7 +210,7 @@ class Described:
             if pods := live.described[name]["other_pods"]:
                 yield f"The static Pods {listed(pods)} stay on {name}. A new node lacks them."
         if live.endpoint[0] and not any(map(live.is_load_balancer, live.described)):
-            yield f"Whatever serves {live.endpoint[0]} stays yours: tell it of each replacement."
+            yield f"Whatever serves {live.endpoint[0]} is yours to update after a replacement."
         if (registry := live.cluster["registry"]) != "registry.k8s.io":
             yield f"The image repository {registry}. With no internet, see downloads and registry."
 

@@ -127,7 +127,7 @@ def _settings(found: Settings, written: Settings) -> Iterator[str]:
 
 
 def _names(found: Cluster, written: Cluster) -> Iterator[str]:
-    """Any of them may be in somebody's kubeconfig."""
+    """Require the names of the API's certificate. Any may be in somebody's kubeconfig."""
     api = written.settings["api"]
     kept = {written.external_name, api["virtual_ip"], *api["extra_sans"], "localhost", "127.0.0.1"}
     kept.update(node.address for node in written.with_role(ADMIN))

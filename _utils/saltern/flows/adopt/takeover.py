@@ -109,7 +109,7 @@ class Takeover:
         return replace(change, reasons=tuple(lines) or NEW, stamped=change.recorded is None)
 
     def _flags(self, node: str, name: str) -> dict[str, str] | None:
-        """kubeadm's, if it still runs that component there."""
+        """The flags that kubeadm runs the component with, if it still does on that node."""
         seen, proxy = self.live.described[node], self.live.cluster["kube_proxy"]
         if name in seen["pods"]:
             return render.shown_flags(seen["pods"][name]["flags"])
@@ -171,7 +171,7 @@ def _own(desired: DesiredState, node: str, names: Sequence[str]) -> list[str]:
 
 
 def with_ports(desired: DesiredState, node: str, names: Sequence[str]) -> list[actions.Displacing]:
-    """Only a static Pod's are waited for."""
+    """Add the ports to wait for, which only a static Pod has."""
     own, settings = desired.node(node), desired.state.settings
     return [
         (each.name, each.unit, each.ports(own, settings) if each.name in MANIFESTS else [])

@@ -24,7 +24,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
 
 
 def _targets(key: str, value: object) -> str | list[str]:
-    """A list of one is that one, so that both forms are the same removal."""
+    """A list with one node means the same removal as that node's name."""
     names = values.names(key, value)
     return names[0] if len(names) == 1 else names
 

@@ -118,7 +118,7 @@ def _require_way_back(observed: ObservedState, target: str, flow: Unfinished) ->
 
 
 def _with_new_members(observed: ObservedState, replacements: list[Any]) -> list[str]:
-    """Those whose etcd member is there only because of the removal."""
+    """The replacements that are etcd members only because of the removal."""
     return [
         name
         for name in replacements

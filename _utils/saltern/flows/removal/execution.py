@@ -66,7 +66,7 @@ class Execution:
         self.warnings = list(self._faults.warnings)
 
     def steps(self) -> list[Step]:
-        """One for each of the planner's, under its title. The last is the final check."""
+        """A step for each step of the planner, with its title. The last is the final check."""
         observed, membership, target = self._observed, self._membership, self._target
         work: Mapping[Action, Callable[[removal.RemovalStep], Sequence[Step]]] = {
             "release": self._release,
@@ -123,7 +123,7 @@ class Execution:
         return self._with_revocation(groups)
 
     def _with_revocation(self, groups: list[Step]) -> list[Step]:
-        """Last, so that a host which comes back in time has lost nothing."""
+        """Revoke rights last, so that a host that comes back in time has lost nothing."""
         hosts = self._to_revoke()
         title = f"revoke the rights of {listed(hosts)}"
         steps = access.authorize(self._desired, self._newcomers, title) if hosts else []
@@ -173,7 +173,7 @@ class Execution:
         return any(step.action == action for step in self._decided.steps)
 
     def _checked_newcomers(self) -> list[str]:
-        """A run that has only the check left still has to see the first run's replacement work."""
+        """The replacement to check, even if an earlier run set it up."""
         name = self._records.done.unfinished[key_of(self._target.name)].progress.get("replacement")
         return (
             [str(name)]
@@ -290,7 +290,7 @@ class Execution:
         return steps
 
     def _clean(self, step: removal.RemovalStep) -> list[Step]:
-        """Only a host that still says it is this cluster's: another may have its name by now."""
+        """Clean only a host that belongs to this cluster. Another may have taken its name."""
         if not self._observed.is_ours(step.node):
             return []
         held = teardown.held(self._observed, step.node)

@@ -66,7 +66,7 @@ def plan(observed: ObservedState, arguments: Arguments, beside: Sequence[str] = 
 def _require_room(
     observed: ObservedState, situation: removal.Situation, decided: removal.RemovalPlan
 ) -> None:
-    """Only a dead voter goes while etcd is full: no member can restart to make room beside it."""
+    """While etcd is full, only a dead voter may be removed: it blocks making room."""
     member, earlier = observed.members.get(decided.target), situation.reservation
     is_dead_voter = not member.healthy if member else bool(earlier and earlier.old_member)
     if not is_dead_voter:
@@ -79,7 +79,7 @@ def _without_writes(observed: ObservedState, whole: Plan) -> Plan:
         return whole
     *steps, last = whole.steps
     deferred = (
-        "etcd's membership is put right, but no Node can be changed, since etcd takes no writes: "
+        "etcd's membership is repaired, but no Node can be changed, since etcd takes no writes: "
         f"{space.described(observed, space.quota(observed))}. Afterwards, run this removal again. "
         f"{space.ADVICE}\n  {orchestrate('defrag')}"
     )

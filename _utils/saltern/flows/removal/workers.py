@@ -76,7 +76,7 @@ def _require_plain_workers(state: State, targets: list[str], arguments: Argument
 def _each_after_the_last(
     observed: ObservedState, targets: list[str], arguments: Arguments
 ) -> dict[str, Plan]:
-    """So the planner sees which worker would be the last one."""
+    """Plan each as if the earlier ones had left, so the planner notices the last worker."""
     plans = {}
     for name in targets:
         one = plans[name] = node.plan(

@@ -168,7 +168,7 @@ def _desired(
 
 
 def _survivors(observed: ObservedState, arguments: Arguments) -> State:
-    """Without the nodes that are off, and without what other flows had half done."""
+    """The record without the nodes that are off, and without other flows' unfinished work."""
     state = observed.state
     off = fencing.powered_off(observed, fencing.servers(observed), KEY, arguments)
     nodes = {
@@ -216,7 +216,7 @@ def _is_in_place(observed: ObservedState, arguments: Arguments, members: list[st
 
 
 def _changes(desired: DesiredState, for_etcd: DesiredState, node: str) -> Iterator[Change]:
-    """There is no service to protect, so nothing waits for its turn."""
+    """All changes at once, since the cluster is down anyway."""
     assigned = desired.observed.record.assigned(node)
     for name, spec in desired.specs(node, desired.component_names(node)).items():
         change = (
@@ -227,7 +227,7 @@ def _changes(desired: DesiredState, for_etcd: DesiredState, node: str) -> Iterat
 
 
 def _departed(state: State, source: Source) -> list[Node]:
-    """Nodes that the snapshot would bring back from the dead."""
+    """The removed Nodes that the snapshot would bring back."""
     in_use = {entry.node.node_name for entry in state.nodes.values()}
     return [
         entry.node

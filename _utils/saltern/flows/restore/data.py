@@ -86,7 +86,7 @@ def _unpacks(desired: DesiredState, members: list[str]) -> Work:
 
 
 def _halt(desired: DesiredState, stops_kubelets: bool) -> Step:
-    """Also on the nodes that leave, such as a replacement that had half joined."""
+    """Stop the old cluster, also on nodes that leave, such as a half-joined replacement."""
     observed = desired.observed
     staying = desired.state.nodes.keys() & observed.hosts.keys()
     nodes = sorted(staying | set(filter(observed.is_ours, desired.state.removed)))

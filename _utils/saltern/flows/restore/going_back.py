@@ -29,7 +29,7 @@ def is_asked(observed: ObservedState, source: Source) -> bool:
 
 
 def settings(observed: ObservedState, source: Source) -> Settings:
-    """The pillar's, if they fit the cluster and the snapshot's data."""
+    """The pillar's settings, if they fit the cluster and the snapshot's data."""
     new, state = observed.pillar.settings, observed.state
     pools = {entry.node.pool for entry in state.nodes.values()} - {None, *new["pools"]}
     problems = [
@@ -41,8 +41,10 @@ def settings(observed: ObservedState, source: Source) -> Settings:
         *(f"pools: lacks {pool}, which a node is in." for pool in pools),
     ]
     if problems:
-        reason = "to change versions, a restore takes the pillar's settings, and cannot."
-        raise Refused(reason, "Make the pillar what it was at that snapshot.", details=problems)
+        reason = "to change versions, a restore needs the pillar's settings, which do not fit."
+        raise Refused(
+            reason, "Put the pillar back as it was at the time of that snapshot.", details=problems
+        )
     return new
 
 

@@ -25,7 +25,9 @@ KEY = "restore of the record"
 def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -> Plan:
     whole = {key: arguments[key] for key in ("snapshot", "key") if key in arguments}
     if not any(map(observed.is_ours, observed.hosts)):
-        reason = "no host that answers runs this cluster, so the record alone is of no use."
+        reason = (
+            "no host that answers runs this cluster, so restoring only the record would not help."
+        )
         command = orchestrate("restore", **{"snapshot": LATEST, **whole})
         raise Refused(reason, "Accept their Salt keys. Or, if they were reinstalled:", command)
     if source and observed.origin and (rotated := record_checks.later_keys(observed)):
@@ -49,7 +51,7 @@ def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -
         warnings += faults.warnings
     if source and not (observed.origin or observed.record.serial):
         replacing = orchestrate("restore", **{**arguments, "confirm": state.name})
-        warnings.append(f"This master's record is whole, so it stays. To replace it: {replacing}")
+        warnings.append(f"This master's record is intact, so it stays. To replace it: {replacing}")
     return Plan(
         headline="Bring back the record." if observed.origin else "Keep this master's record.",
         key=KEY,
@@ -113,7 +115,7 @@ def _obstacle(observed: ObservedState) -> str:
         len(observed.etcd.members) != len(observed.members) or recorded - observed.members.keys()
     ):
         return (
-            "etcd's members are not those of the record. Bring back a newer one, "
-            f"or follow what this says:\n  {runner('status')}"
+            "etcd's members are not those of the record. Bring back a newer record, "
+            f"or do what status advises:\n  {runner('status')}"
         )
     return ""

@@ -113,7 +113,7 @@ class Search:
         return self._keys is not None and snapshot.record.serial > found.record.serial
 
     def _exported(self, observed: ObservedState) -> ObservedState:
-        """A key that the operator has brought is not on this master alone."""
+        """Mark a key that the operator has supplied as exported."""
         keyring = observed.record.keyring
         if keyring.recovery_keys[0] not in self._given:
             return observed

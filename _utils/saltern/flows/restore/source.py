@@ -17,7 +17,7 @@ LATEST = "latest"
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """A snapshot that has been verified, or the data of a `survivor`, of which one is yet to be."""
+    """A verified snapshot, or a `survivor` whose snapshot the restore will take."""
 
     name: str
     taken: datetime

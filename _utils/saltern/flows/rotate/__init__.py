@@ -48,7 +48,7 @@ def plan(
     )
     if keys.CAS in what and not is_resumed and "confirm" not in arguments:
         raise Refused(
-            "new CAs end every kubeconfig that is not on a node, and cannot be cancelled.",
+            "new CAs invalidate every kubeconfig outside the nodes, with no way to cancel.",
             "If that is what you want:",
             orchestrate("rotate", **arguments, confirm=observed.state.name),
         )
@@ -107,13 +107,13 @@ def _what(observed: ObservedState, arguments: Arguments) -> list[str]:
     if keys.ENCRYPTION_KEY in arguments.get("what", ()):
         raise Refused(
             "your own encryption-provider-config encrypts Secrets, and not Saltern's key.",
-            "Change the keys in that file with updates, or leave encryption-key out of what.",
+            "Change the keys in that file with updates, or leave encryption-key out of `what`.",
         )
     return sorted({*arguments.get("what", keys.KEYS)} - {keys.ENCRYPTION_KEY})
 
 
 def _keyrings(observed: ObservedState, what: Sequence[str], rotation: str) -> list[Keyring]:
-    """That of the phase to finish first, and of each later one."""
+    """The keyring of the current phase, and of each later one."""
     keyring, phases = observed.record.keyring, keys.phases(what)
     if keyring.rotation != rotation:
         days = observed.pillar.options["certificates"]["authority_days"]

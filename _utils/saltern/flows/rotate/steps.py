@@ -69,7 +69,7 @@ class Rotation:
         # Each phase leaves a snapshot that fits its keys. No earlier one makes way.
         member = observed.data_holders[0]
         snapshot = DownloadSnapshot(
-            "take a snapshot, which holds that record", member=member, about=[member], prunes=False
+            "take a snapshot with those keys", member=member, about=[member], prunes=False
         )
         yield from (snapshot, *restarts) if observed.has_quorum else (*restarts, snapshot)
 

@@ -133,7 +133,7 @@ def _upgrades(observed: ObservedState, earlier: Unfinished | None) -> bool:
 
 
 def _has_upgraded_some(observed: ObservedState) -> bool:
-    """Then the snapshot that undoes the upgrade is the one from before that."""
+    """Whether an earlier run began the upgrade. Its snapshot is the one that undoes it."""
     settings = observed.state.settings
     return any(
         versions.minor(str(held[name].spec.version)) > versions.minor(settings[section]["version"])
@@ -192,7 +192,7 @@ def _selected(nodes: Mapping[str, Node], only: Collection[str] | None) -> set[st
         except InvalidInput:
             close = values.nearest(word, nodes)
             reason = (
-                f"only names {values.show(word)}, which is neither a role nor a node to update."
+                f"`only` names {values.show(word)}, which is neither a role nor a node to update."
             )
             raise Refused(reason, f"Did you mean {close}?" if close else "") from None
         selected.update(name for name, node in nodes.items() if role in node.roles)
@@ -220,10 +220,10 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
     ]
     if not is_whole and etcd_port.old_in_use(observed):
         problems.append(
-            "etcd.client_port changes, and all its clients must follow. Leave out only."
+            "etcd.client_port changes, and all its clients must follow. Leave out `only`."
         )
     if not is_whole and any(old["api"][key] != new["api"][key] for key in _VIRTUAL_IP):
-        problems.append("api.virtual_ip changes, and every node must follow. Leave out only.")
+        problems.append("api.virtual_ip changes, and every node must follow. Leave out `only`.")
     if problems:
         raise Refused("\n".join(problems))
 
@@ -268,7 +268,7 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
         )
     if not is_whole:
         found.append(
-            "The other nodes keep their settings, and so do new nodes, until a whole update."
+            "Other nodes and new nodes keep the old settings until an update without `only`."
         )
     if new := pending.new_roles(observed):
         found.append(f"The new roles of {listed(new)} wait for `{orchestrate('bootstrap')}`.")
@@ -276,7 +276,7 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
 
 
 def _daemon(key: str, value: object) -> str:
-    """By its name in plans, in the pillar or in the record."""
+    """Find a daemon by its name in plans, in the pillar or in the record."""
     daemons = {name: each.label for name, each in components.ALL.items() if each.unit}
     aliases = {**daemons, "api": daemons["apiserver"]}
     return values.choice(*daemons.values(), aliases=aliases)(key, value)

@@ -79,7 +79,7 @@ def _checked(observed: ObservedState) -> bool:
 
 
 def _unstamped(desired: DesiredState, node: str) -> Iterator[Change]:
-    """Each component that has not passed its gate gets back what last did."""
+    """Roll back each component that has not passed its gate."""
     observed = desired.observed
     held = observed.record.assignments[node]
     for name, current in held.current.items():

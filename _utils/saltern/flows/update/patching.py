@@ -42,7 +42,7 @@ def require_no_minor(
     earlier: Unfinished | None,
     changes: Sequence[Change],
 ) -> None:
-    """Patching is routine, and often scheduled. A minor upgrade is neither."""
+    """Refuse a minor upgrade during patching, which often runs unattended."""
     pending = {
         f"{components.label(change.component)} {change.recorded.spec.version} -> "
         f"{change.spec.version}"
@@ -135,7 +135,7 @@ class Patching:
         owed = frozenset(self.progress["packages_due"])
 
         def state(count: int, packages_due: Collection[str]) -> State:
-            """Made when its step ends: a copy for each step would grow with the nodes squared."""
+            """Built when its step ends. A copy for each step would take quadratic memory."""
             progress = {
                 **self.progress,
                 "patched": dict(islice(patched.items(), count)),
@@ -255,6 +255,6 @@ def _upgrade(desired: DesiredState, nodes: Sequence[str]) -> Step:
 
 
 def _restart(desired: DesiredState, node: str, component: str, spec: Spec) -> Change:
-    """With nothing `recorded`, since no earlier file of Saltern's would undo a package."""
+    """A restart with no rollback, since Saltern's files cannot undo a package upgrade."""
     key = desired.settings_of(node, component)
     return Change(node, component, spec, key, NEW, stamped=True, live=True, restart=True)

@@ -240,7 +240,9 @@ def _network_failure(error: BaseException, tls: bool) -> CallFailed:
     error = _root_cause(error)
     if tls and isinstance(error, ssl.SSLEOFError | ConnectionResetError | BrokenPipeError):
         # In TLS 1.3 the alert that gives the reason often loses the race with the hang-up.
-        return Unanswered("it hung up; it may be stopping, or want another client certificate")
+        return Unanswered(
+            "it closed the connection; it may be stopping, or want another client certificate"
+        )
     if isinstance(error, ssl.SSLCertVerificationError):
         return Misconfigured(f"its certificate is not accepted: {error.verify_message}")
     if isinstance(error, ssl.SSLError):

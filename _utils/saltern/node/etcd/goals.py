@@ -47,7 +47,7 @@ def leader(connection: Connection, timeout: float, name: str) -> MembershipChang
 
 def dispensable(connection: Connection, timeout: float, name: str) -> MembershipChange:
     arguments.text("name", name)
-    goal = f"etcd to be able to do without {name}"
+    goal = f"etcd to be able to spare {name}"
     return MembershipChange(
         connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name)
     )

@@ -139,7 +139,7 @@ def _request(step: Operation) -> tuple[str, dict[str, object]]:
 
 
 def _describe(step: Operation) -> tuple[str, str]:
-    """The step as a wish and as a fact."""
+    """Describe a step twice: as something to do, and as done."""
     who = step.member.label
     return {
         "add": (f"add {who} as a learner", f"Added {who} as a learner"),

@@ -40,7 +40,7 @@ class Outbox:
             copy.unlink(missing_ok=True)
 
     def piece(self, offset: int, reader: str) -> str:
-        """The file goes with its last chunk."""
+        """Return one chunk, and delete the file after the last."""
         try:
             with self.path.open("rb") as file:
                 file.seek(offset)

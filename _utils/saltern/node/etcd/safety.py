@@ -196,7 +196,7 @@ def labels(members: Iterable[Member]) -> str:
 
 
 def _claim(seen: Survey, name: str, peer_url: str) -> Member | None:
-    """The member that is this node. Its peer URL decides, because a newcomer has no name."""
+    """Find this node's member by its peer URL, because a new member has no name yet."""
     for member in seen.members:
         at_url = peer_url in member.peer_urls
         if member.name and at_url != (member.name == name):
@@ -266,7 +266,7 @@ def _unsafe_beside(seen: Survey, down: list[Member], reason: str) -> Unsafe:
 
 
 def _removal_command(seen: Survey, member: Member) -> str:
-    """A command for this host, short of the connection arguments, which a survey does not know."""
+    """The command that removes a member. The caller adds the connection arguments."""
     unique = sum(m.known_as(member.label) for m in seen.members) == 1
     reference = member.label if unique else member.id
     # Salt reads arguments as YAML, where 0123 and `no` are not text unless quoted.

@@ -55,7 +55,7 @@ def boot_id() -> str:
 
 
 def _is_present(component: str) -> bool:
-    """Its keys may have been made ahead, by a flow that stopped before it got to the component."""
+    """A directory with only keys does not count: flows make those in advance."""
     directory = Path(paths.directory(component))
     if not directory.is_dir():
         return False

@@ -46,7 +46,7 @@ def _addresses() -> Iterator[Address]:
 
 
 def _mtu(interface: str) -> int:
-    """0 for one that has just gone, as a Pod's does."""
+    """0 if the interface has just been deleted, as happens to a Pod's."""
     try:
         return int(Path("/sys/class/net", interface, "mtu").read_text())
     except OSError:
@@ -54,7 +54,7 @@ def _mtu(interface: str) -> int:
 
 
 def networks(addresses: Sequence[Address]) -> dict[str, str]:
-    """Those on which the host has neighbours, each with its interface."""
+    """The networks that the host is directly on, each with its interface."""
     found: dict[str, str] = {}
     for interface, address in addresses:
         network = address.network
@@ -64,7 +64,7 @@ def networks(addresses: Sequence[Address]) -> dict[str, str]:
 
 
 def ra_interfaces(table: Path = Path("/proc/net/ipv6_route")) -> list[str]:
-    """Those on which the kernel has a default route from a router advertisement."""
+    """The interfaces that have a default route from a router advertisement."""
     routes = (line.split() for line in lines(table))
     return sorted({row[9] for row in routes if row[1] == "00" and int(row[8], 16) & _RTF_ADDRCONF})
 

@@ -21,7 +21,7 @@ class Package:
 
 
 def known() -> list[Package]:
-    """None on a system without dpkg, which flows refuse for that reason."""
+    """Every package. Empty on a system without dpkg, which flows refuse anyway."""
     if not shutil.which("dpkg-query"):
         return []
     entries = programs.output("dpkg-query", "--show", f"--showformat={_FORMAT}\f").split("\f")

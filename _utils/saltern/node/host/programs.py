@@ -12,7 +12,7 @@ _TIMEOUT = 200  # systemd may take 90 s to stop a packaged unit, and as long to 
 def run(
     *command: str | Path, timeout: float | None = _TIMEOUT, env: Mapping[str, str] | None = None
 ) -> "subprocess.CompletedProcess[str]":
-    """Whatever its exit status. With no `timeout`, the step's deadline is the only one."""
+    """Run a program, and accept any exit status. With no `timeout`, the step's applies."""
     try:
         return subprocess.run(
             command, input="", capture_output=True, errors="replace", timeout=timeout, env=env

@@ -54,7 +54,7 @@ def put_back(name: str, unit: str | None, ports: Collection[int], timeout: float
 
 
 def credentials_left() -> list[Path]:
-    """kubeadm's, on a host that was adopted. They stay in use until that host leaves."""
+    """kubeadm's credentials on an adopted host. They stay until the host is removed."""
     if not any(Path(paths.ASIDE).glob("*.json")):
         return []
     root = Path(paths.KUBEADM)

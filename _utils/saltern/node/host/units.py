@@ -37,7 +37,7 @@ def disable_now(unit: str) -> None:
 
 
 def _change(verb: str, unit: str, *options: str) -> None:
-    """With no reload. systemctl would do one for each unit, and two more for an init script."""
+    """Enable or disable a unit, without the reloads of systemd that systemctl would do."""
     command = ("systemctl", verb, "--no-reload", *options, "--", unit)
     programs.output("env", "SYSTEMCTL_SKIP_SYSV=1", *command)
 

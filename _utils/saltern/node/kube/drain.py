@@ -65,7 +65,7 @@ class Drain:
         except SalternError as error:
             raise SalternError(f"{error}\n{self._lift_cordons()}") from error
         return [
-            f"{objects.title(pod)} tolerates the cordon, so its successor may run on {name} again."
+            f"{objects.title(pod)} tolerates the cordon, so a new one may run on {name} again."
             for name, one in work.items()
             for pod in one.evict
             if objects.tolerates(pod["spec"], objects.CORDON_TAINT)

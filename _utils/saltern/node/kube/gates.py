@@ -88,7 +88,7 @@ def scheduler_works(kubectl: Kubectl, deadline: Deadline, image: str, node: str)
 
 
 def require_leader(kubectl: Kubectl, deadline: Deadline, lease: str, hostname: str) -> None:
-    """Or the work that a gate saw was another instance's."""
+    """Fail unless this host still leads. Otherwise the gate tested another instance."""
     leader = control_plane.leaders(kubectl, deadline).get(lease)
     if not leader or leader["host"] != hostname:
         now = f"{leader['host']} holds it" if leader else "nobody holds it"
@@ -150,7 +150,7 @@ def _kubelet_works(running: Probe, name: str, part: str, before: Baseline) -> It
     kubectl, deadline = running.kubectl, running.deadline
 
     def unready() -> list[Object]:
-        """Of the Pods that it had. One that a controller or a user deleted is no loss."""
+        """The earlier Pods that are not ready. Those that somebody deleted do not count."""
         had = [
             pod
             for pod in _pods_on(kubectl, deadline, name)
@@ -179,7 +179,7 @@ def _kubelet_works(running: Probe, name: str, part: str, before: Baseline) -> It
 
 
 def _reach_a_kubelet(kubectl: Kubectl, deadline: Deadline, names: Sequence[str]) -> None:
-    """As `kubectl logs` and `exec` do."""
+    """Have the API server connect to a kubelet, as for `kubectl logs` and `exec`."""
 
     def attempt() -> None:
         causes = []

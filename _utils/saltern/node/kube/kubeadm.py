@@ -122,7 +122,7 @@ def _proxy(deadline: Deadline) -> Object | None:
 
 
 def _patch_proxy(deadline: Deadline, notes: object, strategy: object, affinity: object) -> None:
-    """One write changes all three, so no Pod is rolled."""
+    """Patch kube-proxy's DaemonSet in one write, so that no Pod is rolled."""
     operations = [
         {"op": "add", "path": "/metadata/annotations", "value": notes},
         {"op": "add", "path": "/spec/updateStrategy", "value": strategy},

@@ -158,7 +158,7 @@ class _Check:
 
 
 def _ending(pod: Object) -> Object:
-    """Of its container. The kubelet reports that before the Pod's phase."""
+    """How the Pod's container ended. The kubelet reports that before the Pod's phase."""
     containers = pod["status"].get("containerStatuses") or [{"state": {}}]
     return dict(containers[0]["state"].get("terminated", {}))
 

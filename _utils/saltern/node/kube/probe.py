@@ -40,7 +40,7 @@ class NoRoom(SalternError):
 
 @contextlib.contextmanager
 def running(kubectl: Kubectl, deadline: Deadline, image: str) -> Iterator["Probe"]:
-    """Whatever is made in the block is deleted after it. So is what a killed run has left."""
+    """After the block, delete all objects of this probe and of any earlier, killed one."""
     name = f"saltern-check-{secrets.token_hex(4)}"
     try:
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, name)}
@@ -161,7 +161,7 @@ class Probe:
         }
 
     def pod(self, template: Object) -> Object:
-        """With an owner as its controller, one that a killed run left behind stops no drain."""
+        """A single Pod. It has a controller, so that it blocks no drain if it is left behind."""
         owner = {"apiVersion": "v1", "kind": "ServiceAccount", "name": self.name}
         owners = [{**owner, "uid": objects.uid(self.account), "controller": True}]
         metadata = self._metadata_for(template) | {"ownerReferences": owners}
@@ -182,7 +182,7 @@ class Probe:
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
     def service(self) -> Object:
-        """It leads to the server a second before the kubelet has reported that ready."""
+        """It includes the server before the kubelet reports that ready, which saves a second."""
         selector, ports = {LABEL: self.name, PART: "server"}, [{"port": PORT}]
         spec = {"selector": selector, "ports": ports, "publishNotReadyAddresses": True}
         metadata = _metadata(self.name, self.name)
@@ -208,7 +208,7 @@ class Probe:
         return _metadata(f"{self.name}-{labels[PART]}", self.name) | {"labels": labels}
 
     def _tolerations(self, name: str) -> list[Object]:
-        """Those that this node calls for. It may be a control plane, or cordoned."""
+        """Tolerations for this node's taints. It may be a control plane, or cordoned."""
         spec = (self.kubectl.get(self.deadline, "node", name) or {}).get("spec", {})
         taints = [*spec.get("taints", []), *[objects.CORDON_TAINT] * spec.get("unschedulable", 0)]
         return [

@@ -83,7 +83,7 @@ class Applier:
         return renamed
 
     def _delete(self, item: Object) -> None:
-        """As a file, since two API groups may each have a kind of that name."""
+        """Delete by manifest, since two API groups may each have a kind of that name."""
         options = ("--ignore-not-found", "--filename=-", "--wait=false")
         self.kubectl.run(self.deadline, "delete", *options, stdin=json.dumps(item))
 
@@ -119,7 +119,7 @@ def compare(kubectl: Kubectl, deadline: Deadline, text: str) -> tuple[list[str],
 
 
 def read(kubectl: Kubectl, deadline: Deadline, wanted: Sequence[Reference]) -> list[Object]:
-    """Those that exist. None does of a kind that the cluster does not have."""
+    """The objects that exist. A kind that the cluster lacks has none."""
     stubs = "\n".join(json.dumps(_stub(item)) for item in wanted)
     try:
         return kubectl.objects(deadline, "get", "--ignore-not-found", "--filename=-", stdin=stubs)

@@ -114,7 +114,7 @@ class Workloads:
         return self._on_node[node]
 
     def to_evict(self, node: str, others: Sequence[Object]) -> list[Object]:
-        """None from a node that is not Ready: no kubelet ends them, and Kubernetes evicts them."""
+        """The Pods to evict. A node that is not Ready has none: Kubernetes evicts those itself."""
         if not objects.is_ready(self.nodes[node]):
             return []
         pods = evictable(self.on(node))
@@ -179,7 +179,7 @@ class Workloads:
                     yield Obstacle(kind=kind, node=name, namespace="", pod="", cause=volume)
 
     def _only_on(self, node: str, staying: Sequence[Object]) -> set[str]:
-        """Whether or not a Pod uses them now. One that was never claimed holds nothing."""
+        """The claimed volumes that only these Nodes can mount, even if no Pod uses them now."""
         mounted = (each for pod in self.on(node) for each in self._lasting_volumes(pod).values())
         return {
             name_of(volume)
@@ -224,7 +224,7 @@ class Workloads:
             yield "no-other-node", ""
 
     def _budget_troubles(self, pod: Object) -> Iterator[tuple[Kind, str]]:
-        """By the Eviction API's own rules."""
+        """What disruption budgets would block, by the rules of the Eviction API."""
         budgets = [] if pod["status"].get("phase") == "Pending" else budgets_of(pod, self._budgets)
         if len(budgets) > 1:
             yield "two-budgets", " and ".join(sorted(map(name_of, budgets)))

@@ -23,7 +23,7 @@ def nearest(record: Record) -> Expiry:
 
 
 def not_yet_valid(record: Record, now: datetime) -> list[Expiry]:
-    """The CAs first."""
+    """The certificates that are not valid yet, with the CAs first."""
     return [each for each in _all(record) if each.valid_from > now]
 
 

@@ -68,7 +68,7 @@ def _components(observed: ObservedState, node: str) -> Iterator[Problem]:
 
 
 def wrong_settings(observed: ObservedState, node: str) -> list[str] | None:
-    """The names of those that Saltern relies on and that are not so. None for a silent host."""
+    """The names of the host's wrong settings. None for a silent host."""
     if node not in observed.hosts:
         return None
     host, assigned = observed.hosts[node], observed.record.assigned(node)
@@ -101,5 +101,5 @@ def _silent(observed: ObservedState, node: str) -> Problem:
     if is_alive is False:
         what = f"{cause}, and {sign}. Check its power and network first. If it is gone for good:"
         return Problem(ERROR, what, fix(observed, node))
-    advice = "Its minion may be busy or stopped. Ask again, with more patience:"
+    advice = "Its minion may be busy or stopped. Try again with a longer timeout:"
     return Problem(UNKNOWN, f"{cause}{sign and f', but {sign}'}. {advice}", fix(observed, node))

@@ -49,7 +49,7 @@ def _recovery_key(observed: ObservedState, records: Path) -> Iterator[Problem]:
 
 
 def _copies(observed: ObservedState) -> Iterator[Problem]:
-    """With no serial number, the export of the key makes the first."""
+    """Warn of nodes that lack a current copy. Exporting the key makes the first one."""
     record = observed.record
 
     def is_current(node: str) -> bool:
@@ -126,7 +126,7 @@ def _record(observed: ObservedState) -> Iterator[Problem]:
 
 def _pending(observed: ObservedState, templates: Sequence[str]) -> Iterator[Problem]:
     for refusal in inventory.contradictions(observed.pillar, observed.state):
-        what = f"No flow can follow the pillar: {refusal.reason} {refusal.advice}"
+        what = f"No flow can apply the pillar: {refusal.reason} {refusal.advice}"
         yield Problem(WARNING, what, refusal.command or orchestrate("update"))
     roles = [f"nodes.{name}.roles" for name in pending.new_roles(observed)]
     for flow, keys in (("update", pending.settings(observed)), ("bootstrap", roles)):

@@ -122,7 +122,7 @@ def _virtual_ip(observed: ObservedState) -> dict[str, Any] | None:
 
 
 def _addons(observed: ObservedState) -> dict[str, Any] | None:
-    """Those that have Pods, and those that could not be asked."""
+    """The add-ons that have Pods, and those that could not be read."""
     if not observed.api or observed.api_node not in observed.admins:
         return None
     return {
