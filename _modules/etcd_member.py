@@ -11,8 +11,9 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
+from saltern.common import arguments
 from saltern.common.errors import InvalidInput, SalternError
-from saltern.node.etcd import arguments, goals, safety
+from saltern.node.etcd import goals, safety
 from saltern.node.etcd import snapshot as snapshots
 from saltern.node.etcd.client import Connection
 from saltern.node.etcd.membership import MembershipChange

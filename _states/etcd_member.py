@@ -12,9 +12,9 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern.common import states
+from saltern.common import arguments, states
 from saltern.common.errors import NotYet, SalternError, TimedOut
-from saltern.node.etcd import arguments, goals, safety, snapshot
+from saltern.node.etcd import goals, safety, snapshot
 from saltern.node.etcd.client import Connection, Unreachable
 from saltern.node.etcd.membership import MembershipChange
 from saltern.node.etcd.survey import Survey

@@ -1,6 +1,7 @@
 """States for a running Kubernetes cluster. They run kubectl, normally on an admin node.
 
-Each takes ``timeout``, in seconds for the whole state. An API server that restarts is waited for.
+Their ``connection`` is ``timeout`` (seconds for the whole state), and the paths ``kubectl`` and
+``kubeconfig``. An API server that restarts is waited for.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ import saltern_library
 
 saltern_library.use_beside(__file__)
 
-from saltern.common import states
+from saltern.common import arguments, states
 from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput, Refused, SalternError, TimedOut
 from saltern.common.wording import listed
@@ -42,13 +43,13 @@ _AT_ONCE = 5
 
 @states.explained
 def registered(
-    name: str, nodes: Mapping[str, Mapping[str, Any]], timeout: float = _TIMEOUT
+    name: str, nodes: Mapping[str, Mapping[str, Any]], **connection: Any
 ) -> states.Result:
     """Wait for Nodes to exist, and give them these labels and taints.
 
     Those that this state set earlier and that are no longer listed are removed. All others stay.
     """
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
     if not __opts__["test"]:
         kube_nodes.wait_registered(api, deadline, nodes)
     live = kube_nodes.read(api, deadline)
@@ -72,9 +73,10 @@ def registered(
 
 
 @states.explained
-def ready(name: str, nodes: Sequence[str], timeout: float = _TIMEOUT) -> states.Result:
+def ready(name: str, nodes: Sequence[str], **connection: Any) -> states.Result:
     """Wait for Nodes to be Ready. Test mode looks once."""
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
+    nodes = arguments.texts("nodes", nodes)
     if not __opts__["test"]:
         kube_nodes.wait_ready(api, deadline, nodes)
     elif problems := kube_nodes.not_ready(kube_nodes.read(api, deadline), nodes):
@@ -84,7 +86,7 @@ def ready(name: str, nodes: Sequence[str], timeout: float = _TIMEOUT) -> states.
 
 @states.explained
 def drained(
-    name: str, nodes: Sequence[str], timeout: float = _TIMEOUT, evict_bare_pods: bool = False
+    name: str, nodes: Sequence[str], evict_bare_pods: bool = False, **connection: Any
 ) -> states.Result:
     """Cordon Nodes, evict their Pods within the disruption budgets, and wait for volumes to detach.
 
@@ -92,7 +94,8 @@ def drained(
     only cordoned, and one that is not registered is passed over. A Pod with no controller is
     evicted only with ``evict_bare_pods: true``.
     """
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
+    nodes = arguments.texts("nodes", nodes)
     emptying = drain.Drain(api, deadline, nodes, evict_bare_pods is True)
     work = emptying.survey()
     emptying.require_controllers(work)
@@ -117,14 +120,15 @@ def drained(
 
 @states.explained
 def workloads_ready(
-    name: str, nodes: Sequence[str], wait: bool = True, timeout: float = _TIMEOUT
+    name: str, nodes: Sequence[str], wait: bool = True, **connection: Any
 ) -> states.Result:
     """Wait until what ``drained`` evicted from Nodes has as many ready Pods as it had before.
 
     While a Node is cordoned, a workload that only it could run is not waited for. With
     ``wait: false``, they are only forgotten.
     """
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
+    nodes = arguments.texts("nodes", nodes)
     live = kube_nodes.read(api, deadline)
     noted = [
         node
@@ -142,9 +146,10 @@ def workloads_ready(
 
 
 @states.explained
-def uncordoned(name: str, nodes: Sequence[str], timeout: float = _TIMEOUT) -> states.Result:
+def uncordoned(name: str, nodes: Sequence[str], **connection: Any) -> states.Result:
     """Lift the cordons that ``drained`` set. An operator's own cordon stays."""
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
+    nodes = arguments.texts("nodes", nodes)
     live = kube_nodes.read(api, deadline)
     ours = [node for node in nodes if node in live and kube_nodes.has_our_cordon(live[node])]
     changes = {node: {"cordoned": False} for node in ours}
@@ -197,14 +202,14 @@ def may_leave(
     address: str,
     may_be_running: bool = True,
     abandon_volumes: bool = False,
-    timeout: float = _TIMEOUT,
+    **connection: Any,
 ) -> states.Result:
     """Fail if the Node ``name``, at ``address``, cannot leave for good without harm.
 
     While its host ``may_be_running``, it must have no StatefulSet's Pod and no attached volume.
     Without ``abandon_volumes``, it must have no local PersistentVolume.
     """
-    seen = workloads.Workloads.read(Kubectl(), Deadline(timeout))
+    seen = workloads.Workloads.read(*_connect(**connection))
     node = seen.nodes.get(name)
     if node is None or not kube_nodes.is_at(kube_nodes.address_of(node), address):
         return states.succeeded(name, f"There is no Node {name} at {address}.")
@@ -228,14 +233,14 @@ def may_leave(
 
 @states.explained
 def node_absent(
-    name: str, timeout: float = _TIMEOUT, address: str | None = None, only_if_dead: bool = False
+    name: str, address: str | None = None, only_if_dead: bool = False, **connection: Any
 ) -> states.Result:
     """Delete the Node ``name``. Stop its kubelet first, or a restart registers it again.
 
     With ``address``, a Node of that name at another address is another host's, and stays. With
     ``only_if_dead: true``, fail if it is Ready.
     """
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
     node = api.get(deadline, "node", name)
     if node is None:
         return states.succeeded(name, f"There is no Node {name}.")
@@ -251,14 +256,14 @@ def node_absent(
 
 @states.explained
 def applied(
-    name: str, ignore_nodes: Sequence[str] = (), timeout: float = _TIMEOUT, wait: bool = True
+    name: str, ignore_nodes: Sequence[str] = (), wait: bool = True, **connection: Any
 ) -> states.Result:
     """Apply the manifest file ``name``, and delete the objects that it no longer holds.
 
     Then, unless ``wait`` is false, wait for its DaemonSets and Deployments to be ready on every
     node but ``ignore_nodes``. The file's path identifies the manifest in the cluster.
     """
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
     if __opts__["test"] and not Path(name).exists():
         return states.pending(name, "Would be applied, if an earlier state writes the file.")
     manifest = manifests.load(name)
@@ -279,7 +284,7 @@ def applied(
 
 @states.explained
 def addons_applied(
-    name: str, manifests: Sequence[str], ignore_nodes: Sequence[str] = (), timeout: float = _TIMEOUT
+    name: str, manifests: Sequence[str], ignore_nodes: Sequence[str] = (), **connection: Any
 ) -> states.Result:
     """Apply these files in order, waiting for each. Then prune what an earlier call created.
 
@@ -287,7 +292,7 @@ def addons_applied(
     """
     if __opts__["test"]:
         return states.pending(name, "Would be applied. A flow's preview shows what differs.")
-    applier = site_addons.Applier(Kubectl(), Deadline(timeout), ignore_nodes)
+    applier = site_addons.Applier(*_connect(**connection), ignore_nodes)
     try:
         applier.run([Path(path).read_text(encoding="utf-8") for path in manifests])
     except OSError as error:
@@ -316,7 +321,7 @@ def pods_restarted(
     """
     if skip_without_kubeconfig and not Path(kubeconfig).exists():
         return states.succeeded(name, f"Skipped, since there is no {kubeconfig}.")
-    api, deadline = Kubectl(kubectl, kubeconfig), Deadline(timeout)
+    api, deadline = _connect(timeout, kubectl, kubeconfig)
     if not (namespace and selector and node):
         raise InvalidInput("namespace, selector and node are all required.")
     old = pods.on_node(api, deadline, namespace, selector, node)
@@ -347,14 +352,15 @@ def pod_network_works(
     image: str,
     dns_domain: str,
     also: Sequence[str] = (),
-    timeout: float = _TIMEOUT,
+    **connection: Any,
 ) -> states.Result:
     """Have a Job reach a Deployment on another node, its Service by name, and the API.
 
     Two of ``nodes`` are used, the earlier ones by preference. Each of ``also`` must pass as a
     client too, unless it is full. ``image`` is a busybox. Test mode starts no Pod.
     """
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(**connection)
+    nodes = arguments.texts("nodes", nodes)
     server, clients = network_check.places(nodes, also)
     if not __opts__["test"]:
         server, clients = network_check.check(api, deadline, nodes, also, image, dns_domain)
@@ -368,10 +374,10 @@ def pod_network_works(
 
 @states.explained
 def server_gone(
-    name: str, address: str, timeout: float = control_plane.ENDPOINT_EXPIRY
+    name: str, address: str, timeout: float = control_plane.ENDPOINT_EXPIRY, **connection: Any
 ) -> states.Result:
     """Warn if the removed host ``name`` is still an endpoint of the API after ``timeout``."""
-    api, deadline = Kubectl(), Deadline(timeout)
+    api, deadline = _connect(timeout, **connection)
     if control_plane.endpoint_ends(api, deadline, address):
         return states.succeeded(name, "It is no endpoint of the API.")
     warning = (
@@ -379,3 +385,14 @@ def server_gone(
         "controller manager can lead. It must be powered off."
     )
     return states.warning(states.succeeded(name, "It is still an endpoint of the API."), [warning])
+
+
+def _connect(
+    timeout: float = _TIMEOUT,
+    kubectl: str = Kubectl.binary,
+    kubeconfig: str = Kubectl.kubeconfig,
+    **others: object,
+) -> tuple[Kubectl, Deadline]:
+    if unknown := [name for name in others if not name.startswith("__")]:
+        raise InvalidInput(f"This state takes no argument named {listed(unknown)}.")
+    return Kubectl(kubectl, kubeconfig), Deadline(arguments.seconds("timeout", timeout))

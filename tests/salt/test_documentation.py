@@ -53,18 +53,15 @@ def test_a_public_function_shows_how_it_is_called(path, function):
 
 @pytest.mark.parametrize("kind", ["_modules", "_runners", "_states"])
 def test_salts_help_explains_every_argument(loaders, kind):
-    load = {
-        "_modules": loaders.modules.sys.doc,
-        "_states": loaders.modules.sys.state_doc,
-        "_runners": loaders.modules.sys.runner_doc,
-    }[kind]
+    function = {"_modules": "doc", "_states": "state_doc", "_runners": "runner_doc"}[kind]
+    shown = loaders.modules[f"sys.{function}"](*FOR_SITES)
     public = [it.values for it in PUBLIC if it.values[0].parent.name == kind]
     for path, function in (it for it in public if it[0].stem in FOR_SITES):
         name = f"{path.stem}.{function.name.rstrip('_')}"
         taken = {argument.arg for argument in function.args.args}
         if path.stem == "saltern" and (flow := FLOW_RUNNERS.get(function.name)):
             taken = {*flow.arguments, "test", "pillarenv", "saltenv"}
-        explained = re.findall(r"``(\w+)[=`]", load(name)[name])
+        explained = re.findall(r"``(\w+)[=`]", shown[name])
         assert taken <= {*explained}, name
 
 

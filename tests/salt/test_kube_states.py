@@ -18,12 +18,10 @@ def api(request, tmp_path_factory):
 
 
 @pytest.fixture
-def run(states, api, monkeypatch):
-    apiserver.as_this_hosts(api, monkeypatch)
-
+def run(states, api):
     def run(state, name="test", timeout=apiserver.PATIENCE, **arguments):
         paths = {"kubectl": api.kubectl.binary, "kubeconfig": api.kubectl.kubeconfig}
-        connection = paths if state == "pods_restarted" else {}
+        connection = {} if state == "authorized" else paths
         function = getattr(states.saltern_kube, state)
         return function(name=str(name), timeout=timeout, **connection | arguments)
 
@@ -86,6 +84,9 @@ def test_waits_name_the_nodes_at_fault(api, run):
         "Last seen: w2 is not Ready: Kubelet stopped posting node status.\nw3 is not registered"
     )
     assert "no Node named w3" in run("registered", nodes={"w3": {}}, timeout=0.1).comment
+    assert "must be a list" in run("ready", nodes="w1").comment
+    assert "no argument named kubeconf." in run("ready", nodes=["w1"], kubeconf="/x").comment
+    assert "number of seconds" in run("ready", nodes=["w1"], timeout="soon").comment
 
 
 def test_node_absent_matches_the_whole_name(api, converge):

@@ -19,9 +19,7 @@ def api(request, tmp_path_factory):
 
 
 @pytest.fixture
-def apply(states, api, tmp_path, monkeypatch):
-    apiserver.as_this_hosts(api, monkeypatch)
-
+def apply(states, api, tmp_path):
     def apply(*texts, timeout=apiserver.PATIENCE):
         files = [tmp_path / f"{number}.yaml" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
@@ -30,6 +28,8 @@ def apply(states, api, tmp_path, monkeypatch):
             name="add-ons",
             manifests=list(map(str, files)),
             timeout=timeout,
+            kubectl=api.kubectl.binary,
+            kubeconfig=api.kubectl.kubeconfig,
         )
 
     yield apply

@@ -1,7 +1,6 @@
 """A real kube-apiserver and etcd on loopback, with no kubelet. Nodes and Pods are plain objects."""
 
 import contextlib
-import importlib
 import json
 import socket
 import subprocess
@@ -303,10 +302,3 @@ def free_ports(count):
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
         ]
         return [one.getsockname()[1] for one in sockets]
-
-
-def as_this_hosts(api, monkeypatch):
-    """Have `Kubectl()` reach it, in states that are loaded into this process."""
-    defaults = (api.kubectl.binary, api.kubectl.kubeconfig, "")
-    library = importlib.import_module("saltern.node.kube.kubectl")
-    monkeypatch.setattr(library.Kubectl.__init__, "__defaults__", defaults)

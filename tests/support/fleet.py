@@ -23,8 +23,9 @@ from cryptography import x509
 from saltern import components
 from saltern.common import chunks, encryption, paths, pki, ports, tree
 from saltern.common.errors import NodeFailed, SalternError
+from saltern.common.model import is_member_name
 from saltern.components import keepalived
-from saltern.node.etcd import arguments, safety
+from saltern.node.etcd import safety
 from saltern.node.etcd.maintenance import has_room
 from saltern.node.etcd.survey import Member, Survey
 from saltern.node.host import encryption_keys, record_copy, stamps
@@ -617,7 +618,8 @@ class StandInFleet:
                 self.seats.remove(seat)
 
     def _do_etcd_add_learner(self, host, step):
-        name = arguments.new_name(step["member"])
+        name = step["member"]
+        _require(is_member_name(name), f"{name} cannot name a member")
         self._change(safety.plan_present(self.survey(), name, step["peer_url"], True))
 
     def _do_etcd_promote(self, host, step):

@@ -1,7 +1,10 @@
 """The changes that a caller can ask for, with their arguments checked."""
 
-from saltern.node.etcd import arguments, safety
-from saltern.node.etcd.client import Connection
+from saltern.common import arguments
+from saltern.common.errors import InvalidInput
+from saltern.common.model import is_member_name
+from saltern.node.etcd import safety
+from saltern.node.etcd.client import Connection, is_url
 from saltern.node.etcd.membership import MembershipChange
 
 TIMEOUT = 60
@@ -10,11 +13,11 @@ TIMEOUT = 60
 def present(
     connection: Connection, timeout: float, name: str, peer_url: str, learner: bool
 ) -> MembershipChange:
-    wanted = (
-        arguments.new_name(name),
-        arguments.url("peer_url", peer_url),
-        arguments.flag("learner", learner),
-    )
+    if not is_member_name(arguments.text("name", name)):
+        raise InvalidInput(f"name must hold no space and none of , = & ; %, unlike {name!r}")
+    if not is_url(peer_url):
+        raise InvalidInput(f"peer_url: {peer_url!r} is not a URL like https://HOST:PORT")
+    wanted = name, peer_url, arguments.flag("learner", learner)
     goal = f"{name} to be a {'member' if learner else 'voter'}"
     return MembershipChange(
         connection, timeout, goal, lambda seen: safety.plan_present(seen, *wanted)

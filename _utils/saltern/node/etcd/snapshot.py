@@ -12,10 +12,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO
 
-from saltern.common import atomic
+from saltern.common import arguments, atomic
 from saltern.common.deadline import within
 from saltern.common.errors import InvalidInput, NotYet, SalternError, TimedOut
-from saltern.node.etcd import arguments
 from saltern.node.etcd.client import CallFailed, Connection
 from saltern.node.etcd.safety import require_quorum
 from saltern.node.etcd.survey import Survey, locate

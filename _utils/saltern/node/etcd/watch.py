@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from saltern.common import arguments
 from saltern.common.deadline import Deadline, until, within
 from saltern.common.errors import NotYet, TimedOut
-from saltern.node.etcd import arguments
 from saltern.node.etcd.client import Connection, Unreachable
 from saltern.node.etcd.survey import PROBE_TIMEOUT, Survey, survey
 

@@ -1,11 +1,9 @@
-"""Checks of what callers pass. YAML and Salt's command line can deliver any type."""
+"""Checks of a state's arguments. YAML and Salt's command line can deliver any type."""
 
 import threading
 from pathlib import Path
 
 from saltern.common.errors import InvalidInput
-from saltern.common.model import is_member_name
-from saltern.node.etcd.client import is_url
 
 
 def text(argument: str, value: object) -> str:
@@ -19,20 +17,6 @@ def texts(argument: str, value: object) -> list[str]:
     if not isinstance(value, list | tuple):
         raise InvalidInput(f"{argument} must be a list, not {value!r}")
     return [text(f"each of {argument}", item) for item in value]
-
-
-def new_name(value: object) -> str:
-    """A name that can stand in `--initial-cluster`."""
-    name = text("name", value)
-    if not is_member_name(name):
-        raise InvalidInput(f"name must hold no space and none of , = & ; %, unlike {name!r}")
-    return name
-
-
-def url(argument: str, value: object) -> str:
-    if not is_url(value):
-        raise InvalidInput(f"{argument}: {value!r} is not a URL like https://HOST:PORT")
-    return str(value)
 
 
 def absolute_path(argument: str, value: object) -> Path:
