@@ -1,1 +1,1 @@
-"""Saltern's benchmarks. docs/benchmarks.md has each one's method and the figures."""
+"""Saltern's benchmarks. docs/testing.md has each one's method and the figures."""

@@ -1,4 +1,4 @@
-"""Measure Saltern beside its baselines, and print the table of docs/benchmarks.md."""
+"""Measure Saltern beside its baselines, and print the table of docs/testing.md."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""Waits on servers that misbehave: the table of docs/waits.md.
+"""Waits on servers that misbehave: how late each ends, and its CPU.
 
 python -m benchmarks.wait_limits
 """

@@ -13,7 +13,7 @@ COMMANDS = (setup, check, plan, demo, lab)
 INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="saltern", description="Run Kubernetes clusters with Salt."
     )
@@ -21,7 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in COMMANDS:
         command.register(commands)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = command_line().parse_args(argv)
     try:
         return int(arguments.run(arguments))
     except SalternError as error:

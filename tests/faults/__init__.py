@@ -1,1 +1,1 @@
-"""Run flows in the lab while breaking things. docs/faults.md describes the method."""
+"""Run flows in the lab while breaking things. docs/testing.md describes the method."""

@@ -1,4 +1,4 @@
-"""Replay every plan for 1 to 7 voters on an independent model. docs/planner.md has the method."""
+"""Replay every plan for 1 to 7 voters on an independent model. docs/testing.md has the method."""
 
 from collections import Counter
 from dataclasses import dataclass, replace

@@ -151,7 +151,7 @@ def test_the_users_own_schedule_stays_as_it_is(master, file, own):
 
 
 def test_the_manual_gives_a_plain_checkout_the_same_schedule():
-    page = (TREE / "docs/installing.md").read_text()
+    page = (TREE / "docs/getting-started.md").read_text()
     assert yaml.safe_load(re.search(r"(?s)yaml\n(module_dirs.*?)```", page)[1])["schedule"] == CARE
 
 

@@ -300,7 +300,7 @@ def test_its_settings_are_not_recorded_sent_or_pending(tmp_path):
 
 
 def test_the_manuals_example():
-    page = (tree.root() / "docs/new-hosts.md").read_text()
-    pillar = yaml.safe_load(re.search("```yaml(.*?)```", page, re.DOTALL)[1])["saltern"]
+    page = (tree.root() / "docs/nodes.md").read_text()
+    pillar = yaml.safe_load(re.search("(?s)blank host.*?```yaml(.*?)```", page)[1])["saltern"]
     assert minion(node="w3", **pillar)["master"] == "salt.example.com"
     assert render("w3", "network", **pillar)["ethernets"]["ens3"]["addresses"] == ["192.0.2.23/24"]

@@ -184,8 +184,8 @@ def test_only_if_dead_spares_a_healthy_member(states, three):
 
 
 def test_the_kubeadm_recipe_in_the_manual(modules, three, file_roots, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/etcd-member.md").read_text()
-    recipe = manual.split("```yaml\n")[1].split("```")[0]
+    manual = (Path(__file__).parents[2] / "docs/modules.md").read_text()
+    recipe = manual.split("```yaml\n")[-1].split("```")[0]
     here = {
         "https://127.0.0.1:2379": three["cp10"].url,
         "/etc/kubernetes/pki/etcd/ca.crt": three.tls["ca_bundle"],

@@ -43,7 +43,7 @@ NODES = {"real": {"address": "192.0.2.23", "roles": ["worker"]}}
 
 
 def example(heading):
-    page = (CHECKOUT / "docs/automation.md").read_text()
+    page = (CHECKOUT / "docs/flows.md").read_text()
     return re.search(rf"```\w+\n((?:#|{{#) {re.escape(heading)}.*?)```", page, re.DOTALL)[1]
 
 

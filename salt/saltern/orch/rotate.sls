@@ -1,4 +1,4 @@
-# Replace the CAs, the service-account key and the encryption key. docs/rotation.md has the phases.
+# Replace the CAs, the service-account key and the encryption key. docs/access.md has the guide.
 
 Plan the rotation:
   saltern_flow.planned:
