@@ -136,7 +136,7 @@ def test_with_an_outside_load_balancer_a_control_plane_node_is_the_admin(world):
     found, _ = world.discover()
     assert "admin" not in found["saltern"]["nodes"]
     assert found["saltern"]["nodes"]["m1"]["roles"] == ["admin", "control-plane", "etcd"]
-    assert "Whatever serves api.lab.test stays yours" in "".join(found["left_out"])
+    assert "Whatever serves api.lab.test is yours to update" in "".join(found["left_out"])
 
 
 def remove(world, pattern):

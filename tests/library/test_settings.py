@@ -151,7 +151,7 @@ def test_what_no_update_can_roll_out_still_loads_for_a_removal(text, expected):
         ("kubelet: {extra_args: {register-node: false}}", "never becomes a Node"),
         ("kubelet: {extra_args: {rotate-server-certificates: true}}", "nothing signs"),
         ("kubelet: {extra_args: {authentication-token-webhook: false}}", "every token"),
-        ("kubelet: {config: {somethingFromTheFuture: 1}}", "ignores it"),
+        ("kubelet: {config: {somethingFromTheFuture: 1}}", "ignores unknown fields"),
         ("profile: cis\napi: {extra_args: {profiling: null}}", "CIS 1.2.15"),
         ("profile: cis\nscheduler: {extra_args: {bind-address: 0.0.0.0}}", "CIS 1.4.2"),
         ("proxy: {http: 'http://p.test'}", "go direct"),

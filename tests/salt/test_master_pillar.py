@@ -64,7 +64,7 @@ def test_a_master_cluster_is_refused(fleet_class, options):
 
 
 def test_arguments_are_not_guessed_outside_a_state_run(fleet_class):
-    with pytest.raises(Refused, match="will not guess"):
+    with pytest.raises(Refused, match="which arguments its own call gave"):
         importlib.import_module("saltern_master.caller").own_pillar()
 
 
