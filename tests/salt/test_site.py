@@ -414,7 +414,7 @@ EDITS = {
     "takes no onlyif": lambda flow: flow[PHASES[1]]["saltern_flow.phase"].append(
         {"onlyif": "true"}
     ),
-    "`Mine` is no part of it": lambda flow: flow.update(Mine={"saltern_flow.phase": []}),
+    "`Mine` is not one of its phases": lambda flow: flow.update(Mine={"saltern_flow.phase": []}),
 }
 
 
