@@ -26,7 +26,7 @@ system-packages:
 $(ENV): setup.cfg | system-packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	test -x $(BIN)/uv || $(BIN)/pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[lab,dev]' $(SALT:%='salt==%.*')
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[lab,dev]' $(SALT:%='salt==%.*')
 	rm -f .venv/installed*
 	touch $@
 

@@ -38,6 +38,9 @@ class Loopback(contextlib.ExitStack):
         self._directory = directory
         self._ports = free_port(), free_port()
         self._minion_environment = without_entry_point(directory)
+        # As on a real host. With no bytecode, each job would compile its imports again.
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(directory / "pyc")}
+        self._environment = {**os.environ, **bytecode}
         own = {
             "interface": "127.0.0.1",
             "auto_accept": True,
@@ -82,7 +85,9 @@ class Loopback(contextlib.ExitStack):
 
     def run(self, program: str, *words: str) -> "subprocess.CompletedProcess[str]":
         command = [_program(program), "-c", str(self._directory / "master"), *words]
-        return subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE)
+        return subprocess.run(
+            command, env=self._environment, capture_output=True, text=True, timeout=_PATIENCE
+        )
 
     def fetched_by(self, minion: str) -> list[Path]:
         cache = self._directory / minion / "var/cache/salt/minion/files"
@@ -98,7 +103,7 @@ class Loopback(contextlib.ExitStack):
         )
         process = subprocess.Popen(
             [_program(f"salt-{kind}"), "-c", root, "--log-level=quiet"],
-            env={**os.environ, **environment},
+            env={**self._environment, **environment},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
