@@ -8,6 +8,7 @@ import pytest
 HOST = "w2"
 CRASHING = "wait-test-crashing"
 STEADY = "wait-test-steady"
+EXITED = {"forking": "wait-test-died", "oneshot": "wait-test-done"}
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +24,10 @@ def results(lab):
         "crashing": ("service", {"name": CRASHING, "timeout": 4}),
         "endpoint": ("port", {"name": "127.0.0.1:1", "unit": CRASHING, "timeout": 60}),
         "missing": ("service", {"name": "wait-test-missing", "successes": 1, "timeout": 1}),
+        **{
+            kind: ("service", {"name": unit, "successes": 1, "timeout": 2})
+            for kind, unit in EXITED.items()
+        },
     }
     high = {
         state: {"wait_for": [function, *({key: value} for key, value in arguments.items())]}
@@ -34,9 +39,11 @@ def results(lab):
     try:
         run("systemd-run", "--collect", f"--unit={STEADY}", "sleep", "120")
         run("systemd-run", "--collect", f"--unit={CRASHING}", *restarting, "sh", "-c", crash)
+        for kind, unit in EXITED.items():  # systemd makes a forking one of a SysV script
+            run("systemd-run", f"--unit={unit}", f"-pType={kind}", "--remain-after-exit", "true")
         done = lab.run(HOST, ["salt-call", "--out=json", "state.high", json.dumps(high)])
     finally:
-        lab.run(HOST, ["systemctl", "stop", STEADY, CRASHING])
+        lab.run(HOST, ["systemctl", "stop", STEADY, CRASHING, *EXITED.values()])
     return {state["__id__"]: state for state in json.loads(done.stdout)["local"].values()}
 
 
@@ -59,3 +66,8 @@ def test_a_crash_loop_ends_an_endpoints_wait_early(results):
 def test_a_missing_unit_is_named_as_such(results):
     assert results["missing"]["result"] is False
     assert "not installed" in results["missing"]["comment"]
+
+
+def test_only_a_oneshot_unit_is_ready_with_no_process(results):
+    assert (results["oneshot"]["result"], results["forking"]["result"]) == (True, False)
+    assert "active (exited)" in results["forking"]["comment"]

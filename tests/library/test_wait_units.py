@@ -42,6 +42,18 @@ def test_a_unit_that_is_active_at_every_check_but_never_the_same_run(systemd):
     assert "panic, says --unit=etcd" in str(caught.value)
 
 
+@pytest.mark.parametrize("kind", ["forking", "simple", "notify"])
+def test_a_daemon_that_has_exited_is_not_ready(systemd, kind):
+    systemd(f"LoadState=loaded\nActiveState=active\nSubState=exited\nType={kind}")
+    with pytest.raises(TimedOut, match="It has no process"):
+        waits.service("ntp", successes=1, timeout=0.5)
+
+
+def test_a_oneshot_unit_that_has_exited_is_ready(systemd):
+    systemd("LoadState=loaded\nActiveState=active\nSubState=exited\nType=oneshot")
+    assert "active (exited)" in waits.service("mount-disks", successes=1)
+
+
 def test_a_missing_unit(systemd):
     systemd("LoadState=not-found\nActiveState=inactive")
     with pytest.raises(TimedOut, match="Last seen: not installed"):

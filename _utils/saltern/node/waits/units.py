@@ -16,7 +16,7 @@ JOURNAL_LINES = 15
 WATCH_INTERVAL = 1.0
 REPORT_TIMEOUT = 5.0
 
-_PROPERTIES = "LoadState,ActiveState,SubState,Result,ExecMainStatus,NRestarts,InvocationID"
+_PROPERTIES = "Type,LoadState,ActiveState,SubState,Result,ExecMainStatus,NRestarts,InvocationID"
 
 
 class CrashLoop(SalternError):
@@ -30,6 +30,12 @@ class UnitState:
     @property
     def active(self) -> bool:
         return self.properties.get("ActiveState") in ("active", "reloading")
+
+    @property
+    def has_died(self) -> bool:
+        """systemd calls a SysV daemon active even when it has no process left."""
+        get = self.properties.get
+        return get("SubState") == "exited" and get("Type") != "oneshot"
 
     @property
     def restarts(self) -> int:
@@ -72,6 +78,8 @@ class Unit:
         previous, self._previous = self._previous, state
         if not state.active:
             raise NotYet(str(state))
+        if state.has_died:
+            raise NotYet(f"{state}. It has no process, and is not a oneshot unit")
         if previous and previous.active and previous.invocation != state.invocation:
             raise NotYet(f"restarted between two checks, now {state}")
         return str(state)
@@ -91,13 +99,13 @@ class Unit:
         self._previous = state
         return self._crashes >= CRASH_LOOP_RESTARTS
 
-    def report(self) -> str:
+    def report(self, most_lines: int = JOURNAL_LINES) -> str:
         deadline = Deadline(REPORT_TIMEOUT)
-        journal = ["journalctl", f"--unit={self.name}", f"--lines={JOURNAL_LINES}", "--quiet"]
+        journal = ["journalctl", f"--unit={self.name}", f"--lines={most_lines}", "--quiet"]
         lines = []
         try:
             lines.append(f"{self.name} is {self._state(deadline)}.")
-            entries = _run(journal, deadline).splitlines()[-JOURNAL_LINES:]
+            entries = _run(journal, deadline).splitlines()[-most_lines:]
         except (NotYet, InvalidInput) as error:
             lines.append(f"Cannot say more about {self.name}: {error}")
         else:
