@@ -28,7 +28,9 @@ timeouts:
 hooks:
   before_join: []
   before_drain: []
+  after_drain: []
   after_return: []
+  after_removal: []
   after_flow: []
 
 preflight:

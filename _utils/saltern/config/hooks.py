@@ -4,7 +4,10 @@ from typing import Any
 
 from saltern.config import values
 
-NAMES = ("before_join", "before_drain", "after_return", "after_flow")
+NAMES = (
+    *("before_join", "before_drain", "after_drain"),
+    *("after_return", "after_removal", "after_flow"),
+)
 
 sls = values.matching(r"[\w-]+(?:[./][\w-]+)*", "the name of one SLS, such as os.patches")
 

@@ -21,7 +21,7 @@ from saltern.config import values
 from saltern.engine import events, history, phases, stop
 from saltern.engine.copying import Copying
 from saltern.engine.executor import Executor
-from saltern.engine.flow import Flow, Invocation, Prepared
+from saltern.engine.flow import Flow, Invocation, Prepared, targets_of
 from saltern.engine.progress import Progress
 from saltern.engine.public_keys import PublicKeys
 from saltern.engine.result import Result
@@ -126,7 +126,8 @@ class Launcher:
             self._store.drained() if flow.runs_missed_hooks or "cancel" in self._arguments else ()
         )
         plan = with_kubectl(plan, observed)
-        plan = with_hooks(plan, observed, flow.name, missed, joins_hosts=flow.joins_hosts)
+        targets = targets_of(self._arguments)
+        plan = with_hooks(plan, observed, flow.name, missed, targets, joins_hosts=flow.joins_hosts)
         plan = guarded(plan, observed)
         if any(isinstance(it, DownloadSnapshot) for step in plan.all_steps for it in step.parts):
             disks.require_room_for_snapshot(observed, self._store.snapshots)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from saltern import components
@@ -14,17 +15,23 @@ from saltern.plan.steps import Converge, Hook, Step, row_beside
 
 
 def with_hooks(
-    plan: Plan, observed: ObservedState, flow: str, drained: Collection[str], *, joins_hosts: bool
+    plan: Plan,
+    observed: ObservedState,
+    flow: str,
+    drained: Collection[str],
+    targets: Collection[str],
+    *,
+    joins_hosts: bool,
 ) -> Plan:
     """`drained` are the nodes whose missed `after_return` this flow runs."""
-    hooks = _Hooks(plan, observed, flow, joins_hosts)
+    state = observed.state
+    # A removal that has only its check left may have stopped at `after_removal`.
+    removed = {*state.nodes, *state.leaving} & {*targets} & plan.done.removed.keys()
+    hooks = _Hooks(plan, observed, flow, joins_hosts, [] if plan.deferred else sorted(removed))
     steps = list(hooks.around_steps(drained))
-    admins = (name for name in plan.done.holders(ADMIN) if name in observed.hosts)
-    last = next(admins, observed.kubectl_node)
-    after = [] if plan.deferred else hooks.steps("after_flow", [last], plan.check)
-    return replace(
-        plan, steps=steps, after=[*plan.after, *after], warnings=[*plan.warnings, *hooks.warnings]
-    )
+    after = [] if plan.deferred else hooks.steps("after_flow", [hooks.admin], plan.check)
+    warnings = [*plan.warnings, *dict.fromkeys(hooks.warnings)]
+    return replace(plan, steps=steps, after=[*plan.after, *after], warnings=warnings)
 
 
 @dataclass
@@ -33,26 +40,51 @@ class _Hooks:
     observed: ObservedState
     flow: str
     joins_hosts: bool
+    removed: Sequence[str]  # the nodes that this plan takes out of the cluster
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def admin(self) -> str:
+        admins = (name for name in self.plan.done.holders(ADMIN) if name in self.observed.hosts)
+        return next(admins, self.observed.kubectl_node)
+
     def around_steps(self, drained: Collection[str]) -> Iterator[Step]:
-        plan, owed = self.plan, set(drained)
+        plan, owed, dead = self.plan, set(drained), set(self._dead)
         has_after_return = bool(self._entries("after_return"))
         overdue = sorted(filter(self._is_in_service, owed - self._returning()))
         for step in plan.steps:
             yield from self.steps("before_join", self._joining(step), step)
-            if leaving := _nodes(step, actions.Drain.key):
+            # A dead node is not drained. Its Pods move once it loses its Node.
+            losing = sorted(dead.intersection(_losing_node(step))) if dead else []
+            dead.difference_update(losing)
+            if leaving := (emptied := _nodes(step, actions.Drain.key)) + losing:
                 yield from self._after_return(overdue, step)
                 overdue = []
                 first, *rest = *self.steps("before_drain", leaving, step), step
                 yield from (first.draining(leaving) if has_after_return else first, *rest)
+                yield from self.steps("after_drain", emptied, step)
                 owed.update(leaving)
             else:
                 yield step
             back = [node for node in _nodes(step, actions.Uncordon.key) if node in owed]
             owed.difference_update(back)
             yield from self._after_return(back, step)
+        yield from self.steps("before_drain", sorted(dead), plan.check)
         yield from self._after_return(overdue, plan.check)
+        yield from (
+            it.past_return() for it in self.steps("after_removal", self.removed, plan.check)
+        )
+
+    @cached_property
+    def _dead(self) -> set[str]:
+        """The removed nodes that still have a Node, and that cannot be drained."""
+        observed, nodes = self.observed, self.observed.state.nodes
+        drained = {node for step in self.plan.steps for node in _nodes(step, actions.Drain.key)}
+        return {
+            name
+            for name in nodes.keys() & {*self.removed} - drained
+            if not observed.is_intact(name) and observed.kube_node(nodes[name].node)
+        }
 
     def steps(self, name: str, nodes: Sequence[str], beside: Step) -> list[Step]:
         """A hook runs on all of these nodes at once, or on its own minion for each in turn."""
@@ -66,8 +98,8 @@ class _Hooks:
     def _hooks(self, name: str, nodes: Sequence[str]) -> list[Hook]:
         found = []
         for entry in self._entries(name):
-            if entry["node"]:
-                turns = [{entry["node"]: node} for node in nodes]
+            if minion := entry["node"] or (self.admin if name == "after_removal" else None):
+                turns = [{minion: node} for node in nodes]
             else:
                 turns = [{node: node for node in nodes}]
             for turn in turns:
@@ -108,10 +140,10 @@ class _Hooks:
     def _can_run(self, entry: Mapping[str, Any], minion: str) -> bool:
         """A dead node's own hooks must not keep it from being removed. Any other is rehearsed."""
         is_leaving = self.plan.ends_cluster or minion in self.plan.done.removed
-        if is_leaving and minion not in self.observed.hosts:
-            self.warnings.append(
-                f"{minion} does not answer, so its hook {entry['sls']} is skipped."
-            )
+        is_silent = minion not in self.observed.hosts
+        if (is_leaving and is_silent) or minion in self._dead:
+            why = "does not answer" if is_silent else "has lost its data"
+            self.warnings.append(f"{minion} {why}, so its hook {entry['sls']} is skipped.")
             return False
         return True
 
@@ -142,3 +174,8 @@ class _Hooks:
 
 def _nodes(step: Step, action: str) -> list[str]:
     return [node for part in step.parts if part.action == action for node in part.nodes]
+
+
+def _losing_node(step: Step) -> list[str]:
+    """The hosts whose Node this step deletes, or lets a replacement take over."""
+    return [*_nodes(step, actions.DeleteNode.key), *_nodes(step, actions.MayLeave.key)]
