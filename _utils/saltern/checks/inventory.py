@@ -33,7 +33,11 @@ def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
         elif (was.address, was.node_name) != (now.address, now.node_name):
             key = "address" if was.address != now.address else "node_name"
             reason = f"{name}'s {key} changes from {getattr(was, key)} to {getattr(now, key)}."
-            yield Refused(reason, "Put it back. To change it, replace the node:", removal)
+            advice = (
+                "Put it back, and remove the node with the command below. Then make the change, "
+                f"and add the node again with `{orchestrate('bootstrap', target=name)}`."
+            )
+            yield Refused(reason, advice, removal)
 
 
 def require_consistent(pillar: Cluster, state: State) -> None:
