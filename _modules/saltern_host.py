@@ -146,12 +146,12 @@ def sls_errors(
     return errors if rendered or hook else ["They hold no state."]
 
 
-def journal(units: Sequence[str]) -> str:
-    """Return the state and the last journal lines of these units."""
-    from saltern.node.waits.units import Unit
+def journal(units: Sequence[str], lines: int | None = None) -> str:
+    """Return the state and the last journal ``lines`` of these units."""
+    from saltern.node.waits.units import JOURNAL_LINES, Unit
 
     with errors.raised_as(salt.exceptions.CommandExecutionError):
-        return "\n".join(Unit.parse(unit).report() for unit in units)
+        return "\n".join(Unit.parse(unit).report(lines or JOURNAL_LINES) for unit in units)
 
 
 def read_record(offset: int = 0) -> str:

@@ -10,6 +10,7 @@ import salt.loader
 import salt.utils.crypt
 import salt.utils.jid
 import salt.utils.network
+import salt.version
 
 import saltern_library
 
@@ -33,6 +34,7 @@ from saltern.observe.master import Master
 from saltern.record import store
 from saltern.reports import kubeconfig as kubeconfigs
 from saltern.reports import recovery_key as recovery
+from saltern.reports import support_bundle as bundle
 from saltern.reports import user_data as new_host
 from saltern.reports.status import report, screen
 from saltern_master import caller, connection, orchestration, pillar, schedule
@@ -240,6 +242,22 @@ def reset(*words: object, **arguments: object) -> dict[str, Any]:
     return _flow("reset", words, arguments)
 
 
+def verify(*words: object, **arguments: object) -> dict[str, Any]:
+    """Run the final check alone, with a Pod on every node, and name each broken path.
+
+    - ``skip``: nodes to leave out, such as ones that are down.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.verify
+    """
+    return _flow("verify", words, arguments)
+
+
 def history(
     jid: object = None, pillarenv: str | None = None, saltenv: str | None = None, **others: object
 ) -> dict[str, Any]:
@@ -278,6 +296,7 @@ def status(
 
         salt-run saltern.status
         salt-run saltern.status --out=json
+        salt-run saltern.status --out=prometheus
     """
     try:
         # People get the short commands. Programs keep the ones that they know from the JSON.
@@ -286,6 +305,32 @@ def status(
     except SalternError as error:
         return _result(report.failure(error), str(error), ok=False)
     return _result(found, screen.render(found), ok=found["healthy"])
+
+
+def support_bundle(
+    output: object = None,
+    pillarenv: str | None = None,
+    saltenv: str | None = None,
+    **others: object,
+) -> dict[str, Any]:
+    """Collect status, history, versions, journals and configuration, with no secret in them.
+
+    They go to the new file ``output``, a ``.tar.gz``. ``pillarenv`` and ``saltenv`` name the
+    cluster's environments, if the master has several.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.support_bundle output=/root/prod-support.tar.gz
+    """
+    try:
+        cluster = _cluster(pillarenv, saltenv, others, is_runner=True)
+        versions = "\n".join(salt.version.versions_report())
+        data, text = bundle.write(_master(cluster), cluster, output, _served(), versions)
+    except SalternError as error:
+        return _failure(error)
+    return _result(data, text, ok=True)
 
 
 def snapshot(

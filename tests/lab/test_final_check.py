@@ -1,5 +1,6 @@
 """A flow fails when the cluster does not work as its users reach it, and names the broken link."""
 
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -51,3 +52,12 @@ def test_the_overlay_blocked_between_nodes(cluster):
 def test_the_dex_check_can_be_used_alone(cluster):
     output = cluster.output(MASTER, "salt-call", "state.apply", "saltern.dex.wait")
     assert "Succeeded: 1" in output
+
+
+def test_verify_names_the_one_node_that_the_overlay_does_not_reach(cluster):
+    broken = cluster.holders("control-plane")[-1]
+    with dropping(cluster, [broken], "udp dport 8472"):
+        result = cluster.attempt("verify", {"saltern": {"timeouts": {"check": 25}}})
+    assert result.returncode == 1
+    assert re.search(rf"A Pod on {broken} cannot reach|between {broken} and", result.output)
+    assert "works from every node" in cluster.finish("verify")

@@ -51,6 +51,15 @@ def test_snapshots_and_the_nodes_copies_of_the_record_have_none(cluster, secrets
         assert holding(cluster, host, secrets, "/etc/saltern/record", "/var/lib/saltern-node") == []
 
 
+def test_the_support_bundle_has_none(cluster, secrets):
+    done = disasters.runner(cluster, "support_bundle", "output=/root/support.tar.gz")
+    assert done.returncode == 0, done.stdout + done.stderr
+    cluster.output(MASTER, "tar", "-C", "/root", "--one-top-level", "-xf", "/root/support.tar.gz")
+    journal = f"/root/support/lab/nodes/{cluster.holders('etcd')[0]}/journal.txt"
+    assert holding(cluster, MASTER, ["etcd is active (running)"], journal) == [journal]
+    assert holding(cluster, MASTER, secrets, "/root/support") == []
+
+
 def test_workers_have_none(cluster, secrets):
     worker = cluster.holders("worker")[0]
     assert holding(cluster, worker, secrets, "/etc", "/var/cache", "/var/lib/kubelet") == []

@@ -123,12 +123,68 @@ def test_the_hooks_of_a_silent_node_do_not_keep_it_in_the_cluster(lab):
     assert "w1 does not answer, so its hook flush is skipped." in result.warnings
 
 
+@pytest.mark.parametrize(("flow", "given"), [("update", PATCH), ("removal", {"target": "w1"})])
+def test_after_drain_runs_on_the_empty_node_before_anything_else(lab, flow, given):
+    lab.edit(hooks={"after_drain": "detach"})
+    lab.fleet.failing.add(("w1", "detach for w1"))
+    assert lab.attempt(flow, **given).outcome == "stopped"
+    assert lab.fleet.log[-2:] == [("admin", "drain"), ("w1", "detach for w1")]
+    lab.fleet.failing.clear()
+    lab.run(flow, **given)
+    assert story(lab, "drain")[:2] == ["admin: drain", "w1: detach for w1"]
+
+
+@pytest.mark.parametrize("target", ["w1", "m1"])
+@pytest.mark.parametrize("fault", ["power_off", "wipe"])
+def test_a_dead_nodes_hooks_run_elsewhere_before_it_loses_its_node(lab, target, fault):
+    elsewhere = {"sls": "noout", "node": "admin"}
+    lab.edit(hooks={"before_drain": ["flush", elsewhere], "after_drain": [elsewhere]})
+    getattr(lab.fleet, fault)(target)
+    result = lab.run("removal", target=target)
+    assert story(lab, "drain", "delete-node")[:2] == [
+        f"admin: noout for {target}",
+        "admin: delete-node",
+    ]
+    assert story(lab) == [f"admin: noout for {target}"]
+    assert any(it.endswith("so its hook flush is skipped.") for it in result.warnings)
+
+
+@pytest.mark.parametrize("is_dead", [False, True])
+@pytest.mark.parametrize("targets", [["w1"], ["m1"], ["w1", "w2"]])
+def test_after_removal_runs_on_an_admin_node_until_it_has_passed(tmp_path, targets, is_dead):
+    nodes = {"w3": {"address": "192.0.2.23", "roles": ["worker"]}}
+    lab = bootstrapped(tmp_path, nodes=nodes).edit(nodes=nodes, hooks={"after_removal": "forget"})
+    if is_dead:
+        lab.fleet.power_off(targets[0])
+    lab.fleet.failing.add(("admin", f"forget for {targets[-1]}"))
+    result = lab.attempt("removal", target=targets)
+    assert (result.outcome, "cancel" in result.error) == ("stopped", False)
+    assert lab.fleet.nodes.keys().isdisjoint(targets)
+    lab.fleet.failing.clear()
+    lab.run("removal", target=targets)
+    assert story(lab) == [f"admin: forget for {name}" for name in targets]
+    lab.run("removal", target=targets)
+    assert story(lab) == []
+
+
+def test_after_removal_is_not_run_for_a_node_that_stays(lab):
+    lab.edit(hooks={"after_removal": "forget"})
+    lab.fleet.after["admin", "drain"] = kill
+    with pytest.raises(Killed):
+        lab.attempt("removal", target="w1")
+    lab.run("removal", target="w1", cancel=True)
+    assert story(lab) == []
+    lab.fleet.wipe("m2")
+    lab.run("removal", target="m2", replacement="m2")
+    assert story(lab) == []
+
+
 def test_a_hook_has_its_own_deadline(lab):
     lab.edit(hooks={"after_flow": "notify"}, timeouts={"hook": 7})
     assert [part.timeout for part in lab.flow("update").preview().after[0].parts] == [7]
 
 
-@pytest.mark.parametrize("flow", ["defrag", "restore", "reset"])
+@pytest.mark.parametrize("flow", ["defrag", "restore", "reset", "verify"])
 def test_every_flow_ends_with_after_flow(lab, flow):
     lab.snapshot()
     given = {"restore": {"snapshot": "latest", "confirm": "lab"}, "reset": {"confirm": "lab"}}

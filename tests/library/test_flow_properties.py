@@ -93,6 +93,7 @@ convergences = weighted(
     (1, ("update", {"skip": ["w1"]})),
     (1, ("update", {"restart": ["etcd", "kubelet"]})),
     (1, ("defrag", {})),
+    (1, ("verify", {})),
     (1, ("renew", {})),
     (1, ("rotate", {"what": ["encryption-key"]})),
     (1, ("rotate", {"what": ["service-account-key"]})),

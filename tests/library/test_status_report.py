@@ -34,7 +34,7 @@ def test_a_healthy_cluster(lab):
     assert list(report) == [
         *("format", "cluster", "time", "healthy", "problems", "nodes", "etcd", "certificate"),
         *("pending", "pending_templates", "running", "unfinished", "history", "snapshot"),
-        *("state", "addons", "leaders", "host_settings", "virtual_ip"),
+        *("state", "addons", "leaders", "host_settings", "virtual_ip", "drift"),
     ]
     assert (report["healthy"], report["problems"], report["pending"]) == (True, [], [])
     assert (report["etcd"]["leader"], report["etcd"]["can_lose"]) == ("m1", 1)

@@ -274,6 +274,12 @@ def test_a_removal_and_its_history_read_as_text(site):
     assert re.search(r"drain w1 +done +\d", site.salt_run("saltern.history", last[:20]).stdout)
 
 
+def test_status_prints_nothing_but_metrics_for_prometheus(site):
+    lines = site.salt_run("saltern.status", "--out=prometheus").stdout.splitlines()
+    assert 'saltern_etcd_can_lose{cluster="lab"} 1' in lines
+    assert [it for it in lines if not re.fullmatch(r"# \w+ saltern_.*|saltern_\S+ \d+", it)] == []
+
+
 def test_a_kubeconfig_with_a_key_goes_to_its_file_alone(site, tmp_path):
     asked = ("user=alice", "groups=dev,ops", "days=7", f"output={tmp_path}/alice")
     assert "for alice in dev and ops, until" in site.salt_run("saltern.kubeconfig", *asked).stdout

@@ -303,7 +303,7 @@ class StandInFleet:
         self._require_api(host)
         return {name: {"pods": [], "pressures": [], "allocatable": {}} for name in names}
 
-    def _journal(self, host, units):
+    def _journal(self, host, units, lines=None):
         return f"The journal of {', '.join(units)} on {host.name}."
 
     def _boot_id(self, host):

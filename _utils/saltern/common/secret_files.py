@@ -10,7 +10,9 @@ from saltern.common.errors import InvalidInput, SalternError
 def destination(output: object, served: Collection[str]) -> Path:
     """`served` are the directories whose files minions can fetch."""
     if not (output and isinstance(output, str)):
-        raise InvalidInput("output: is required. Salt would keep a printed key in its job cache.")
+        raise InvalidInput(
+            "output: is required, and names a new file. Salt caches what is printed."
+        )
     path = Path(output).expanduser().resolve()
     for root in served:
         if path.is_relative_to(Path(root).resolve()):
@@ -18,12 +20,12 @@ def destination(output: object, served: Collection[str]) -> Path:
     return path
 
 
-def create(path: Path, text: str) -> None:
+def create(path: Path, content: bytes) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
-                stream.write(text)
+            with os.fdopen(descriptor, "wb") as stream:
+                stream.write(content)
                 stream.flush()
                 os.fsync(descriptor)
         except OSError:

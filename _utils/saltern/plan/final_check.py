@@ -14,6 +14,7 @@ from saltern.plan.kubernetes import node_names
 from saltern.plan.steps import Step
 
 _NEWCOMERS_CHECKED = 3
+_PER_CLIENT = 1  # seconds to make a node's Pod
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ def step(
     faults: Faults,
     voters: Sequence[str] | None = None,
     newcomers: Collection[str] = (),
+    *,
+    from_every_node: bool = False,
 ) -> Step:
     observed = desired.observed
     context = desired.context(observed.kubectl_node, components.KUBECTL)
@@ -108,13 +111,15 @@ def step(
             work.setdefault(node.name, []).append(actions.VerifyIssuer(issuer))
     if nodes and faults.takes_writes and has_pod_network(desired):
         new = [node for node in nodes if node.name in newcomers][:_NEWCOMERS_CHECKED]
+        clients = nodes if from_every_node else new
         names, domain = node_names(nodes), settings["kubernetes"]["dns_domain"]
         work[observed.kubectl_node] += [
             actions.AwaitReady(names),
-            actions.VerifyPods(names, node_names(new), image(desired), domain),
+            actions.VerifyPods(names, node_names(clients), image(desired), domain),
         ]
     title = "check the cluster as its users reach it"
-    return Step(title, work, observed.timeout("check"), kind="verify")
+    timeout = observed.timeout("check") + (len(nodes) * _PER_CLIENT if from_every_node else 0)
+    return Step(title, work, timeout, kind="verify")
 
 
 def _admins(desired: DesiredState, faults: Faults, newcomers: Collection[str]) -> list[str]:

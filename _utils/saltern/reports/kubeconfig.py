@@ -63,7 +63,7 @@ def write(
     # One that logs in through Dex holds no secret.
     path = secret_files.destination(asked["output"], served if asked["user"] else ())
     if asked["user"] is None:
-        secret_files.create(path, for_login(record))
+        secret_files.create(path, for_login(record).encode())
         return {"path": str(path)}, f"Wrote {path}, which logs in through Dex."
     # The API servers are the ones that judge it. It may be needed most when no minion answers.
     servers = record.state.holders(CONTROL_PLANE)
@@ -73,7 +73,7 @@ def write(
     identity = pki.Identity("kubernetes", asked["user"])
     certificate = ca.issue(identity, pki.public_key_of(key), issued, asked["days"], asked["groups"])
     user = {"client-certificate-data": _encoded(certificate), "client-key-data": _encoded(key)}
-    secret_files.create(path, _document(record, asked["user"], user))
+    secret_files.create(path, _document(record, asked["user"], user).encode())
     try:
         whom = history.save_kubeconfig(
             master.store_of(pillar), master.jid, master.user, asked, issued, ca.key_id

@@ -32,7 +32,7 @@ def export(
         try:
             master.save(observed)
             keys = "".join(f"{key}\n" for key in store.recovery_keys())
-            secret_files.create(path, _HEADER.format(cluster=pillar.name) + keys)
+            secret_files.create(path, (_HEADER.format(cluster=pillar.name) + keys).encode())
             store.save_keyring(replace(observed.record.keyring, unexported_keys=0))
             copying.finish()  # so that a key which a rotation has replaced opens no copy
         except OSError as error:

@@ -37,7 +37,7 @@ def printable(words: str, limit: int = 200) -> str:
 
 
 class Secrets:
-    """What a request carried, which a server may repeat in its answer."""
+    """Values that another program may repeat, such as a server in its answer to a request."""
 
     def __init__(self, values: Iterable[str]) -> None:
         spellings = {
@@ -51,7 +51,10 @@ class Secrets:
         }
         self._longest_first = sorted(spellings, key=len, reverse=True)
 
-    def quote(self, words: str) -> str:
+    def mask(self, words: str) -> str:
         for secret in self._longest_first:
             words = words.replace(secret, MASK)
-        return printable(words)
+        return words
+
+    def quote(self, words: str) -> str:
+        return printable(self.mask(words))

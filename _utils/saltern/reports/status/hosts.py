@@ -50,20 +50,34 @@ def _shared_keys(observed: ObservedState) -> Iterator[Problem]:
         yield Problem(WARNING, what, orchestrate("rotate", what=kinds, **confirm))
 
 
+def drifted(observed: ObservedState, node: str) -> list[str] | None:
+    """The components whose files are not as recorded. None for a silent host."""
+    if node not in observed.hosts:
+        return None
+    stamps = observed.hosts[node].stamps
+    return [
+        components.label(name)
+        for name, assignment in observed.record.assigned(node).items()
+        if not (stamp := stamps.get(name))
+        or stamp["drifted"]
+        or stamp["revision"] != assignment.revision
+    ]
+
+
 def _components(observed: ObservedState, node: str) -> Iterator[Problem]:
-    host, stopped, drifted = observed.hosts[node], [], []
-    for name, assignment in observed.record.assigned(node).items():
-        stamp, unit = host.stamps.get(name), assignment.spec.unit
-        if unit and unit not in host.running:
-            stopped.append(unit)
-        elif not stamp or stamp["drifted"] or stamp["revision"] != assignment.revision:
-            drifted.append(components.label(name))
+    stopped = {
+        components.label(name): unit
+        for name, assignment in observed.record.assigned(node).items()
+        if (unit := assignment.spec.unit) and unit not in observed.hosts[node].running
+    }
     if stopped:
         yield Problem(
-            ERROR, f"Not running on {node}: {listed(stopped, most=8)}.", fix(observed, node)
+            ERROR,
+            f"Not running on {node}: {listed(stopped.values(), most=8)}.",
+            fix(observed, node),
         )
-    if drifted:
-        what = f"Not as recorded on {node}: {listed(drifted, most=8)}."
+    if changed := [label for label in drifted(observed, node) or () if label not in stopped]:
+        what = f"Not as recorded on {node}: {listed(changed, most=8)}."
         yield Problem(WARNING, what, fix(observed, node))
 
 

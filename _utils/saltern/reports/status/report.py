@@ -25,11 +25,19 @@ _VERDICTS = {ERROR: "unhealthy", UNKNOWN: "unknown", WARNING: "healthy"}  # by t
 
 def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
     """It takes no lock, and waits for no flow."""
-    store = master.store_of(pillar)
+    return describe(master, observe(master, pillar))
+
+
+def observe(master: Master, pillar: Cluster) -> ObservedState:
     observed = master.look(pillar, lambda state: {*(state.nodes or pillar.nodes), *state.removed})
     require_cluster(observed)
+    return observed
+
+
+def describe(master: Master, observed: ObservedState) -> dict[str, Any]:
+    store = master.store_of(observed.pillar)
     state, templates = observed.state, pending.templates(observed)
-    running = lock.holder(master.lock_of(pillar))
+    running = lock.holder(master.lock_of(observed.pillar))
     snapshot = _last_snapshot(store.snapshots, observed.now)
     expiry = certificates.nearest(observed.record)
     age = timedelta(seconds=snapshot["age"]) if snapshot else None
@@ -68,6 +76,10 @@ def gather(master: Master, pillar: Cluster) -> dict[str, Any]:
             name: hosts.wrong_settings(observed, name) for name in sorted(state.nodes)
         },
         "virtual_ip": _virtual_ip(observed),
+        "drift": {
+            "nodes": {name: hosts.drifted(observed, name) for name in sorted(state.nodes)},
+            "objects": _drifted_objects(observed),
+        },
     }
 
 
@@ -135,6 +147,14 @@ def _addons(observed: ObservedState) -> dict[str, Any] | None:
         for name, addon in observed.api.addons.items()
         if addon.pods or addon.unknown
     }
+
+
+def _drifted_objects(observed: ObservedState) -> list[str] | None:
+    if not observed.api or observed.api_node not in observed.admins:
+        return None
+    addons = observed.api.addons.values()
+    titles = sorted(title for addon in addons for title in addon.drifted)
+    return None if not titles and any(addon.unknown for addon in addons) else titles
 
 
 def _leaders(observed: ObservedState) -> dict[str, str | None] | None:
