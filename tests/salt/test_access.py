@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 import pytest
 
 from saltern.common import pki
+from saltern.common.deadline import Deadline
 from saltern.common.errors import NotYet
 from saltern.common.model import Node
 from saltern.components import access as kubectl
@@ -131,6 +132,17 @@ def test_a_removed_kubelet_registers_only_once_it_is_let_in(cluster, authorize, 
     assert not register(cluster.kubelet("w2"), "w2")
     authorize()
     apiserver.eventually("its Node", lambda: not register(w1, "w1"))
+
+
+def test_kubectl_waits_for_a_host_to_be_let_in_again(cluster, authorize):
+    authorize(removed={"system:node:w1": ""})
+    create = ("create", "--validate=false", "-f-")
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "w1"}}
+    w1 = cluster.kubelet("w1")
+    with pytest.raises(NotYet, match="saltern-removed-hosts"):
+        w1.run_once(apiserver.PATIENCE, *create, stdin=json.dumps(node))
+    authorize()
+    assert "created" in w1.run(Deadline(apiserver.PATIENCE), *create, stdin=json.dumps(node))
 
 
 def test_of_two_hosts_with_one_node_name_only_the_successor_writes(cluster, authorize):

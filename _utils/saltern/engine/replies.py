@@ -72,7 +72,8 @@ def _failures(reply: Reply) -> Iterator[str]:
         yield str(reply.value or "no state ran")
     else:
         failed = [state for state in reply.value.values() if state["result"] is not True]
-        causes = [state for state in failed if not sls.requisite_failed(state)]
+        # A parallel state has no result if another one has ended the run.
+        causes = [it for it in failed if it["result"] is False and not sls.requisite_failed(it)]
         for state in sorted(causes or failed, key=lambda state: state["__run_num__"]):
             said = filter(None, (str(state["comment"]), state["changes"].get("stderr")))
             yield f"{state.get('__id__', state.get('name'))}: " + "\n".join(said)

@@ -36,7 +36,8 @@ _TRANSIENT = re.compile(
     | \((InternalError|ServiceUnavailable|ServerTimeout|Timeout|TooManyRequests)\)
     | unable\ to\ handle\ the\ request | apiserver\ is\ shutting\ down | not\ yet\ ready
     | doesn't\ have\ a\ resource\ type | because\ it\ is\ being\ terminated
-    | error\ looking\ up\ service\ account""",
+    | error\ looking\ up\ service\ account
+    | saltern-removed-hosts  # each API server takes a moment to let a host in again""",
     re.VERBOSE,
 )
 _WATCH = ("--watch", "--output-watch-events", "--output=json")  # an event on each line
