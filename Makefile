@@ -3,8 +3,6 @@ BIN := .venv/bin
 # SALT=3006 asks for the newest release of that series.
 ENV := .venv/installed$(SALT)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env PYTHONDONTWRITEBYTECODE=1 SALTERN_CACHE="$(SALTERN_CACHE)")
-# Salt wants the same file names in each of these, so mypy must see them one at a time.
-ADAPTERS := $(sort $(dir $(wildcard _fileserver/*.py _modules/*.py _output/*.py _pillar/*.py _runners/*.py _states/*.py)))
 TIERS := test-library test-salt test-lab
 
 MAKEFLAGS += --no-print-directory
@@ -44,7 +42,7 @@ lint: $(ENV)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy _utils cli lab
 	$(BIN)/mypy --follow-imports=silent --untyped-calls-exclude=tests.support benchmarks
-	for adapters in $(ADAPTERS); do $(BIN)/mypy $$adapters || exit; done
+	$(BIN)/mypy --explicit-package-bases _fileserver _modules _output _pillar _runners _states
 	find salt -name '*.sls' -exec $(BIN)/salt-lint {} + </dev/null
 
 $(TIERS): test-%: $(ENV)
