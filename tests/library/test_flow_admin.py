@@ -84,8 +84,8 @@ def test_with_no_spare_a_control_plane_node_takes_the_role(tmp_path, nodes):
 )
 def test_the_removal_that_an_edit_calls_for_is_accepted(tmp_path, edit, new):
     world = bootstrapped(tmp_path).edit(nodes=edit)
-    [(flow, given)] = advice.commands(world.refusal("update"))
-    world.run(flow, **given)
+    [given] = [it for flow, it in advice.commands(world.refusal("update")) if flow == "removal"]
+    world.run("removal", **given)
     assert world.state.holders("admin") == [new]
     assert_settled(world)
 

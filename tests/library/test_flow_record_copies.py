@@ -409,6 +409,24 @@ def test_an_adoption_goes_on_after_a_restore_when_quorum_is_lost(adopting):
     assert list(cluster_model.outage(adopting.fleet)) == []
 
 
+@pytest.mark.parametrize("was_being_cancelled", [False, True])
+def test_after_a_restore_an_adoption_can_only_go_on(adopting, was_being_cancelled):
+    if was_being_cancelled:
+        adopting.fleet.failing = {(name, "kubeadm-put-back") for name in adopting.fleet.hosts}
+        assert not adopting.attempt("adopt", cancel=True).ok
+        adopting.fleet.failing = set()
+    for name in ("m1", "m2"):
+        adopting.fleet.wipe(name)
+        adopting.fleet.hosts[name].running.add("containerd")
+    restored = adopting.run("restore", snapshot="survivor")
+    assert ("adopt", {}) in advice.commands(restored.text)
+    refusal = adopting.refusal("adopt", cancel=True)
+    assert "a restore has replaced the etcd that kubeadm ran" in refusal
+    assert advice.commands(refusal) == [("adopt", {})]
+    adopting.run("adopt")
+    assert list(cluster_model.outage(adopting.fleet)) == []
+
+
 def test_an_adoption_goes_on_without_a_control_plane_node_that_has_died(adopting):
     adopting.fleet.data["last"] = "acknowledged"
     adopting.fleet.power_off("m2")

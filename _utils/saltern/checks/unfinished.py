@@ -60,7 +60,9 @@ def point_of_no_return(observed: ObservedState, flow: Unfinished) -> str:
     return _POINTS_OF_NO_RETURN[flow.flow](observed, flow)
 
 
-def _of_adoption(observed: ObservedState, _: Unfinished) -> str:
+def _of_adoption(observed: ObservedState, flow: Unfinished) -> str:
+    if flow.progress.get("restored"):
+        return "a restore has replaced the etcd that kubeadm ran"
     return "every node has been taken over" if observed.state.established else ""
 
 

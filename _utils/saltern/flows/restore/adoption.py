@@ -22,7 +22,8 @@ def carried_on(observed: ObservedState, state: State) -> tuple[State, dict[str, 
     flow = observed.state.unfinished[KEY]
     order = [name for name in flow.progress["order"] if name in state.nodes]
     # Every member gets a new ID, and its node's name.
-    flow = replace(flow, progress={"order": order, "members": {name: name for name in order}})
+    progress = {"order": order, "members": {name: name for name in order}, "restored": True}
+    flow = replace(flow, arguments={}, progress=progress)  # a cancel can no longer be finished
     held = {name: observed.record.assigned(name) for name in state.nodes}
     new_settings = {name: own[HOST].settings_id for name, own in held.items() if HOST in own}
     return state.with_unfinished(KEY, flow), new_settings
