@@ -1,7 +1,7 @@
 """Run Saltern's flows, look at a cluster, and back it up."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
@@ -18,7 +18,7 @@ saltern_library.use_beside(__file__, master=True)
 
 from saltern import config
 from saltern.backup import snapshot as snapshots
-from saltern.care import policy
+from saltern.care import healing, policy
 from saltern.care.jobs import Care
 from saltern.care.pillars import Pillars
 from saltern.common import commands
@@ -52,7 +52,7 @@ _RECONNECTING = 120  # seconds within which minions have found a master that res
 def bootstrap(*words: object, **arguments: object) -> dict[str, Any]:
     """Build the cluster, or add the pillar's new nodes to it.
 
-    - ``target``: a removed node to let in again.
+    - ``target``: a removed node to let in again, or a node to give its removed roles back.
     - ``skip``: workers and admin nodes to leave out, such as ones that are down.
     - ``test=True``: show the plan, and change nothing.
     - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
@@ -136,6 +136,7 @@ def remove(*targets: object, **arguments: object) -> dict[str, Any]:
 
     - ``target``: its minion ID, or a list of workers. The name can be left out.
     - ``replacement``: the node that takes its roles. By default Saltern chooses one.
+    - ``roles``: take only these roles off the node, which stays.
     - ``shrink=true``: use no replacement.
     - ``decommission=true``: also power the target off, and delete its Salt key.
     - ``powered_off``: nodes that do not answer, and that you have made sure are off.
@@ -256,6 +257,58 @@ def verify(*words: object, **arguments: object) -> dict[str, Any]:
         salt-run saltern.verify
     """
     return _flow("verify", words, arguments)
+
+
+def maintenance(*targets: object, **arguments: object) -> dict[str, Any]:
+    """Take a node out of service for a repair, or bring it back up to date.
+
+    - ``target``: its minion ID. The name can be left out.
+    - ``end=true``: bring it back.
+    - ``evict_bare_pods=true``: let the drain evict Pods that have no controller.
+    - ``test=True``: show the plan, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.maintenance m3
+        salt-run saltern.maintenance m3 end=true
+    """
+    return _flow("maintenance", targets, arguments)
+
+
+def heal(*targets: object, **arguments: object) -> dict[str, Any]:
+    """Fence, replace or return the nodes that have died, in each cluster that has ``heal.enabled``.
+
+    ``saltern setup`` schedules it.
+
+    - ``target``: fence this node now, or return it to service. The name can be left out.
+    - ``powered_off``: the target, if you have made sure that it is off. No hook is needed then.
+    - ``test=True``: say what it would do or why not, and change nothing.
+    - ``pillarenv``, ``saltenv``: the environments of one cluster's pillar and of your states.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run saltern.heal test=True
+        salt-run saltern.heal w2 powered_off=w2
+    """
+    named: dict[str, Any] = {
+        key: value for key, value in arguments.items() if not key.startswith("__")
+    }
+    if targets or named.keys() - {"test", "pillarenv", "saltenv"}:
+        return _flow("heal", targets, arguments)
+    try:
+        is_test = values.flag("test", named.pop("test", False))
+        results = healing.everywhere(store.root(__opts__), _pillars(), _healing, test=is_test)
+        if named:
+            cluster = _cluster(named.get("pillarenv"), named.get("saltenv"), (), is_runner=True)
+            results = iter([_healing(cluster).run(test=is_test)])
+        return _jobs(results, "No cluster has been bootstrapped.", is_test)
+    except SalternError as error:
+        return _failure(error)
 
 
 def history(
@@ -399,22 +452,16 @@ def care(test: object = False, **others: object) -> dict[str, Any]:
 
         salt-run saltern.care test=True
     """
-    results, is_test = [], False
+    is_test = False
     try:
         _require_none(others)
         is_test = values.flag("test", test)
         _report_hidden_jobs()
-        for result in _care().run(test=is_test):
-            results.append(result)
-            if not result.ok and not is_test:
-                _report(result)
+        return _jobs(_care().run(test=is_test), "Nothing is due.", is_test)
     except SalternError as error:
         if not is_test:
             _report(Result.refused("care", None, error))
         return _failure(error)
-    text = "\n\n".join(it.text if it.ok else f"{_failed(it)} {it.text}" for it in results)
-    data = {"jobs": [result.to_dict() for result in results]}
-    return _result(data, text or "Nothing is due.", ok=all(result.ok for result in results))
 
 
 def kubeconfig(
@@ -500,21 +547,45 @@ def _served() -> list[str]:
     return [root for roots in __opts__["file_roots"].values() for root in roots]
 
 
-def _care() -> Care:
+def _jobs(running: Iterable[Result], if_none: str, is_test: bool) -> dict[str, Any]:
+    """Each failure is reported at once, since the next job may take long."""
+    results = []
+    for result in running:
+        results.append(result)
+        if not result.ok and not is_test:
+            _report(result)
+    text = "\n\n".join(it.text if it.ok else f"{_failed(it)} {it.text}" for it in results)
+    data = {"jobs": [result.to_dict() for result in results]}
+    return _result(data, text or if_none, ok=all(result.ok for result in results))
+
+
+def _unattended(flow: str, test: bool = False) -> Result:
+    arguments = {"test": True} if test else {}
+    return orchestration.run(__salt__["state.orchestrate"], flow, (), arguments, None)
+
+
+def _pillars() -> Pillars:
     def read(route: commands.Route) -> Cluster:
         return pillar.cluster(__opts__, grains(), route.pillarenv)
 
     grains = cache(lambda: salt.loader.grains(dict(__opts__)))
-    default = _set_route(None, None, is_runner=True)
+    return Pillars(read, _set_route(None, None, is_runner=True), pillar.environments(__opts__))
+
+
+def _care() -> Care:
     return Care(
         records=store.root(__opts__),
         policy=policy.Policy.read(__opts__.get(policy.OPTION)),
-        pillars=Pillars(read, default, pillar.environments(__opts__)),
+        pillars=_pillars(),
         master=_master,
-        renew=lambda: orchestration.run(__salt__["state.orchestrate"], "renew", (), {}, None),
+        renew=partial(_unattended, "renew"),
         other_jobs=partial(schedule.running, __opts__),
         patience=0 if __opts__.get("__cli") == "salt-run" else _RECONNECTING,
     )
+
+
+def _healing(cluster: Cluster) -> healing.Healing:
+    return healing.Healing(cluster, partial(_master, cluster), partial(_unattended, "heal"))
 
 
 def _report_hidden_jobs() -> None:

@@ -112,10 +112,12 @@ def dispensable(
     cert: str | None = None,
     key: str | None = None,
     timeout: float = goals.TIMEOUT,
+    ignore: Sequence[str] = (),
 ) -> states.Result:
     """Wait until the member ``name`` may be restarted, and move leadership away from it.
 
     It may once every other voter is healthy, or at once if it is down or the only voter.
+    The members in ``ignore`` may be down too, as long as etcd keeps its quorum without them.
     ``endpoints`` lists client URLs. ``ca_bundle``, ``cert`` and ``key`` are the paths of TLS files.
     ``timeout`` is the most seconds to take.
 
@@ -126,7 +128,7 @@ def dispensable(
             - endpoints: [https://192.0.2.11:2379, https://192.0.2.12:2379]
             - require_in: [{service: etcd}]
     """
-    change = goals.dispensable(Connection(endpoints, ca_bundle, cert, key), timeout, name)
+    change = goals.dispensable(Connection(endpoints, ca_bundle, cert, key), timeout, name, ignore)
     return _make(name, change, f"{name} may be restarted.", is_gate=True)
 
 

@@ -62,6 +62,23 @@ def unstamped(name: str, revision: str, withheld: Sequence[str] = ()) -> states.
 
 
 @states.explained
+def default_kubeconfig(name: str, present: bool = True) -> states.Result:
+    """Make root's ``~/.kube/config`` a link to the file ``name``, or take that link away.
+
+    Anything else at that path is root's own, and stays.
+    """
+    link = Path("~root/.kube/config").expanduser()
+    if os.path.lexists(link) and not (link.is_symlink() and link.readlink() == Path(name)):
+        return states.succeeded(name, f"{link} is root's own.")
+    result: states.Result = (
+        __states__["file.symlink"](str(link), target=name, makedirs=True)
+        if present
+        else __states__["file.absent"](str(link))
+    )
+    return result
+
+
+@states.explained
 def secret_file(name: str, component: str) -> states.Result:
     """Manage the file ``name``, whose text is encrypted in this step's pillar.
 

@@ -147,19 +147,41 @@ def workloads_ready(
 
 @states.explained
 def uncordoned(name: str, nodes: Sequence[str], **connection: Any) -> states.Result:
-    """Lift the cordons that ``drained`` set. An operator's own cordon stays."""
+    """Undo ``drained`` and ``out_of_service``. An operator's own cordon or taint stays."""
     api, deadline = _connect(**connection)
     nodes = arguments.texts("nodes", nodes)
     live = kube_nodes.read(api, deadline)
     ours = [node for node in nodes if node in live and kube_nodes.has_our_cordon(live[node])]
+    fenced = [node for node in nodes if node in live and kube_nodes.is_fenced(live[node])]
     changes = {node: {"cordoned": False} for node in ours}
+    for node in fenced:
+        changes.setdefault(node, {})["out_of_service"] = False
     if not changes:
         return states.succeeded(name, "Saltern has no cordon on these nodes.")
     if __opts__["test"]:
-        return states.pending(name, f"Would uncordon {', '.join(ours)}.", changes)
+        return states.pending(name, f"Would uncordon {', '.join(changes)}.", changes)
+    for node in fenced:
+        kube_nodes.set_out_of_service(api, deadline, node, False)
     for node in ours:
         kube_nodes.uncordon(api, deadline, node)
-    return states.succeeded(name, f"Uncordoned {', '.join(ours)}.", changes)
+    return states.succeeded(name, f"Uncordoned {', '.join(changes)}.", changes)
+
+
+@states.explained
+def out_of_service(name: str, **connection: Any) -> states.Result:
+    """Give the Node ``name`` the taint that makes Kubernetes move its Pods and volumes at once.
+
+    Its host must be off. A Node that is Ready is left alone.
+    """
+    api, deadline = _connect(**connection)
+    node = api.get(deadline, "node", name)
+    if not node or objects.is_ready(node) or kube_nodes.is_fenced(node):
+        return states.succeeded(name, f"{name} is out of service already, Ready, or gone.")
+    changes = {name: {"out_of_service": True}}
+    if __opts__["test"]:
+        return states.pending(name, f"Would mark {name} out of service.", changes)
+    kube_nodes.set_out_of_service(api, deadline, name, True)
+    return states.succeeded(name, f"Marked {name} out of service.", changes)
 
 
 @states.explained

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from importlib import metadata
 
 from benchmarks import (
+    heal,
     jobs,
     kubeadm,
     lab_flows,
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterable[Figure]]] = {
     "update": lab_flows.measure_update,
     "kubeadm": kubeadm.measure,
     "salt-cpu": salt_cpu.measure,
+    "heal": heal.measure,
 }
 
 

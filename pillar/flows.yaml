@@ -32,6 +32,15 @@ hooks:
   after_return: []
   after_removal: []
   after_flow: []
+  # Makes sure that a node is off. It runs on another minion, and its success is the proof.
+  fence: []
+
+# Repairs with nobody there. The times are seconds for which a node has been not Ready and silent.
+heal:
+  enabled: false
+  fence_after: 30
+  # With null, no node is replaced.
+  replace_after: 900
 
 preflight:
   # Seconds by which a node's clock may differ from the master's.

@@ -46,7 +46,7 @@ def _arguments(flow: str, words: Sequence[object], keywords: Mapping[str, Any]) 
         raise Refused("a runner takes settings from the stored pillar alone.")
     if not words:
         return given
-    if flow != "removal" or "target" in given:
+    if flow not in commands.ON_A_TARGET or "target" in given:
         raise Refused(f"{values.show(words[0])} needs a name. Write arguments as NAME=VALUE.")
     return {"target": words[0] if len(words) == 1 else list(words), **given}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from saltern import removal
 from saltern.common.errors import InvalidInput, Refused
 from saltern.common.model import ETCD, Cluster, Node
+from saltern.config import nodes as node_config
 from saltern_cli import pillar_file
 
 
@@ -22,6 +23,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
     parser.add_argument("file", metavar="FILE", type=Path, help="the pillar file")
     parser.add_argument("--target", metavar="NODE", required=True, help="the node to remove")
+    parser.add_argument(
+        "--roles", metavar="ROLE,ROLE", type=_names, default=[], help="take only these off it"
+    )
     successor = parser.add_mutually_exclusive_group()
     successor.add_argument("--replacement", metavar="NODE", help="the node that takes its roles")
     successor.add_argument("--shrink", action="store_true", help="ask for no replacement")
@@ -41,7 +45,10 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(arguments: argparse.Namespace) -> int:
     cluster = pillar_file.read(arguments.file, arguments.root)
-    request = removal.Request(arguments.target, arguments.replacement, arguments.shrink)
+    roles = frozenset(node_config.role("--roles", name) for name in arguments.roles)
+    request = removal.Request(
+        arguments.target, arguments.replacement, arguments.shrink, roles=roles
+    )
     situation = _suppose(_running_nodes(cluster), request, set(arguments.down), arguments.leader)
     situation = replace(situation, etcd_on_workers=cluster.settings["etcd"]["on_workers"])
     try:

@@ -17,7 +17,11 @@ from saltern_cli.master_config import FILE_NAME, Layers, Options, base_roots
 
 HEADER = "# Written by `saltern setup`. Put your own settings in another file: Salt merges them.\n"
 # The runner decides from the disk what is due, so no restart of the master puts anything off.
-SCHEDULE = {"saltern-care": {"function": "saltern.care", "minutes": 15, "run_on_start": True}}
+SCHEDULE = {
+    "saltern-care": {"function": "saltern.care", "minutes": 15, "run_on_start": True},
+    # Any shorter, and Salt would do all of the master's housekeeping that often.
+    "saltern-heal": {"function": "saltern.heal", "minutes": 1},
+}
 CARE = """\
 The master will take snapshots and renew certificates for every cluster that it has a record of.
 To turn that off, set `saltern_care: false`. Put your own `schedule` in master.d, not in {main}.
@@ -64,8 +68,9 @@ def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
     layers = Layers.read(directory)
     options = layers.effective
     # Ours is read last, and would replace a job that the site has given the same name.
-    if SCHEDULE.keys() - (options["schedule"] or {}).keys():
-        needed["schedule"] = SCHEDULE
+    jobs = {name: job for name, job in SCHEDULE.items() if name not in (options["schedule"] or {})}
+    if jobs:
+        needed["schedule"] = jobs
     policy = Policy.read(options.get(OPTION))
     text = HEADER + salt.utils.yaml.safe_dump(
         layers.with_additions(needed), default_flow_style=False
@@ -74,7 +79,7 @@ def _set_up(directory: Path, source: Path, dry_run: bool) -> None:
 
     print(f"{file}:\n", *(f"  {line}" for line in text.splitlines()), "", sep="\n")
     print(f"{record}: the record, private to {owner.pw_name}\n")
-    if "schedule" in needed and (policy.snapshot_interval or policy.renew):
+    if "saltern-care" in jobs and (policy.snapshot_interval or policy.renew):
         print(CARE.format(main=layers.main_file))
     for warning in (*_cautions(layers, needed), *_clashes(options, source)):
         print(f"Warning: {warning}\n")

@@ -69,6 +69,7 @@ def _restart_master(rig):
 
     def jobs():
         lines = rig.output(MASTER, "cat", RETURNS).splitlines()
+        lines = [line for line in lines if json.loads(line)["fun"] == "saltern.care"]
         expect(lines, "The job has not returned.")
         return json.loads(lines[0])["return"]["jobs"]
 

@@ -15,9 +15,12 @@ from tests.faults import (
     damage,
     dead,
     disasters,
+    heal,
     hosts,
     kills,
     kubeadm,
+    maintenance,
+    metrics,
     partition,
     patching,
     platforms,
@@ -43,7 +46,7 @@ SCENARIOS = [
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
         *(disasters, way_back, stale, release, site),
-        *(settings, addons, platforms),
+        *(settings, addons, platforms, heal, maintenance, metrics),
         *(steady, virtual_ip, admin, care, rotation, kubeadm),
     )
     for scenario in module.SCENARIOS

@@ -116,9 +116,9 @@ def test_hostile_text_stays_text_in_documents(tmp_path):
     policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy"}
     policy["rules"] = [{"level": "None", "users": [HOSTILE]}]
     host = bootstrapped(tmp_path, api={"audit_policy": policy}).fleet.hosts["m1"]
-    assert (
-        yaml.safe_load(host.text("apiserver", "/etc/saltern/apiserver/audit-policy.yaml")) == policy
-    )
+    written = yaml.safe_load(host.text("apiserver", "/etc/saltern/apiserver/audit-policy.yaml"))
+    del written["rules"][0]  # Saltern's own, for haproxy's probes
+    assert written == policy
 
 
 @pytest.mark.parametrize("text", ["🧂", "a\x85b", "a\u2028 b", "\x7f\x9f", "\ufeff\uffff", HOSTILE])

@@ -168,6 +168,28 @@ class Operator(RuleBasedStateMachine):
             self.play("silence", name)
         self.run("removal", {"target": name, "replacement": name}, kill_at)
 
+    @rule(name=st.sampled_from(NODES), place=places, how=successors, kill_at=kills)
+    def take_a_role_off(self, name, place, how, kill_at):
+        role = pick(sorted(self.now.roles.get(name) or ["etcd"]), place)
+        self.run("removal", {"target": name, "roles": [role], **how}, kill_at)
+
+    @rule(name=hosts, is_off=st.booleans(), then=convergences, ends=st.booleans(), kill_at=kills)
+    def maintain(self, name, is_off, then, ends, kill_at):
+        self.run("maintenance", {"target": name}, kill_at)
+        if is_off:
+            self.play("power_off", name)
+        self.run(*then)
+        if ends:
+            self.play("power_on", name)
+            self.run("maintenance", {"target": name, "end": True}, kill_at)
+
+    @rule(name=hosts, returns=st.booleans(), kill_at=kills)
+    def fence_by_hand(self, name, returns, kill_at):
+        self.play("power_off", name)
+        self.run("heal", {"target": name, "powered_off": [name]}, kill_at)
+        if returns:
+            self.play("power_on", name)
+
     @rule(command=recoveries, kill_at=kills)
     def recover(self, command, kill_at):
         flow, given = command

@@ -79,7 +79,8 @@ def test_pods_that_no_drain_can_end_are_ended_before_the_node_goes(lab):
 def test_what_status_advises_leads_through_both_refusals(lab):
     lab.fleet.obstacles = [pod(), volume("lost-volume")]
     lab.fleet.power_off("w2")
-    [(flow, given)] = advice.commands(lab.status()["problems"][0]["command"])
+    [silent] = [it for it in lab.status()["problems"] if "w2 does not answer" in it["what"]]
+    [(flow, given)] = advice.commands(silent["command"])
     [(flow, given)] = advice.commands(lab.refusal(flow, **given))
     given = follow(lab, lab.refusal(flow, **given))
     assert given == {"target": "w2", "powered_off": ["w2"], "abandon_volumes": True}

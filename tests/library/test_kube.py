@@ -83,6 +83,8 @@ def test_observe_shows_only_managed_labels_and_taints_as_they_are_now(api):
     assert nodes.observe(api.kubectl, 60) == {
         "w1": {
             "ready": True,
+            "ready_changed": 0.0,
+            "fenced": False,
             "address": "",
             "unschedulable": False,
             "cordoned_by_saltern": False,

@@ -184,6 +184,8 @@ def test_the_first_flow_migrates_the_record_and_keeps_the_old_one(tmp_path):
         "etcd",
         "haproxy",
         "admin",
+        "controller_manager",
+        "scheduler",
         "kubelet",
         "addon_coredns",
     ]

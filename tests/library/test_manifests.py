@@ -46,6 +46,8 @@ def test_every_addon_is_accepted_and_then_matches(api, tmp_path):
     dex = {"connectors": CONNECTORS, "groups": {"viewers": ["view"]}}
     files = [write(tmp_path, addon, dex=dex) for addon in ("access", "flannel", "coredns", "dex")]
     assert [list(apply(api, path)) for path in files] == [["added"]] * 4
+    slices = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"
+    apiserver.eventually("the Service's own EndpointSlice", lambda: api.get(slices)["items"])
     assert [differs(api, path) for path in files] == [False] * 4
 
     scale = "/apis/apps/v1/namespaces/kube-system/deployments/coredns/scale"

@@ -13,6 +13,7 @@ import yaml
 
 from benchmarks.__main__ import BENCHMARKS
 from saltern import config, removal, waits
+from saltern.care.healing import Healing
 from saltern.common import commands
 from saltern.common.pki import Keyring
 from saltern.config import schema
@@ -73,7 +74,7 @@ def parsed(words):
 def flow_arguments(words):
     targets, given = parsed(words)
     own = {key: value for key, value in given.items() if key not in ("test", "pillarenv")}
-    return {**own, **({"target": targets} if targets else {})}
+    return {**own, **({"target": targets if targets[1:] else targets[0]} if targets else {})}
 
 
 def site_file(name):
@@ -226,7 +227,12 @@ def test_a_recipe_plans_a_bootstrap_with_no_warning(tmp_path, title):
 
 
 # The hosts that are off where the manual runs a command with this in it.
-OFF = {"saltern.remove m1 ": ["m1"], "saltern.status": ["m1"], "powered_off=m1,m2": ["m1", "m2"]}
+OFF = {
+    "saltern.remove m1 ": ["m1"],
+    "saltern.status": ["m1"],
+    "powered_off=m1,m2": ["m1", "m2"],
+    "saltern.heal": ["w2"],
+}
 # A pillar example just above the command is in force.
 PREVIEWS = found(r"(?:```yaml\n(saltern:\n[^`]*)```\s*)?```console\n\$ ([^\n]*)\n(.*?)```")
 
@@ -268,6 +274,8 @@ def run(world, runner, words):
     if runner == "status":
         return screen.render(world.status())
     assert "test=True" in words
+    if runner == "heal":
+        return Healing(world.pillar, world.master, flow=None).run(test=True).text
     return world.flow(FLOW_OF[runner], **flow_arguments(words)).show().result.text
 
 

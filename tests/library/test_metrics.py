@@ -76,6 +76,17 @@ def test_a_dead_member_fires_and_what_is_unknown_has_no_sample(lab, tmp_path):
     assert_firing(tmp_path, found, ["SalternEtcdMemberDown", "SalternUnhealthy"])
 
 
+def test_a_member_that_is_off_for_maintenance_fires_nothing(lab, tmp_path):
+    lab.run("maintenance", target="m2")
+    lab.fleet.power_off("m2")
+    assert_firing(tmp_path, samples(lab.status()), [])
+
+
+def test_a_member_that_cannot_be_scraped_fires(lab, tmp_path):
+    down = {'up{job="saltern",daemon="etcd",instance="192.0.2.11:2381"}': 0}
+    assert_firing(tmp_path, samples(lab.status()) | down, ["SalternEtcdUnreachable"])
+
+
 def test_a_lost_quorum_fires(lab, tmp_path):
     for name in ("m1", "m2"):
         lab.fleet.power_off(name)

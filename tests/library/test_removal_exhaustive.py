@@ -24,6 +24,7 @@ class Kind:
     named: str | None = None
     shrink: bool = False
     silent: frozenset = frozenset()
+    stays: bool = False  # the target is a worker too, and only etcd leaves it
 
 
 SPARES = frozenset({"s1", "s2"})
@@ -36,16 +37,18 @@ KINDS = {
     "shrink": Kind(None, shrink=True),
     "itself": Kind(ITSELF, named=ITSELF),
     "named but silent": Kind(UNFIT, named="s1", silent=SPARES),
+    "the role alone, to a spare": Kind("s1", stays=True),
+    "the role alone, to nobody": Kind(None, shrink=True, stays=True),
 }
 # How many cases end refused, deferred and done, for each number of voters.
 TALLY = {
-    1: (12, 0, 4),
-    2: (104, 0, 24),
-    3: (459, 0, 117),
-    4: (1840, 0, 208),
-    5: (5375, 500, 525),
-    6: (16704, 900, 828),
-    7: (42336, 5145, 2695),
+    1: (15, 0, 5),
+    2: (128, 0, 32),
+    3: (567, 0, 153),
+    4: (2288, 0, 272),
+    5: (6675, 600, 725),
+    6: (20808, 1080, 1152),
+    7: (52626, 6174, 3920),
 }
 
 
@@ -85,7 +88,12 @@ def begin(etcd, target, kind):
     silent = kind.silent | etcd.dead - rebuilt
     situation = Situation(hosts(len(etcd.voters)), members(etcd), etcd.leader, silent, rebuilt)
     situation = replace(situation, etcd_on_workers=True)
-    return situation, Request(target, named, kind.shrink), successor
+    if kind.stays:
+        worker = replace(situation.nodes[target], roles=frozenset({"etcd", "worker"}))
+        nodes = {**situation.nodes, target: worker}
+        situation = replace(situation, nodes=nodes, silent=silent - {target})
+    roles = frozenset({"etcd"} if kind.stays else ())
+    return situation, Request(target, named, kind.shrink, roles=roles), successor
 
 
 def attempt(situation, request):
@@ -123,6 +131,8 @@ def check(etcd, target, kind):
         return result
     assert planned.replacement == successor
     states = replay(etcd, planned.steps)
+    harmful = {"drain", "stop", "delete-node", "clean"} if kind.stays else set()
+    assert harmful.isdisjoint(step.action for step in planned.steps)
 
     # The spares come back meanwhile, so that choosing afresh would choose differently.
     resumed = replace(situation, reservation=planned.reservation, silent=situation.silent - SPARES)

@@ -14,7 +14,10 @@ from saltern.common import tree
 from saltern_cli.main import main
 
 TREE = tree.root()
-CARE = {"saltern-care": {"function": "saltern.care", "minutes": 15, "run_on_start": True}}
+CARE = {
+    "saltern-care": {"function": "saltern.care", "minutes": 15, "run_on_start": True},
+    "saltern-heal": {"function": "saltern.heal", "minutes": 1},
+}
 BY_HAND = {
     "saltern-snapshot": {"function": "saltern.snapshot", "hours": 6},
     "report": {"function": "jobs.active", "when": ["5:00pm"], "args": ["no"]},
@@ -142,7 +145,7 @@ def test_the_users_own_schedule_stays_as_it_is(master, file, own):
         master.write(file, {"schedule": own})
     shown = master.setup()
     assert master.options()["schedule"] == CARE | own
-    assert ("your schedule had to be copied" in shown) == (file == "master" and own == BY_HAND)
+    assert ("your schedule had to be copied" in shown) == (file == "master" and bool(own))
     master.configure()
     master.write("master.d/own.conf", {})
     master.write("master.d/zzz.conf", {})

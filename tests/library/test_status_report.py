@@ -44,6 +44,8 @@ def test_a_healthy_cluster(lab):
             "answers": True,
             "ready": True,
             "cordoned": False,
+            "fenced": False,
+            "maintenance": False,
             "kubelet": "1.33.4",
             "etcd": "3.5.16",
         },

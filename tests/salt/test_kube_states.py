@@ -123,6 +123,23 @@ def test_drain_and_uncordon_keep_an_operators_cordon(api, converge):
     assert [api.node(name)["spec"].get("unschedulable") for name in names[:2]] == [None, True]
 
 
+def test_out_of_service_spares_a_ready_node_and_is_lifted_with_the_cordon(api, run, converge):
+    theirs = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
+    api.add_node("w1")
+    api.add_node("w2", ready=False)
+    api.add_node("w3", ready=False, taints=[theirs])
+
+    def tainted():
+        nodes = ("w1", "w2", "w3")
+        return [name for name in nodes if "out-of-service" in str(api.node(name)["spec"])]
+
+    assert run("out_of_service", name="w1").changes == {}
+    assert converge("out_of_service", name="w2") == {"w2": {"out_of_service": True}}
+    assert tainted() == ["w2", "w3"]
+    assert converge("uncordoned", nodes=["w2", "w3"]) == {"w2": {"out_of_service": False}}
+    assert tainted() == ["w3"]
+
+
 def test_a_budget_stops_a_drain_but_not_that_of_a_dead_node(api, run):
     api.add_node("w1")
     api.add_pod("db", "w1", labels={"app": "db"})

@@ -19,7 +19,7 @@ from tests.support.certificates import Authority
 TEMPLATES = Path(__file__).parents[2] / "salt/saltern/addons/files"
 PATIENCE = 120
 TOKEN = "test-administrator"
-CONTROLLERS = "daemonset,deployment,job,replicaset,serviceaccount,disruption"
+CONTROLLERS = "daemonset,deployment,job,replicaset,serviceaccount,disruption,endpointslice"
 
 
 def render(addon, values):

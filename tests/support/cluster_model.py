@@ -155,7 +155,7 @@ def outage(fleet):
         yield "the API does not work"
 
 
-def mismatches(fleet, roles, skipped=()):
+def mismatches(fleet, roles, skipped=(), in_maintenance=()):
     """After a bootstrap or an update."""
     yield from outage(fleet)
     etcd, recorded = Etcd.of(fleet), sorted(name for name in roles if "etcd" in roles[name])
@@ -164,9 +164,9 @@ def mismatches(fleet, roles, skipped=()):
     for member in etcd.members:
         if not member.votes:
             yield f"{member.host} is a learner"
-        elif not member.runs:
+        elif not (member.runs or member.host in in_maintenance):
             yield f"{member.host} is a dead voter"
-    for name in sorted(roles.keys() - set(skipped)):
+    for name in sorted(roles.keys() - {*skipped, *in_maintenance}):
         yield from _missing_on(fleet, name, roles[name])
 
 

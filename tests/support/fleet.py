@@ -227,7 +227,7 @@ class StandInFleet:
         asks = "etcd" in host.files and self._answers([*host.etcd_urls, *etcd])
         api, prefix = None, 64 if ":" in host.address else 24
         if host.name in kubectl and self.kubectl_works(host):
-            nodes = {name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()}
+            nodes = {name: self.kube_node(name) for name in self.nodes}
             api = {"nodes": copy.deepcopy(nodes), "addons": {}, "dex_problem": ""}
             api |= {"leaders": self._leaders(), "endpoints": self._endpoints()}
         return {
@@ -267,6 +267,17 @@ class StandInFleet:
             "record": record_copy.split(host.record)[0],
             **host.facts,
         }
+
+    def kube_node(self, name):
+        return {
+            "fenced": False,
+            "ready_changed": 0,
+            **self.nodes[name],
+            "ready": self._is_ready(name),
+        }
+
+    def _ping(self, host):
+        return True
 
     def _virtual_ips(self, host):
         able = (it for it in self.hosts.values() if it.runs(keepalived.UNIT) and self.api_works(it))
@@ -409,6 +420,8 @@ class StandInFleet:
         if happening := self.after.pop((host.name, action), None):
             happening()
         passed = (host.name, action) not in self.failing
+        if sls == "site.nothing":
+            return {}
         state = {"__id__": sls, "__run_num__": 0, "result": passed, "changes": {}}
         return {f"test_|-{sls}": {**state, "comment": "" if passed else "made to fail"}}
 
@@ -629,7 +642,7 @@ class StandInFleet:
         self._change(safety.plan_leader(self.survey(), step["member"]))
 
     def _do_etcd_step_down(self, host, step):
-        self._change(safety.plan_dispensable(self.survey(), step["member"]))
+        self._change(safety.plan_dispensable(self.survey(), step["member"], step["ignore"]))
 
     def _do_etcd_remove(self, host, step):
         self._change(safety.plan_absent(self.survey(), step["member"], step["only_if_dead"]))
@@ -816,7 +829,11 @@ class StandInFleet:
 
     def _do_uncordon(self, host, step):
         lifted = {"unschedulable": False, "cordoned_by_saltern": False}
-        self._mark(host, dict.fromkeys(step["nodes"], lifted))
+        self._mark(host, {name: {**lifted, "fenced": False} for name in step["nodes"]})
+
+    def _do_out_of_service(self, host, step):
+        name = step["name"]
+        self._mark(host, {name: {"fenced": True}} if not self._is_ready(name) else {})
 
     def _do_ready(self, host, step):
         self._require_api(host)

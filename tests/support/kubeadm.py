@@ -212,9 +212,7 @@ class KubeadmFleet(StandInFleet):
     def _cluster(self, host):
         kept_free = {name: [_CONTROL_PLANE] * name.startswith("m") for name in self.nodes}
         return copy.deepcopy(self.objects) | {
-            "nodes": {
-                name: {**it, "ready": self._is_ready(name)} for name, it in self.nodes.items()
-            },
+            "nodes": {name: self.kube_node(name) for name in self.nodes},
             "labels": {name: dict.fromkeys(keys, "") for name, keys in kept_free.items()},
             "taints": kept_free,
         }

@@ -255,6 +255,7 @@ class Scenario:
         nodes = self.roles.keys()
         if is_changed:
             self.roles = _recorded_roles(world)
+        self._in_maintenance = world.state.in_maintenance if _recorded_roles(world) else ()
         if is_changed and (back := self._gone.keys() & self.roles.keys()):
             raise self._broken(f"the record has {min(back)} again, which was removed")
         if run.ending == "exit 0":
@@ -286,12 +287,12 @@ class Scenario:
         fleet.outcasts -= {named}
 
     def _require_success(self, flow, given, fleet, etcd_before, nodes_before, report):
-        roles = self.roles
-        if "cancel" in given or flow in ("defrag", "renew", "rotate"):
+        roles, skipped = self.roles, {*given.get("skip", ()), *self._in_maintenance}
+        if "cancel" in given or flow in ("defrag", "renew", "rotate", "heal", "maintenance"):
             found = cluster_model.unchanged_roles(fleet, roles, etcd_before)
         elif flow == "removal":
             target = given["target"]
-            may_stay = target in self._replacing_themselves
+            may_stay = target in self._replacing_themselves or "roles" in given
             found = cluster_model.removal_mismatches(
                 fleet, roles, etcd_before, target, may_stay, report
             )
@@ -301,8 +302,10 @@ class Scenario:
             found = cluster_model.outage(fleet)
         else:
             left_out = roles.keys() - set(given.get("only", roles))
-            found = cluster_model.mismatches(fleet, roles, {*left_out, *given.get("skip", ())})
-        hosts = [fleet.hosts[name] for name in roles if name not in given.get("skip", ())]
+            found = cluster_model.mismatches(
+                fleet, roles, {*left_out, *skipped}, self._in_maintenance
+            )
+        hosts = [fleet.hosts[name] for name in roles if name not in skipped]
         is_whole = flow != "reset" and not any(getattr(fleet, "static", {}).values())
         if problems := "; ".join([*found, *(cluster_model.distrust(hosts) if is_whole else ())]):
             raise self._broken(f"exit 0, but {problems}\n{report}")
@@ -326,7 +329,7 @@ class Scenario:
     def _require_way_forward(self, flow, given, run):
         if not advice.commands(run.text):
             return
-        faults = self._faults
+        faults = self._faults + len(self._in_maintenance)
         # A request that would be refused anyway is a fault of its own.
         if faults == 1 and advice.refusal_of(self._open("copy", self._faultless), flow, given):
             faults += 1
@@ -364,7 +367,7 @@ def _is_faultless(world, roles):
     fleet, state = world.fleet, world.state
     hosts = world.pillar.nodes.keys() - state.removed.keys()
     return (
-        not (state.unfinished or fleet.alarms)
+        not (state.unfinished or fleet.alarms or state.in_maintenance)
         and roles.keys() <= hosts
         and all(cluster_model.answers(fleet, name) for name in hosts)
         and not any(cluster_model.mismatches(fleet, roles))

@@ -1,1 +1,1 @@
-"""`saltern.care`: the snapshots and renewals that the master's scheduler runs unasked."""
+"""What the master's scheduler runs unasked: snapshots, renewals and repairs."""

@@ -23,7 +23,7 @@ from saltern.observe.fleet import Call
 from saltern.observe.master import Master
 from saltern.record import lock
 from saltern.record.contents import Record
-from saltern.record.store import Store
+from saltern.record.store import Store, recorded_names
 
 SNAPSHOT, RENEW = "snapshot", "renew"
 
@@ -57,9 +57,7 @@ class Care:
                     yield result
 
     def _clusters(self) -> list[str]:
-        """Includes records that this user cannot read, so that their jobs fail visibly."""
-        names = (path.name for path in self.records.glob("[!.]*") if path.is_dir())
-        return sorted(set(names) - {"lost+found", *self.policy.skip})
+        return [name for name in recorded_names(self.records) if name not in self.policy.skip]
 
     def _attend(self, job: str, name: str, *, test: bool) -> Result | None:
         if not (record := self._if_due(job, name)):

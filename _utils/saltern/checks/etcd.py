@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from saltern.checks import fencing
 from saltern.checks.situation import removal_command
+from saltern.common import quorum
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import ETCD
@@ -74,9 +75,31 @@ def require_healthy(
                 "If it was taken out by hand, finish the job:",
                 removal_command(observed, name),
             )
-        if not found.healthy and name not in repaired:
+        if not (found.healthy or name in repaired or name in observed.state.in_maintenance):
             reason = f"etcd on {name} is not healthy ({found.problem})."
             raise Refused(reason, "Fix it, or replace it:", removal_command(observed, name))
+
+
+def require_enough_beside_maintenance(
+    observed: ObservedState,
+    away: Collection[str],
+    stopping: Collection[str],
+    joining: Collection[str],
+) -> None:
+    """Refuse what the members would refuse later, while one of them is off for maintenance."""
+    voters = observed.state.holders(ETCD)
+    off = {name for name in voters if name in away and not observed.is_healthy_voter(name)}
+    if joining and not quorum.may_join(len(off)):
+        reason = f"{listed(joining)} cannot join etcd"
+    elif stopping and not quorum.may_stop(
+        len(voters), len(off - {*stopping}), True, is_planned=True
+    ):
+        reason = f"etcd would lose its quorum if {min(stopping)} stopped"
+    else:
+        return
+    raise Refused(
+        f"{reason} while {listed(off)} is off for maintenance.", f"Bring {listed(off)} back first."
+    )
 
 
 def stranger(observed: ObservedState, member: Member) -> Refused:

@@ -1,6 +1,7 @@
 """Compare the pillar's nodes with the record's. Where they differ, the record is right."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from saltern.checks import fencing
 from saltern.checks.situation import removal_command
@@ -10,6 +11,7 @@ from saltern.common.model import ADMIN, SURVIVOR, WORKER, Cluster, Node
 from saltern.common.wording import listed
 from saltern.config import values
 from saltern.observe.state import ObservedState
+from saltern.record import uncleaned
 from saltern.record.state import State
 
 _SKIPPABLE = frozenset({ADMIN, WORKER})
@@ -29,7 +31,11 @@ def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
             yield Refused(reason, "Put it back, or remove it first:", removal)
         elif dropped := was.roles - now.roles:
             reason = f"the pillar takes {listed(dropped)} from {name}, which still has it."
-            yield Refused(reason, "Put the role back. To take it away, remove the node:", removal)
+            if dropped == was.roles:
+                yield Refused(reason, "Put it back, or remove the node:", removal)
+            else:
+                taking = orchestrate("removal", target=name, roles=sorted(dropped))
+                yield Refused(reason, "Put it back, or take it off the node:", taking)
         elif (was.address, was.node_name) != (now.address, now.node_name):
             key = "address" if was.address != now.address else "node_name"
             reason = f"{name}'s {key} changes from {getattr(was, key)} to {getattr(now, key)}."
@@ -45,8 +51,36 @@ def require_consistent(pillar: Cluster, state: State) -> None:
         raise refusal
 
 
-def skipped(nodes: Mapping[str, Node], skip: Collection[str]) -> frozenset[str]:
-    for name in skip:
+def named(state: State, argument: str, name: str) -> str:
+    if name not in state.nodes:
+        reason = f"{argument} names {values.show(name)}, which is no node."
+        raise Refused(reason, values.suggestion(name, state.nodes))
+    return name
+
+
+def readmitted(observed: ObservedState, state: State, name: str) -> State:
+    """The record without its removal of that host, which may then join again."""
+    if name in state.removed and observed.is_ours(name):
+        raise Refused(
+            f"{name} was removed while it was down, and still holds its old data.",
+            "Clean it first:",
+            orchestrate("removal", target=name),
+        )
+    removed = {other: node for other, node in state.removed.items() if other != name}
+    return uncleaned.cleaned(replace(state, removed=removed), name)
+
+
+def require_in_service(state: State, nodes: Collection[str]) -> None:
+    for name in sorted(state.in_maintenance & {*nodes}):
+        command = orchestrate("maintenance", target=name, end=True)
+        raise Refused(
+            f"{name} is in maintenance.", "Start it if it is off, and bring it back:", command
+        )
+
+
+def skipped(state: State, nodes: Mapping[str, Node], skip: Collection[str]) -> frozenset[str]:
+    """The nodes that a rollout goes round: those named, and those in maintenance."""
+    for name in sorted({*skip} - state.in_maintenance):
         if name not in nodes:
             advice = values.suggestion(name, nodes) if values.nearest(name, nodes) else ""
             raise Refused(f"skip names {values.show(name)}, which is no node.", advice)
@@ -54,10 +88,10 @@ def skipped(nodes: Mapping[str, Node], skip: Collection[str]) -> frozenset[str]:
             raise Refused(
                 f"only workers and admin nodes can be skipped, and {name} runs as "
                 f"{listed(nodes[name].roles)}.",
-                "Bring it back, or remove it:",
-                orchestrate("removal", target=name),
+                "Bring it back, or remove it. If it is out for a repair:",
+                orchestrate("maintenance", target=name),
             )
-    return frozenset(skip)
+    return state.in_maintenance.union(skip)
 
 
 def require_answers(
@@ -86,6 +120,8 @@ def require_answers(
         raise _in_adoption(observed, reason, vital)
     if vital[0] in observed.members and not observed.has_quorum:
         raise fencing.restore_needed(observed, f"{reason} etcd has no quorum.")
+    if vital[0] in observed.state.in_maintenance:
+        raise Refused(reason, f"Bring {vital[0]} back, then run the same command again.")
     if vital[0] in observed.members or (flow not in _SKIPPING and vital[0] in observed.state.nodes):
         command = removal_command(observed, vital[0])
         raise Refused(reason, f"Bring {vital[0]} back, or remove it:", command)
@@ -110,7 +146,7 @@ def edits(pillar: Cluster, state: State) -> list[str]:
     given = [
         f"give {name} roles: [{', '.join(sorted(entry.node.roles))}]"
         for name, entry in sorted(state.nodes.items())
-        if name in pillar.nodes and entry.assigned - pillar.nodes[name].roles
+        if name in pillar.nodes and entry.in_pillar(written := pillar.nodes[name].roles) != written
     ]
     changes = "; ".join([*gone, *given])
     return [f"The record overrides the pillar. To make them agree: {changes}."] if changes else []

@@ -12,7 +12,7 @@ from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, ETCD, Node
 from saltern.observe.state import ObservedState
 from saltern.record.state import State
-from saltern.removal.replacement import MustShrink, choose
+from saltern.removal.replacement import MustShrink, choose, equal_spare
 
 
 def key_of(target: str) -> str:
@@ -29,6 +29,10 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
     new_admins = _new_admins(state, wanted, target)
     nodes |= {name: replace(wanted[name], roles=frozenset()) for name in new_admins}
     nodes |= {name: entry.node for name, entry in state.nodes.items()}
+    if (
+        named := arguments.get("replacement", "")
+    ) in state.removed and named in observed.pillar.nodes:
+        nodes[named] = replace(observed.pillar.nodes[named], roles=frozenset())
     if target in state.removed:
         nodes[target] = replace(state.removed[target], roles=frozenset())
 
@@ -52,7 +56,7 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
         )
         if progress
         else None,
-        clashing=_clashing(nodes, target),
+        clashing=_clashing(nodes, None if "roles" in arguments else target),
         with_etcd_data=frozenset(name for name in ours if hosts[name].etcd_data),
         with_kubelet=frozenset(registered).union(
             name for name in ours if "kubelet" in hosts[name].components
@@ -64,8 +68,10 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
         serving=frozenset(name for name in ours if "haproxy" in observed.record.assigned(name)),
         kubectl_nodes=tuple(filter(state.nodes.__contains__, observed.kubectl_nodes)),
         new_admins=new_admins,
+        in_maintenance=state.in_maintenance,
         etcd_on_workers=observed.pillar.settings["etcd"]["on_workers"],
-        finished=target in state.removed or _has_replaced_itself(observed, arguments),
+        has_metrics=state.settings["metrics"]["enabled"],
+        finished=target in state.removed or _stays_and_is_done(observed, arguments),
     )
 
 
@@ -83,6 +89,10 @@ def removal_command(observed: ObservedState, node: str) -> str:
     return orchestrate("removal", target=node)
 
 
+def spare_for(observed: ObservedState, node: str) -> str | None:
+    return equal_spare(situation_of(observed, {"target": node}), node)
+
+
 def _new_admins(state: State, wanted: Mapping[str, Node], target: str) -> frozenset[str]:
     admins = state.holders(ADMIN)
     if target not in admins:
@@ -92,7 +102,7 @@ def _new_admins(state: State, wanted: Mapping[str, Node], target: str) -> frozen
     )
 
 
-def _clashing(nodes: Mapping[str, Node], target: str) -> dict[str, str]:
+def _clashing(nodes: Mapping[str, Node], target: str | None) -> dict[str, str]:
     """Spares that share a node's address or name. The pillar may no longer list that node."""
     holders = {
         key: name
@@ -118,10 +128,12 @@ def _members(observed: ObservedState) -> tuple[removal.Member, ...]:
     )
 
 
-def _has_replaced_itself(observed: ObservedState, arguments: Mapping[str, Any]) -> bool:
-    """Both the record and the cluster must show it, as the host may have been lost again."""
+def _stays_and_is_done(observed: ObservedState, arguments: Mapping[str, Any]) -> bool:
+    """For a host that replaces itself, the cluster must show it too: it may be lost again."""
     target = arguments["target"]
     entry, earlier = observed.state.nodes.get(target), observed.state.unfinished.get(key_of(target))
+    if entry and "roles" in arguments:
+        return bool(entry.node.roles) and entry.node.roles.isdisjoint(arguments["roles"])
     if not (entry and entry.replaced_itself) or (earlier and not earlier.only_check_left):
         return False
     is_asked = arguments.get("replacement") == target or bool(

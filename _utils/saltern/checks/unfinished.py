@@ -78,6 +78,8 @@ def _of_removal(observed: ObservedState, flow: Unfinished) -> str:
         return f"{target} has been set up anew"
     if ADMIN in node.roles and not observed.record.assigned(target):
         return f"{target} has been cleaned"
+    if flow.progress.get("cleaning"):
+        return f"{target} has lost what its roles ran"
     if not node.runs_kubelet:
         return ""
     if observed.api and not observed.kube_node(node):

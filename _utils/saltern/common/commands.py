@@ -14,6 +14,7 @@ from saltern.common.wording import listed
 _PLAIN = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
 _YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null", "none")
 RUNNERS = {"removal": "remove"}  # every other flow's runner has the flow's name
+ON_A_TARGET = ("removal", "heal", "maintenance")  # their runners take it without `target=`
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def orchestrate(flow: str, **arguments: object) -> str:
         pillar = {"pillar": to_json(arguments)} if arguments else {}
         return _salt_run(["state.orchestrate", shlex.quote(sls)], pillar)
     words = {key: _word(value) for key, value in arguments.items()}
-    target = [shlex.quote(words.pop("target"))] if flow == "removal" else []
+    target = [shlex.quote(words.pop("target"))] if flow in ON_A_TARGET and "target" in words else []
     return _salt_run([f"saltern.{RUNNERS.get(flow, flow)}", *target], words)
 
 

@@ -8,6 +8,10 @@ CONTROLLER_MANAGER = 10257
 SCHEDULER = 10259
 ETCD_PROXY = 23790  # on loopback, as that of etcd's own gateway
 
+ETCD_METRICS = 2381
+HAPROXY_METRICS = 8405
+
+WITH_METRICS = {ETCD_METRICS: "etcd's metrics port", HAPROXY_METRICS: "haproxy's metrics port"}
 FIXED = {
     KUBELET_HEALTH: "the kubelet's health port",
     PROXY_METRICS: "kube-proxy's metrics port",

@@ -11,6 +11,7 @@ from saltern.components import (
     etcd_proxy,
     host,
     keepalived,
+    metrics,
     pod_host,
 )
 from saltern.components.descriptor import Component, Gate, Stage
@@ -56,6 +57,7 @@ ALL = {
         addons.FLANNEL,
         addons.COREDNS,
         addons.DEX,
+        metrics.SERVICES,
         addons.SITE,
     )
 }

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from saltern.common import paths
+from saltern.common import paths, ports
 from saltern.common.model import (
     ADMIN,
     CONTROL_PLANE,
+    ETCD,
     KUBECTL_ROLES,
     ROLES,
     Node,
@@ -15,7 +16,7 @@ from saltern.common.model import (
     https_url,
 )
 from saltern.common.pki import Identity
-from saltern.components import addon_values, downloads, render, repointing
+from saltern.components import addon_values, downloads, etcd, render, repointing
 from saltern.components.descriptor import Component, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 
@@ -43,17 +44,36 @@ def _haproxy(context: RenderContext) -> Spec:
     ca = paths.certificate("haproxy", "ca")
     health = paths.HAPROXY_HEALTH if virtual_ip else None
     text = render.template(
-        "haproxy/files/haproxy.cfg.j2", listeners=listeners, ca=ca, health=health
+        "haproxy/files/haproxy.cfg.j2",
+        listeners=listeners,
+        ca=ca,
+        health=health,
+        metrics=_metrics(context),
     )
+    server = Identity("kubernetes", "haproxy", hosts=(context.node.address,), client=False)
     return Spec(
         files={ca: context.ca("kubernetes"), paths.HAPROXY_CONFIG: File(text)},
+        identities={"server": server} if context.has_metrics else {},
         inputs={"connect_to": host_port(context.loopback, api["port"])} if context.api_name else {},
         shown={
             "servers": ", ".join(node.name for node in servers),
             "ports": ", ".join(str(port) for _, port, _, _ in services),
             **({"virtual address": virtual_ip} if virtual_ip else {}),
+            **({"metrics": "open"} if context.has_metrics else {}),
         },
     )
+
+
+def _metrics(context: RenderContext) -> dict[str, str | None] | None:
+    if not context.has_metrics:
+        return None
+    address = context.node.address
+    return {
+        "certificate": paths.certificate("haproxy", "server"),
+        "own": host_port(address, ports.HAPROXY_METRICS),
+        "etcd": host_port(address, ports.ETCD_METRICS) if ETCD in context.node.roles else None,
+        "etcd_listener": etcd.metrics_listener(context),
+    }
 
 
 def admin_user(node: Node) -> str:
@@ -119,7 +139,8 @@ def _fronts_dex(node: Node, settings: Settings) -> bool:
 
 def _haproxy_ports(node: Node, settings: Settings) -> list[int]:
     fronts_dex = _fronts_dex(node, settings)
-    return [settings["api"]["port"], *[settings["dex"]["node_port"]] * fronts_dex]
+    metrics = [ports.HAPROXY_METRICS] if settings["metrics"]["enabled"] else []
+    return [settings["api"]["port"], *[settings["dex"]["node_port"]] * fronts_dex, *metrics]
 
 
 def _haproxy_health(context: RenderContext) -> str:

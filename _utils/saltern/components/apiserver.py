@@ -20,6 +20,8 @@ from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
 
 _AGGREGATOR = "front-proxy-client"
+# Each node's haproxy asks every second, which would push all else out of the audit log.
+_NO_PROBES = {"level": "None", "users": ["system:anonymous"], "nonResourceURLs": ["/readyz"]}
 _WIRING = r'(?:--etcd-servers=|--oidc-issuer-url=|"url": "|"certificateAuthority": ")[^"]*'
 
 
@@ -81,7 +83,8 @@ def _apiserver(context: RenderContext) -> Spec:
         api = _with_dex(context, api, *found)
     elif dex_enabled(context.settings):
         flags |= _oidc_flags(context, f"{directory}/ca.crt")
-    policy = api["audit_policy"]
+    if policy := api["audit_policy"]:
+        policy = {**policy, "rules": [_NO_PROBES, *policy["rules"]]}
     if is_cis(context.settings):
         flags, policy = flags | cis.API_FLAGS, policy or cis.AUDIT_POLICY
     if policy:

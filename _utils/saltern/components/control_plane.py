@@ -58,7 +58,7 @@ def _controller(
         "kubeconfig": kubeconfig,
         "authentication-kubeconfig": kubeconfig,
         "authorization-kubeconfig": kubeconfig,
-        "bind-address": context.loopback,
+        "bind-address": context.metrics_address,
         "tls-cert-file": paths.certificate(component, "server"),
         "tls-private-key-file": paths.key(component, "server"),
         "profiling": "false",
@@ -66,10 +66,16 @@ def _controller(
     }
     identities = {
         "client": Identity("kubernetes", f"system:{program}"),
-        "server": Identity("kubernetes", program, hosts=(context.loopback,), client=False),
+        "server": Identity(
+            "kubernetes", program, hosts=(context.loopback, context.node.address), client=False
+        ),
     }
     all_files = {**render.api_client(context, component), **files}
     return daemon.kubernetes(context, component, section, all_flags, all_files, identities)
+
+
+def _health(port: int, context: RenderContext) -> str:
+    return f"{https_url(context.metrics_address, port)}/healthz"
 
 
 def _lease(component: str, settings: Settings) -> str:
@@ -88,7 +94,7 @@ CONTROLLER_MANAGER = Component(
     render=_controller_manager,
     unit="kube-controller-manager",
     ports=lambda node, settings: [ports.CONTROLLER_MANAGER],
-    health_url=lambda context: f"{https_url(context.loopback, ports.CONTROLLER_MANAGER)}/healthz",
+    health_url=partial(_health, ports.CONTROLLER_MANAGER),
     gate=Gate.CONTROLLERS,
     lease=partial(_lease, "controller_manager"),
     version_lag=1,
@@ -101,7 +107,7 @@ SCHEDULER = Component(
     render=_scheduler,
     unit="kube-scheduler",
     ports=lambda node, settings: [ports.SCHEDULER],
-    health_url=lambda context: f"{https_url(context.loopback, ports.SCHEDULER)}/healthz",
+    health_url=partial(_health, ports.SCHEDULER),
     gate=Gate.SCHEDULING,
     lease=partial(_lease, "scheduler"),
     version_lag=1,

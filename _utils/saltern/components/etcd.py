@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Mapping
 
-from saltern.common import paths
+from saltern.common import paths, ports
 from saltern.common.flags import Flags, each
-from saltern.common.model import ETCD, Node, Settings, https_url, is_cis
+from saltern.common.model import ETCD, Node, Settings, host_port, https_url, is_cis
 from saltern.common.pki import Identity
 from saltern.components import cis, daemon, downloads, render
 from saltern.components.descriptor import Component, Gate, Stage
@@ -30,6 +30,10 @@ def endpoints(context: RenderContext) -> list[str]:
     return [client_url(member, context.settings) for member in context.topology.etcd_members]
 
 
+def metrics_listener(context: RenderContext) -> str:
+    return host_port(context.loopback, ports.ETCD_METRICS)
+
+
 def quota(spec: Spec) -> int:
     """In bytes. Zero asks for etcd's default, and a negative number for no quota."""
     written = spec.shown.get("--quota-backend-bytes", "0")
@@ -52,11 +56,11 @@ def _member(context: RenderContext) -> Spec:
     download = downloads.etcd(context)
     server, etcdctl = download.programs
     url, ca = client_url(node, context.settings), paths.certificate(NAME, "ca")
-    ports = sorted({settings["client_port"], *context.topology.old_etcd_ports})
+    client_ports = sorted({settings["client_port"], *context.topology.old_etcd_ports})
     flags = {
         "name": node.name,
         "data-dir": paths.ETCD_DATA,
-        "listen-client-urls": ",".join(https_url(node.address, port) for port in ports),
+        "listen-client-urls": ",".join(https_url(node.address, port) for port in client_ports),
         "advertise-client-urls": url,
         "listen-peer-urls": peer_url(node, context.settings),
         "initial-advertise-peer-urls": peer_url(node, context.settings),
@@ -73,6 +77,9 @@ def _member(context: RenderContext) -> Spec:
         "pre-vote": "true",  # off by default in 3.4, where a returning member forces an election
         "logger": "zap",
     }
+    if context.has_metrics:
+        # haproxy adds TLS. etcd's own would want a client certificate, which opens all its data.
+        flags["listen-metrics-urls"] = f"http://{metrics_listener(context)}"
     given = daemon.all_flags(NAME, settings, flags)
     wrapper = render.template(
         "etcd/files/etcdctl.j2", etcdctl=etcdctl, endpoint=url, directory=paths.directory(NAME)

@@ -118,7 +118,7 @@ def _kube_proxy(context: RenderContext) -> Spec:
         "hostname-override": context.node.node_name,
         "bind-address": context.node.address,
         "healthz-bind-address": _proxy_health(context),
-        "metrics-bind-address": host_port(context.loopback, ports.PROXY_METRICS),
+        "metrics-bind-address": host_port(context.metrics_address, ports.PROXY_METRICS),
         "cluster-cidr": context.settings["kubernetes"]["pod_cidr"],
         "proxy-mode": context.settings["kube_proxy"]["mode"],
     }

@@ -153,6 +153,14 @@ class RenderContext:
         return self.cluster.settings
 
     @property
+    def has_metrics(self) -> bool:
+        return bool(self.settings["metrics"]["enabled"])
+
+    @property
+    def metrics_address(self) -> str:
+        return self.node.address if self.has_metrics else self.loopback
+
+    @property
     def loopback(self) -> str:
         return "::1" if ":" in self.node.address else "127.0.0.1"
 

@@ -6,7 +6,7 @@ from saltern.config import values
 
 NAMES = (
     *("before_join", "before_drain", "after_drain"),
-    *("after_return", "after_removal", "after_flow"),
+    *("after_return", "after_removal", "after_flow", "fence"),
 )
 
 sls = values.matching(r"[\w-]+(?:[./][\w-]+)*", "the name of one SLS, such as os.patches")

@@ -36,6 +36,7 @@ def problems(flat: Flat, nodes: Nodes) -> list[str]:
         *_flannel_in_etcd(flat),
         *_etcd_members(flat, nodes),
         *_lifetimes(flat),
+        *_fence_hook(flat),
         *_salt_repository(flat),
     ]
 
@@ -128,7 +129,7 @@ def _service_range(flat: Flat) -> Iterator[str]:
 
 
 def _port_clashes(flat: Flat) -> Iterator[str]:
-    users = dict(ports.FIXED)
+    users = ports.FIXED | (ports.WITH_METRICS if flat.get("metrics.enabled") else {})
     defaults = schema.defaults()
 
     def changed(key: str) -> bool:
@@ -207,6 +208,11 @@ def _lifetimes(flat: Flat) -> Iterator[str]:
             f"certificates.days: {days} would outlast the CA. "
             f"Make it at most certificates.authority_days, {ca}."
         )
+
+
+def _fence_hook(flat: Flat) -> Iterator[str]:
+    if flat.get("heal.enabled") and flat.get("hooks.fence") == []:
+        yield "hooks.fence: is required with heal.enabled. Name a state that switches a node off."
 
 
 def _salt_repository(flat: Flat) -> Iterator[str]:

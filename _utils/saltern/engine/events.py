@@ -21,6 +21,11 @@ def end(master: Master, result: Result) -> None:
     _fire(master, result, "end", result.to_dict())
 
 
+def decided(master: Master, cluster: str, decision: Mapping[str, Any]) -> None:
+    """What `saltern.heal` will do, or why it does nothing."""
+    master.fire(f"saltern/{cluster}/{master.jid}/heal", {"cluster": cluster, **decision})
+
+
 def failed(fire: Callable[[str, Mapping[str, Any]], None], jid: str, result: Result) -> None:
     """Announce a failed scheduled job, even if the pillar cannot say which cluster it was for."""
     fire(f"saltern/{result.cluster or 'unknown'}/{jid}/failed", result.to_dict())

@@ -78,8 +78,9 @@ class Executor:
             for minion, run in runs.items()
         }
         answers = self.fleet.call(calls, timeout)
-        # A hook may well have no state for this flow or this node.
-        replies.require_states({on: reply for on, reply in answers.items() if reply.value != {}})
+        replies.require_states(
+            {on: it for on, it in answers.items() if it.value != {} or runs[on].is_proof}
+        )
 
     def note_drained(self, drained: Sequence[str], returned: Sequence[str]) -> None:
         if drained or returned:

@@ -27,9 +27,12 @@ class Invocation:
     arguments: Arguments
 
     def nodes(self, state: State) -> set[str]:
-        """The nodes to observe. That includes a removed target, which may have come back."""
+        """The nodes to observe. That includes a removed one that is named, and may be back."""
         skipped = {*state.removed, *self.arguments.get("skip", ())}
-        returned = state.removed.keys() & targets_of(self.arguments)
+        returned = state.removed.keys() & {
+            *targets_of(self.arguments),
+            self.arguments.get("replacement"),
+        }
         return {*self.pillar.nodes, *state.nodes} - skipped | returned
 
     def observe(self, *, addons: bool = True) -> ObservedState:
@@ -44,6 +47,8 @@ class Prepared:
     plan: Callable[[], Plan]
     history: Mapping[str, Any] = field(default_factory=dict)  # that of a record from a snapshot
     outdates_copies: bool = False  # it may leave nodes behind that have a copy of the record
+    # If the plan is another flow's: its name and arguments, with which a person would finish it.
+    runs: tuple[str, Arguments] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from saltern.record import lock
 from saltern.record.store import Store
 
 _LISTED = ("jid", "started", "user", "flow", "arguments", "outcome", "duration")
-_KUBECONFIG = "kubeconfig"
+_KUBECONFIG, _DECISION = "kubeconfig", "heal decision"
 _VERDICTS = {True: "done", False: "failed", None: "-"}
 
 Entry = dict[str, Any]
@@ -47,6 +47,12 @@ def save_kubeconfig(
     return summary
 
 
+def save_decision(store: Store, jid: str, user: str, time: datetime, why: str) -> None:
+    """What `saltern.heal` has decided. A repair that follows has an entry of its own."""
+    result = Result(cluster=store.directory.name, flow=_DECISION, outcome="complete", summary=why)
+    store.save_history(jid, _entry(user, {}, time, result))
+
+
 def kubeconfigs(store: Store, now: datetime) -> list[tuple[str, str]]:
     """The issued kubeconfigs that have not expired: each one's CA, and whom it is for."""
     return [
@@ -69,12 +75,13 @@ def _entry(user: str, arguments: Mapping[str, Any], started: datetime, result: R
 
 def listing(master: Master, pillar: Cluster) -> tuple[Entry, str]:
     """Every flow, oldest first: as data, and as text."""
-    flows = [{key: entry[key] for key in _LISTED} for entry in _entries(master, pillar)]
+    entries = _entries(master, pillar)
+    flows = [{key: entry[key] for key in _LISTED} for entry in entries]
     width = max((len(flow["user"]) for flow in flows), default=0)
     lines = [
         f"{flow['jid']}  {flow['started']}  {flow['outcome']:<10}  {flow['user']:<{width}}  "
         f"{_command(flow).removeprefix('salt-run ')}"
-        for flow in flows
+        for flow in entries
     ]
     data = {"format": FORMAT, "cluster": pillar.name, "flows": flows}
     return data, "\n".join(lines) or f"No flow has run on cluster {pillar.name}."
@@ -114,6 +121,8 @@ def _entries(master: Master, pillar: Cluster) -> list[Entry]:
 
 
 def _command(entry: Entry) -> str:
+    if entry["flow"] == _DECISION:
+        return f"heal: {entry['summary']}"
     return orchestrate(entry["flow"], **entry["arguments"])
 
 

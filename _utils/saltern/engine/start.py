@@ -42,6 +42,7 @@ class Launcher:
     def __init__(self, flow: Flow, call: Invocation) -> None:
         self._flow, self._call, self._name = flow, call, flow.name
         self._master, self._pillar, self._arguments = call.master, call.pillar, call.arguments
+        self._resuming = flow.name, call.arguments
         self._store = call.master.store_of(call.pillar)
         self._lock = call.master.lock_of(call.pillar)
 
@@ -65,7 +66,8 @@ class Launcher:
             return Run(Result(cluster=name, flow=self._name, outcome="stopped", error=text), {})
 
     def _command(self, **more: object) -> str:
-        return orchestrate(self._name, **{**self._arguments, **more})
+        name, arguments = self._resuming
+        return orchestrate(name, **{**arguments, **more})
 
     def _start(self, held: contextlib.ExitStack) -> Run:
         master, clock, started = self._master, Deadline(0), now()
@@ -116,6 +118,7 @@ class Launcher:
         flow, observed = self._flow, prepared.observed
         if not flow.runs_beside_kubeadm:
             unfinished.require_no_takeover(observed)
+        self._resuming = prepared.runs or self._resuming
         plan = prepared.plan()
         stale = (
             [f"{observed.staleness} This flow records that first."] if observed.staleness else []
@@ -126,7 +129,7 @@ class Launcher:
             self._store.drained() if flow.runs_missed_hooks or "cancel" in self._arguments else ()
         )
         plan = with_kubectl(plan, observed)
-        targets = targets_of(self._arguments)
+        targets = targets_of(self._resuming[1])
         plan = with_hooks(plan, observed, flow.name, missed, targets, joins_hosts=flow.joins_hosts)
         plan = guarded(plan, observed)
         if any(isinstance(it, DownloadSnapshot) for step in plan.all_steps for it in step.parts):

@@ -4,6 +4,8 @@ from saltern.flows import (
     adopt,
     bootstrap,
     defrag,
+    heal,
+    maintenance,
     removal,
     renew,
     reset,
@@ -15,5 +17,8 @@ from saltern.flows import (
 
 ALL = {
     module.FLOW.name: module.FLOW
-    for module in (bootstrap, removal, update, defrag, renew, reset, adopt, restore, rotate, verify)
+    for module in (
+        *(bootstrap, removal, update, defrag, renew, reset),
+        *(adopt, restore, rotate, verify, heal, maintenance),
+    )
 }

@@ -21,7 +21,6 @@ from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
 from saltern.plan.steps import Step, in_phases
-from saltern.record import uncleaned
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished
 from saltern.removal.placement import next_etcd_host, pick_etcd_members
@@ -38,7 +37,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     changes = [change for name in scope for change in desired.changes(name)]
     rollout = Rollout(desired, changes)
     members = [node.name for node in desired.topology.etcd_members]
-    etcd_node = min(members, key=lambda name: name in progress["learners"])
+    etcd_node = min(members, key=lambda name: name in progress["learners"] or name in skipped)
     steps = in_phases(
         {
             "install": rollout.installs(),
@@ -92,9 +91,11 @@ def _checked(
     if not state.established and (problems := config.obstacles(observed.pillar)):
         raise Refused("\n".join(problems))
     nodes = state.wanted_by(observed.pillar)
-    skipped = inventory.skipped(nodes, arguments.get("skip", ()))
-    nodes = {name: node for name, node in nodes.items() if node.roles and name not in skipped}
-    nodes = _with_etcd_picked(observed, state, nodes)
+    skipped = inventory.skipped(state, nodes, arguments.get("skip", ()))
+    # A member in maintenance still counts.
+    nodes = {name: it for name, it in nodes.items() if name not in skipped or ETCD in it.roles}
+    nodes = _with_etcd_picked(observed, state, {name: it for name, it in nodes.items() if it.roles})
+    nodes = {name: node for name, node in nodes.items() if name not in skipped}
     _require_recorded_pools(state, nodes)
     inventory.require_answers(observed, nodes, KEY, arguments)
     host_checks.require_fit(observed, nodes.values(), state.settings)
@@ -146,14 +147,9 @@ def _readmit(observed: ObservedState, state: State, target: str | None) -> State
         reason = f"the target {values.show(target)} is not the minion ID of a node in the pillar."
         close = values.nearest(target, observed.pillar.nodes)
         raise Refused(reason, f"Did you mean {close}?" if close else "")
-    if target in state.removed and observed.is_ours(target):
-        raise Refused(
-            f"{target} was removed while it was down, and still holds its old data.",
-            "Clean it first:",
-            orchestrate("removal", target=target),
-        )
-    removed = {name: node for name, node in state.removed.items() if name != target}
-    return uncleaned.cleaned(replace(state, removed=removed), target)
+    if target in state.nodes:
+        return state.with_entry(target, withdrawn=frozenset())
+    return inventory.readmitted(observed, state, target)
 
 
 def _with_etcd_picked(
@@ -176,10 +172,11 @@ def _with_etcd_picked(
 
 
 def _entry(observed: ObservedState, state: State, node: Node) -> Entry:
-    assigned = node.roles - observed.pillar.nodes[node.name].roles
+    written = observed.pillar.nodes[node.name].roles
     if node.name in state.nodes and state.established:
         node = replace(state.nodes[node.name].node, roles=node.roles)  # labels are update's job
-    return Entry(node, host_checks.machine(observed, node), assigned)
+    machine = host_checks.machine(observed, node)
+    return Entry(node, machine, assigned=node.roles - written, withdrawn=written - node.roles)
 
 
 def _progress(

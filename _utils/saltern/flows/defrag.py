@@ -26,7 +26,8 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     voters = _checked(observed, arguments)
     # Stopped anywhere, it leaves every member running, and so endangers no other flow.
     state = observed.state.with_unfinished(KEY, Unfinished(KEY, arguments, only_check_left=True))
-    members = tuple(state.nodes[name].node for name in voters)
+    everyone = sorted({*voters, *state.in_maintenance & observed.members.keys()})
+    members = tuple(state.nodes[name].node for name in everyone)
     desired = DesiredState(observed, state, replace(topology_of(state), etcd_members=members))
 
     faults = final_check.Faults.of(desired)
@@ -42,7 +43,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
         begin=state,
         steps=steps,
         done=state,
-        check=final_check.step(desired, voters[0], faults, voters),
+        check=final_check.step(desired, voters[0], faults, everyone),
         summary=f"Cluster {state.name} works, with {counted(len(voters), 'member')} defragmented.",
         warnings=[*faults.warnings, *([_TWO_VOTERS] if len(voters) < 3 else [])],
     )

@@ -1,11 +1,10 @@
 """Plan the final check alone, with a Pod on every node."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from saltern.checks import etcd as etcd_checks
+from saltern.checks import inventory, space, unfinished
 from saltern.checks import record as record_checks
-from saltern.checks import space, unfinished
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
@@ -31,7 +30,8 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     desired, skipped = DesiredState(observed, state, topology_of(state)), arguments.get("skip", ())
     etcd_node = observed.etcd_node()
     check = final_check.step(desired, etcd_node, _faults(desired, skipped), from_every_node=True)
-    exception = f", apart from {listed(skipped)}" if skipped else ""
+    left_out = {*skipped, *state.in_maintenance}
+    exception = f", apart from {listed(left_out)}" if left_out else ""
     return Plan(
         headline="Check it from every node.",
         key=KEY,
@@ -45,21 +45,15 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
 
 def _faults(desired: DesiredState, skipped: Collection[str]) -> final_check.Faults:
     """Other flows excuse what was broken before them. This one excuses only the `skipped`."""
-    observed, nodes = desired.observed, desired.state.nodes
     for name in skipped:
-        if name not in nodes:
-            advice = values.suggestion(name, nodes)
-            raise Refused(f"skip names {values.show(name)}, which is no node.", advice)
-    before = final_check.Faults.of(desired)
-    if down := {*before.down} - {*skipped}:
+        inventory.named(desired.state, "skip", name)
+    if down := {*final_check.Faults.of(desired).down} - {*skipped} - desired.state.in_maintenance:
         raise Refused(
             f"no check can pass on {listed(down)}: silent, reinstalled or not Ready.",
             "Status says which. To check the other nodes:",
             orchestrate(KEY, skip=sorted({*down, *skipped})),
         )
-    excused = {observed.members[name].id for name in skipped if name in observed.members}
-    members = [member for member in before.members if member in excused]
-    return replace(before, members=members, dex_ok=True, issuer_ok=True)
+    return final_check.Faults().excusing(desired, skipped)
 
 
 FLOW = Flow(

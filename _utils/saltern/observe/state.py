@@ -59,7 +59,7 @@ class ObservedState:
         nodes = self.pillar.nodes
         if any("etcd" in self.record.assigned(name) for name in self.state.nodes):
             nodes = {name: entry.node for name, entry in self.state.nodes.items()}
-        leaving = self.state.leaving
+        leaving = self.state.leaving | self.state.in_maintenance
 
         def rank(name: str) -> tuple[object, ...]:
             if name not in self.hosts:
@@ -216,4 +216,4 @@ class ObservedState:
             raise Refused(
                 "no minion answers on any healthy etcd voter.", "Bring one of them back first."
             )
-        return min(able, key=lambda node: node in leaving)
+        return min(able, key=lambda node: (node in leaving, node in self.state.in_maintenance))

@@ -144,6 +144,7 @@ class RunHook(Action):
     key = "hook"
     state: str
     pillar: Mapping[str, Any]  # every minion can read it
+    is_proof: bool = False  # any other hook may well have no state for this flow or this node
 
     @property
     def sls(self) -> str:
@@ -189,6 +190,7 @@ class StepDown(Action):
     sls = "saltern.etcd.step_down"
     member: str
     endpoints: Sequence[str]
+    ignore: Sequence[str] = ()  # the members in maintenance
 
 
 class ReleaseClients(SingleState):
@@ -261,6 +263,13 @@ class Uncordon(SingleState):
     key = "uncordon"
     function = "saltern_kube.uncordoned"
     nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class OutOfService(SingleState):
+    key = "out-of-service"
+    function = "saltern_kube.out_of_service"
+    name: str
 
 
 @dataclass(frozen=True)

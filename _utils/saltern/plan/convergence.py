@@ -24,13 +24,14 @@ def register(desired: DesiredState, scope: Sequence[str]) -> list[Step]:
 
 
 def held(desired: DesiredState, scope: Iterable[str]) -> list[str]:
-    """The nodes that a stopped flow has drained, and not returned to service."""
+    """The nodes that a flow has drained or fenced, and that are due back in service."""
     return [
         node.name
         for node in map(desired.node, scope)
         if node.runs_kubelet
+        and node.name not in desired.state.in_maintenance
         and (seen := desired.observed.kube_node(node))
-        and (seen["cordoned_by_saltern"] or seen["evicted"])
+        and (seen["cordoned_by_saltern"] or seen["evicted"] or seen["fenced"])
     ]
 
 

@@ -1,7 +1,7 @@
 """The last step of a flow: use the cluster as its users do."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from saltern import components
 from saltern.common import images
@@ -39,6 +39,7 @@ class Faults:
         }
         # Such as the replacement that another, unfinished removal has reserved.
         gone |= {node.name for node in nodes if not observed.record.assigned(node.name)}
+        gone |= desired.state.in_maintenance
         unready = set()
         if api := observed.api:
             ready = {name for name, node in api.nodes.items() if node["ready"]}
@@ -53,6 +54,11 @@ class Faults:
         voters = observed.etcd.voters if observed.etcd else ()
         dead = [voter.id for voter in voters if not voter.healthy and voter.id not in joining]
         return cls(gone | unready, dead, not dex_problem, warnings, issuer_ok=False)
+
+    def excusing(self, desired: DesiredState, nodes: Collection[str]) -> "Faults":
+        members = desired.observed.members
+        excused = (members[name].id for name in nodes if name in members)
+        return replace(self, down={*self.down, *nodes}, members=sorted({*self.members, *excused}))
 
 
 def has_own_network(desired: DesiredState) -> bool:
@@ -87,7 +93,7 @@ def step(
     *,
     from_every_node: bool = False,
 ) -> Step:
-    observed = desired.observed
+    observed, faults = desired.observed, faults.excusing(desired, desired.state.in_maintenance)
     context = desired.context(observed.kubectl_node, components.KUBECTL)
     settings = context.settings
     nodes = [

@@ -45,6 +45,10 @@ class Gates:
         names = {node: self._desired.node(node).node_name for node in work}
         return Gated(**{**same, "work": work}, gates=gates, node_names=names)
 
+    def of_running(self, daemons: Sequence[Change]) -> list[Step]:
+        """The gates that need no restart to compare with, and take no lease from another node."""
+        return [*self._etcd(daemons), *self._api(daemons), *self._kube_proxies(daemons)]
+
     def _etcd(self, due: Sequence[Change]) -> Iterator[Step]:
         for change in () if self._observed.is_out_of_space else _with(Gate.WRITE, due):
             yield self._step(_title([change]), {change.node: [actions.GateEtcd()]})
@@ -55,7 +59,7 @@ class Gates:
             node.name: https_url(node.address, port) for node in self._desired.topology.api_servers
         }
         for change in _with(Gate.API, due):
-            peer = next((url for name, url in urls.items() if name != change.node), None)
+            peer = next((urls[name] for name in self._other_servers(change.node)), None)
             gate = actions.GateApiServer(urls[change.node], peer, self._image)
             yield self._with_kubectl(_title([change]), gate)
 
@@ -73,8 +77,7 @@ class Gates:
         self._tried.update(leases)
         node = self._desired.node(due[0].node)
         hostname = hosts[node.name].hostname
-        servers = self._desired.topology.api_servers
-        if others := [server.name for server in servers if server.name != node.name]:
+        if others := self._other_servers(node.name):
             title = f"{node.name} takes the lead, while the instances on {listed(others)} stop"
             yield self._step(title, dict.fromkeys(others, (actions.YieldLeases(leases, hostname),)))
         gate = actions.GateLeaders(leases, hostname, node.node_name, self._image)
@@ -87,9 +90,17 @@ class Gates:
             unstamped = self._node_names([change for change in changes if not change.stamped])
             gate = actions.GateKubelets(self._node_names(changes), unstamped, self._image)
             yield self._with_kubectl(f"the kubelet {Gate.PODS.value}", gate)
-        if changes := _with(Gate.SERVICES, due):
+        yield from self._kube_proxies(due)
+
+    def _kube_proxies(self, due: Sequence[Change]) -> Iterator[Step]:
+        if self._has_own_network and (changes := _with(Gate.SERVICES, due)):
             proxies = actions.GateKubeProxies(self._node_names(changes), self._image)
             yield self._with_kubectl(f"a Pod there {Gate.SERVICES.value}", proxies)
+
+    def _other_servers(self, node: str) -> list[str]:
+        off = self._desired.state.in_maintenance - self._observed.hosts.keys()
+        servers = (server.name for server in self._desired.topology.api_servers)
+        return [name for name in servers if name != node and name not in off]
 
     def _ran_pods(self, change: Change) -> bool:
         seen = self._observed.kube_node(self._desired.node(change.node))

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from saltern import components
-from saltern.common.model import ADMIN
+from saltern.common.model import ADMIN, Node
 from saltern.common.wording import listed
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
 from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge, Hook, Step, row_beside
+from saltern.record.state import State
 
 
 def with_hooks(
@@ -34,6 +35,46 @@ def with_hooks(
     return replace(plan, steps=steps, after=[*plan.after, *after], warnings=warnings)
 
 
+def fence(observed: ObservedState, name: str) -> list[Hook]:
+    """Each runs on another minion, and must have a state for this node."""
+    node, admin = observed.state.nodes[name].node, _admin(observed, observed.state)
+    pillar = _pillar("fence", observed.state.name, "heal", node)
+    return [
+        _hook(observed, "fence", {on: actions.RunHook(entry["sls"], pillar, is_proof=True)})
+        for entry in observed.pillar.options["hooks"]["fence"]
+        if (on := entry["node"] or admin) != name
+    ]
+
+
+def _admin(observed: ObservedState, state: State) -> str:
+    able = (name for name in state.holders(ADMIN) if name in observed.hosts)
+    return next(able, observed.kubectl_node)
+
+
+def _hook(observed: ObservedState, name: str, runs: Mapping[str, actions.RunHook]) -> Hook:
+    [sls] = {run.state for run in runs.values()}
+    about = sorted(filter(None, (run.pillar["node"] for run in runs.values())))
+    whom = f" for {listed(about)}" if about and about != sorted(runs) else ""
+    return Hook(
+        f"{name}: apply {sls} on {listed(runs)}{whom}",
+        {on: [run] for on, run in runs.items()},
+        observed.timeout("hook"),
+        runs=runs,
+        kind=name,
+        about=about,
+    )
+
+
+def _pillar(name: str, cluster: str, flow: str, node: Node | None) -> dict[str, Any]:
+    return {
+        "hook": name,
+        "cluster": cluster,
+        "flow": flow,
+        "node": node and node.name,
+        "node_name": node and node.node_name,
+    }
+
+
 @dataclass
 class _Hooks:
     plan: Plan
@@ -45,8 +86,7 @@ class _Hooks:
 
     @property
     def admin(self) -> str:
-        admins = (name for name in self.plan.done.holders(ADMIN) if name in self.observed.hosts)
-        return next(admins, self.observed.kubectl_node)
+        return _admin(self.observed, self.plan.done)
 
     def around_steps(self, drained: Collection[str]) -> Iterator[Step]:
         plan, owed, dead = self.plan, set(drained), set(self._dead)
@@ -103,35 +143,19 @@ class _Hooks:
             else:
                 turns = [{node: node for node in nodes}]
             for turn in turns:
-                if runs := {on: node for on, node in turn.items() if self._can_run(entry, on)}:
-                    found.append(self._hook(name, entry["sls"], runs))
+                runs = {
+                    on: actions.RunHook(entry["sls"], self._pillar(name, node))
+                    for on, node in turn.items()
+                    if self._can_run(entry, on)
+                }
+                found += [_hook(self.observed, name, runs)] if runs else []
         return found
-
-    def _hook(self, name: str, sls: str, nodes: Mapping[str, str]) -> Hook:
-        """`nodes` has, for each minion that runs it, the node that it runs for."""
-        runs = {on: actions.RunHook(sls, self._pillar(name, node)) for on, node in nodes.items()}
-        about = [] if name == "after_flow" else sorted(nodes.values())
-        whom = f" for {listed(about)}" if about and about != sorted(runs) else ""
-        return Hook(
-            f"{name}: apply {sls} on {listed(runs)}{whom}",
-            {on: [run] for on, run in runs.items()},
-            self.observed.timeout("hook"),
-            runs=runs,
-            kind=name,
-            about=about,
-        )
 
     def _pillar(self, name: str, node: str) -> dict[str, Any]:
         state = self.plan.begin
         entry = state.nodes.get(node) or self.plan.done.nodes.get(node)
         subject = None if name == "after_flow" else entry.node if entry else state.removed[node]
-        return {
-            "hook": name,
-            "cluster": self.plan.begin.name,
-            "flow": self.flow,
-            "node": subject and subject.name,
-            "node_name": subject and subject.node_name,
-        }
+        return _pillar(name, state.name, self.flow, subject)
 
     def _rows(self, hooks: Sequence[Hook], beside: Step) -> list[Step]:
         why = "it is one of the pillar's hooks"

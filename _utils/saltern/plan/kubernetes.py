@@ -42,6 +42,11 @@ def uncordon(observed: ObservedState, nodes: Sequence[Node], *, wait: bool = Tru
     return replace(_with_kubectl(observed, nodes, title, "drain", *work), kind=actions.Uncordon.key)
 
 
+def out_of_service(observed: ObservedState, node: Node) -> Step:
+    title = f"mark Node {node.node_name} out of service, so that its Pods and volumes move"
+    return _with_kubectl(observed, [node], title, "step", actions.OutOfService(node.node_name))
+
+
 def await_ready(observed: ObservedState, node: Node) -> Step:
     """A replacement may have taken over a Node that was drained."""
     step = uncordon(observed, [node], wait=False)

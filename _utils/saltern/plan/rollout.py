@@ -188,7 +188,7 @@ def step_down(desired: DesiredState, node: str) -> list[actions.Action]:
     member = desired.observed.members.get(node)
     urls = {etcd.client_url(desired.node(node), desired.context(node, "etcd").settings)}
     urls.update(member.client_urls if member else ())
-    return [actions.StepDown(node, sorted(urls))]
+    return [actions.StepDown(node, sorted(urls), sorted(desired.state.in_maintenance))]
 
 
 def batches(desired: DesiredState, nodes: Sequence[str]) -> Iterator[Sequence[str]]:

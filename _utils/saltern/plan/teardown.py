@@ -15,12 +15,18 @@ from saltern.plan.desired import DesiredState
 from saltern.plan.steps import DeleteKey, Step
 from saltern.record.state import State
 
+# The API server goes last: it takes itself out of the `kubernetes` Service as it stops.
+_CONTROL_PLANE = [*reversed(components.own_units(Stage.API, Stage.CONTROLLERS).values())]
+
 
 def stop(observed: ObservedState, *nodes: str) -> Step:
-    """The API server goes last: it takes itself out of the `kubernetes` Service as it stops."""
-    units = ["kubelet", *reversed(components.own_units(Stage.API, Stage.CONTROLLERS).values())]
-    work = {node: [actions.Stop(units)] for node in nodes}
+    work = {node: [actions.Stop(["kubelet", *_CONTROL_PLANE])] for node in nodes}
     return Step(f"stop Kubernetes on {listed(nodes)}", work, observed.timeout("step"))
+
+
+def stop_control_plane(observed: ObservedState, node: str) -> Step:
+    work = {node: [actions.Stop(_CONTROL_PLANE)]}
+    return Step(f"stop the control plane on {node}", work, observed.timeout("step"))
 
 
 def stop_kubelet(observed: ObservedState, node: str) -> Step:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from saltern.common.errors import NewerFormat
 
-Kind = Literal["cluster", "keyring", "node", "serial", "step", "drained", "history"]
+Kind = Literal["cluster", "keyring", "node", "serial", "step", "drained", "watch", "history"]
 Data = dict[str, Any]
 
 

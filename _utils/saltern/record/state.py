@@ -23,10 +23,23 @@ class Entry:
     machine: Machine
     assigned: frozenset[str] = frozenset()
     replaced_itself: bool = False  # lets that removal, run again, see that it is done
+    withdrawn: frozenset[str] = frozenset()  # roles that a removal took, though the pillar has them
+    fenced: bool = False
+    maintenance: str = ""  # while it is in maintenance, the cluster's `settings_id` when that began
 
     def given(self, roles: frozenset[str]) -> "Entry":
         node = replace(self.node, roles=self.node.roles | roles)
-        return replace(self, node=node, assigned=self.assigned | roles)
+        assigned, withdrawn = self.assigned | roles, self.withdrawn - roles
+        return replace(self, node=node, assigned=assigned, withdrawn=withdrawn)
+
+    def without(self, roles: frozenset[str]) -> "Entry":
+        node = replace(self.node, roles=self.node.roles - roles)
+        assigned, withdrawn = self.assigned - roles, self.withdrawn | roles
+        return replace(self, node=node, assigned=assigned, withdrawn=withdrawn)
+
+    def in_pillar(self, roles: frozenset[str]) -> frozenset[str]:
+        """These roles of the pillar's, as flows have changed them."""
+        return (roles | self.assigned) - self.withdrawn
 
 
 @dataclass(frozen=True)
@@ -74,8 +87,8 @@ class State:
         """The pillar's nodes, with the roles that flows assigned and without those they removed."""
         nodes = {name: node for name, node in pillar.nodes.items() if name not in self.removed}
         for name, entry in self.nodes.items():
-            if entry.assigned and name in nodes:
-                nodes[name] = replace(nodes[name], roles=nodes[name].roles | entry.assigned)
+            if (entry.assigned or entry.withdrawn) and name in nodes:
+                nodes[name] = replace(nodes[name], roles=entry.in_pillar(nodes[name].roles))
         return nodes
 
     def holders(self, *roles: str) -> list[str]:
@@ -90,6 +103,10 @@ class State:
             name for name, flow in self.reserved.items() if roles & {*flow.progress["roles"]}
         )
         return sorted({*self.holders(*roles), *joining} & self.nodes.keys())
+
+    @cached_property
+    def in_maintenance(self) -> frozenset[str]:
+        return frozenset(name for name, entry in self.nodes.items() if entry.maintenance)
 
     @property
     def main_admin(self) -> str:
@@ -124,6 +141,9 @@ class State:
             for flow in self.unfinished.values()
             if flow.flow == "removal" and not flow.arguments.get("cancel")
         }
+
+    def with_entry(self, name: str, **changes: Any) -> "State":
+        return replace(self, nodes={**self.nodes, name: replace(self.nodes[name], **changes)})
 
     def with_settings(self, settings: Settings) -> "State":
         return replace(self, all_settings={**self.all_settings, settings_id(settings): settings})
@@ -169,7 +189,8 @@ def settings_id(settings: Settings) -> str:
 
 def _entry(data: Mapping[str, Any]) -> Entry:
     typed = {"node": _node(data["node"]), "machine": Machine(**with_tuples(data["machine"]))}
-    return Entry(**{**data, **typed, "assigned": frozenset(data["assigned"])})
+    roles = {key: frozenset(data[key]) for key in data.keys() & {"assigned", "withdrawn"}}
+    return Entry(**{**data, **typed, **roles})
 
 
 def _node(data: Mapping[str, Any]) -> Node:

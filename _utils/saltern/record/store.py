@@ -8,6 +8,7 @@ nodes/ID.json    what that node should run now, and what it ran before
 step.json        the actions of the step that is running
 step-ID.json     the same, for a node of that step that has left the record
 drained.json     the nodes whose `after_return` hooks have yet to pass
+watch.json       since when each minion has been silent, for `saltern.heal`
 history/JID.json one flow: who ran it, its plan and its result
 snapshots/       what `saltern.snapshot` has brought here
 replaced/JID/    the files that a restore found damaged, or was told to replace
@@ -41,6 +42,7 @@ from saltern.record.migrations import FORMAT, Kind
 from saltern.record.pool import Pool
 from saltern.record.shapes import as_json
 from saltern.record.state import State
+from saltern.record.watch import Watch
 
 _ARCHIVE, _KEYS = ".archive", ".keys"
 
@@ -68,6 +70,11 @@ def every(directory: Path) -> list["Store"]:
         for path in found
         if path.is_dir() and not path.name.startswith(".") and os.access(path, os.X_OK)
     ]
+
+
+def recorded_names(directory: Path) -> list[str]:
+    """Includes records that this user cannot read, so that scheduled jobs fail visibly."""
+    return sorted({path.name for path in directory.glob("[!.]*") if path.is_dir()} - {"lost+found"})
 
 
 class Store:
@@ -258,6 +265,15 @@ class Store:
             self._write(self.directory / "drained.json", {"nodes": sorted(nodes)})
         else:
             (self.directory / "drained.json").unlink(missing_ok=True)
+
+    def watch(self) -> Watch:
+        try:
+            return self._read("watch", self.directory / "watch.json", Watch.from_dict)
+        except Lost:
+            return Watch()
+
+    def save_watch(self, watch: Watch) -> None:
+        self._write(self.directory / "watch.json", watch.to_dict())
 
     def hand_over(self, path: Path) -> None:
         ownership.hand_over(path, self.directory.parent)

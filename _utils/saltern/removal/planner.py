@@ -1,7 +1,7 @@
 """The order of a removal's steps."""
 
 from saltern.common.errors import Refused
-from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, KUBECTL_ROLES, KUBELET_ROLES
+from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, KUBECTL_ROLES, KUBELET_ROLES, WORKER
 from saltern.common.wording import listed
 from saltern.removal import warnings
 from saltern.removal.builder import PlanBuilder
@@ -13,15 +13,20 @@ from saltern.removal.steps import RemovalPlan
 
 def plan(situation: Situation, request: Request) -> RemovalPlan:
     """The steps that are left of the removal, or `Refused`."""
+    asked = request
     if situation.finished:
         request = Request(request.target, shrink=True, decommission=request.decommission)
     require_possible(situation, request)
     if situation.finished and situation.nodes[request.target].roles:
-        return _replaced_itself(situation, request.target)
+        return _only_the_check(situation, asked)
     return _Removal(situation, request, choose(situation, request)).plan()
 
 
-def _replaced_itself(situation: Situation, target: str) -> RemovalPlan:
+def _only_the_check(situation: Situation, request: Request) -> RemovalPlan:
+    target = request.target
+    done = (
+        f"does not have {listed(request.roles)}" if request.roles else "has already been replaced"
+    )
     builder = PlanBuilder(situation, leaving=[], newcomer=None)
     _verify(builder)
     return RemovalPlan(
@@ -30,7 +35,7 @@ def _replaced_itself(situation: Situation, target: str) -> RemovalPlan:
         roles=frozenset(),
         steps=tuple(builder.steps),
         warnings=tuple(warnings.about_faults(builder, None, None)),
-        headline=f"{target} has already been replaced.",
+        headline=f"{target} {done}.",
         reservation=Reservation(None, frozenset(), None),
     )
 
@@ -57,7 +62,8 @@ class _Removal:
         self.situation = situation
         self.request = request
         self.choice = choice
-        self.target = situation.nodes[request.target]
+        self.target = request.leaving(situation)
+        self.kept = situation.nodes[request.target].roles - self.target.roles
         self.replacement = choice.replacement
         self.in_place = self.replacement == self.target.name
         self.joiner = self.replacement if ETCD in choice.roles else None
@@ -76,6 +82,8 @@ class _Removal:
 
     def _old_member(self) -> Member | None:
         """The member that the target had when the removal began, unless it has left."""
+        if self.kept and ETCD not in self.target.roles:
+            return None
         member = self._member_on(self.target.name)
         earlier = self.situation.reservation
         if member is None or not self.in_place:
@@ -114,11 +122,12 @@ class _Removal:
             self._bring_in()
             self._repoint()
             if not self.situation.out_of_space:
-                self._retire()
+                (self._take_roles if self.kept else self._retire)()
         elif self._another_control_plane_is_up():
             self._repoint()
         has_kubectl = obstacle is None and self.choice.roles & KUBECTL_ROLES
-        _verify(builder, self.target.name, self.replacement if has_kubectl else None)
+        leaving = None if self.kept & KUBECTL_ROLES else self.target.name
+        _verify(builder, leaving, self.replacement if has_kubectl else None)
         earlier = self.situation.reservation
         old_id = old.id if old else earlier.old_member if earlier else None
         return RemovalPlan(
@@ -171,7 +180,8 @@ class _Removal:
 
     def _repoint(self) -> None:
         name = self.target.name
-        if self.old or self.target.roles & {ADMIN, CONTROL_PLANE, ETCD}:
+        is_named = self.target.roles & {ADMIN, CONTROL_PLANE, ETCD} or self.situation.has_metrics
+        if self.old or (is_named and self.target.roles):
             why = "their endpoints have changed" if self.in_place else f"none may rely on {name}"
             self.builder.add("repoint", name, "repoint clients", why)
 
@@ -200,6 +210,22 @@ class _Removal:
             add("clean", name, f"clean {name}", "it keeps no service, credential or data")
         if self.request.decommission:
             add("decommission", name, f"decommission {name}", "it loses power and its Salt key")
+
+    def _take_roles(self) -> None:
+        name, roles, add = self.target.name, self.target.roles, self.builder.add
+        loses_node = roles & KUBELET_ROLES and not self.kept & KUBELET_ROLES
+        if loses_node or WORKER in roles:
+            self._drain()
+        if loses_node:
+            add("stop", name, f"stop Kubernetes on {name}", "or its kubelet would register again")
+            add("delete-node", name, f"delete Node {self.target.node_name}", "it runs no Pods now")
+        elif CONTROL_PLANE in roles:
+            title = f"stop the control plane on {name}"
+            add("stop-control-plane", name, title, "no client uses it any more")
+        if self.old and self.old.healthy_voter:
+            self.builder.remove(self.old, "no client uses it any more")
+        why = f"it keeps only what {listed(self.kept)} needs"
+        add("clean-roles", name, f"clean {listed(roles)} off {name}", why)
 
     def _drain(self) -> None:
         name = self.target.name
@@ -245,6 +271,8 @@ class _Removal:
         if self.situation.finished:
             return f"{target.name} has already been removed."
         removal = f"Remove {target.name} ({', '.join(sorted(target.roles)) or 'no roles'})"
+        if self.kept:
+            removal = f"Take {listed(target.roles)} off {target.name}"
         if self.replacement is None:
             return f"{removal} with no replacement."
         if self.in_place:
@@ -252,6 +280,6 @@ class _Removal:
         node = self.situation.nodes[self.replacement]
         kind = f"the {listed(node.roles)} node" if node.roles else "the spare"
         where = f" in zone {node.zone}" if node.zone else ""
-        whole = self.choice.roles == target.roles
+        whole = self.choice.roles == target.roles and not self.kept
         verb = "replace it with" if whole else f"move {listed(self.choice.roles)} to"
         return f"{removal} and {verb} {node.name}, {kind}{where}."

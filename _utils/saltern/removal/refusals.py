@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from saltern.common.commands import no_quorum
+from saltern.common.commands import no_quorum, orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import CONTROL_PLANE, ETCD, Node
 from saltern.common.wording import counted, listed
@@ -25,6 +25,8 @@ def require_possible(situation: Situation, request: Request) -> None:
     _check_quorum(situation)
     _check_members_are_distinct(situation)
     _check_target_is_free(situation, request.target)
+    if request.roles and not situation.finished:
+        _check_roles(situation, request)
 
 
 def require_other_servers(situation: Situation, target: Node, former: str) -> None:
@@ -37,6 +39,24 @@ def require_other_servers(situation: Situation, target: Node, former: str) -> No
             f"{former} already serves in {target.name}'s place, and clients have no other.",
             f"Finish this removal with {former}, and replace {former} afterwards.",
         )
+
+
+def _check_roles(situation: Situation, request: Request) -> None:
+    name, held = request.target, situation.nodes[request.target].roles
+    whole = Request(name).command()
+    if request.decommission or request.replacement == name:
+        other = "decommission" if request.decommission else "the replacement"
+        raise Refused(f"with roles, {name} stays as it is otherwise.", f"Leave out {other}.")
+    if lacking := request.roles - held:
+        raise Refused(f"{name} has {listed(held) or 'no role'}, and not {listed(lacking)}.")
+    if request.roles == held:
+        raise Refused(f"{name} would have no role left.", "To remove the node:", whole)
+    if not situation.is_up(name):
+        reason = f"{name} is silent or was reinstalled, so it cannot keep its other roles."
+        raise Refused(reason, "Bring it back, or remove the node:", whole)
+    if name in situation.in_maintenance:
+        end = orchestrate("maintenance", target=name, end=True)
+        raise Refused(f"{name} is in maintenance.", "Bring it back first:", end)
 
 
 def _check_name(situation: Situation, name: str, part: str) -> None:

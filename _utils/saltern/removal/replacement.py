@@ -1,8 +1,8 @@
 """Who takes the target's roles."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, KUBELET_ROLES, WORKER, Node
 from saltern.common.wording import listed
@@ -21,13 +21,13 @@ class Replacement:
 
 
 def choose(situation: Situation, request: Request) -> Replacement:
-    target = situation.nodes[request.target]
+    target = request.leaving(situation)
     reservation = situation.reservation
     if request.shrink or not target.roles:
         choice = Replacement()
     elif request.replacement is not None:
         named = situation.nodes[request.replacement]
-        _check_named(situation, target, named)
+        _check_named(situation, request, named)
         choice = Replacement(named.name, _roles_for(target, named))
     elif reservation is not None:
         choice = Replacement(reservation.replacement, reservation.roles)
@@ -35,7 +35,7 @@ def choose(situation: Situation, request: Request) -> Replacement:
         choice = _find(situation, target)
 
     if choice.replacement is not None:
-        _check_answers(situation, target.name, choice.replacement)
+        _check_answers(situation, request, choice.replacement)
     if choice.replacement == target.name and request.decommission:
         raise Refused(
             f"{target.name} cannot both replace itself and be decommissioned.",
@@ -45,7 +45,7 @@ def choose(situation: Situation, request: Request) -> Replacement:
         if _is_last(situation, target.name, role):
             raise _last_holder(situation, target.name, role)
     if request.replacement is None and reservation is None and not situation.etcd_on_workers:
-        _require_no_worker_for_etcd(situation, target, choice)
+        _require_no_worker_for_etcd(situation, request, choice)
     return choice
 
 
@@ -60,13 +60,15 @@ def _is_worker(roles: frozenset[str]) -> bool:
     return WORKER in roles and CONTROL_PLANE not in roles
 
 
-def _require_no_worker_for_etcd(situation: Situation, target: Node, choice: Replacement) -> None:
+def _require_no_worker_for_etcd(
+    situation: Situation, request: Request, choice: Replacement
+) -> None:
     if choice.replacement is None or ETCD not in choice.roles:
         return
-    name = choice.replacement
+    target, name = request.leaving(situation), choice.replacement
     if not _is_worker(situation.nodes[name].roles | choice.roles):
         return
-    naming = orchestrate("removal", target=target.name, replacement=name)
+    naming = request.command(replacement=name)
     if WORKER in choice.roles:
         reason = f"{name} would replace {target.name} as a worker that runs etcd."
         advice = f"Set etcd.on_workers: true, or name {name}:"
@@ -78,7 +80,7 @@ def _require_no_worker_for_etcd(situation: Situation, target: Node, choice: Repl
     raise MustShrink(
         reason,
         "Add a spare to the pillar, or go on with one member fewer:",
-        orchestrate("removal", target=target.name, shrink=True),
+        request.command(shrink=True),
         details=[WHY_NO_WORKER, f"To allow it, set etcd.on_workers: true, or run `{naming}`."],
     )
 
@@ -106,7 +108,7 @@ def _last_holder(situation: Situation, target: str, role: str) -> Refused:
     )
 
 
-def _check_answers(situation: Situation, target: str, replacement: str) -> None:
+def _check_answers(situation: Situation, request: Request, replacement: str) -> None:
     if replacement not in situation.nodes:
         raise Refused(
             f"the replacement {replacement} is no longer a node of this cluster.",
@@ -116,11 +118,12 @@ def _check_answers(situation: Situation, target: str, replacement: str) -> None:
         raise Refused(
             f"the replacement {replacement} does not answer.",
             f"Bring {replacement} back, or name another replacement:",
-            orchestrate("removal", target=target, replacement="NODE"),
+            request.command(replacement="NODE"),
         )
 
 
-def _check_named(situation: Situation, target: Node, named: Node) -> None:
+def _check_named(situation: Situation, request: Request, named: Node) -> None:
+    target = request.leaving(situation)
     resuming = named.name == reserved_replacement(situation)
     if named.name == target.name:
         if not resuming and target.name not in situation.rebuilt | situation.silent:
@@ -133,7 +136,7 @@ def _check_named(situation: Situation, target: Node, named: Node) -> None:
         raise Refused(
             f"{named.name} cannot replace {target.name}: {objection}.",
             "Name another replacement, or name none to have one chosen:",
-            orchestrate("removal", target=target.name),
+            request.command(),
         )
 
 
@@ -149,6 +152,8 @@ def _objection(situation: Situation, target: Node, named: Node, resuming: bool) 
         return f"it has the address or the node_name of {twin}, which is still a node"
     if named.name in situation.reserved:
         return "another unfinished removal has reserved it"
+    if named.name in situation.in_maintenance:
+        return "it is in maintenance"
     if named.name in situation.rebuilt:
         return "it was reinstalled empty, and must first replace itself"
     if ETCD in target.roles and named.name in _voting_nodes(situation):
@@ -160,26 +165,49 @@ def _voting_nodes(situation: Situation) -> set[str | None]:
     return {member.node for member in situation.members if not member.learner}
 
 
-def _find(situation: Situation, target: Node) -> Replacement:
-    if target.roles == {WORKER} and not _is_last(situation, target.name, WORKER):
-        return Replacement()
+def equal_spare(situation: Situation, name: str) -> str | None:
+    """A spare that can be all that the node was, with nobody there to agree to less."""
+    target = situation.nodes[name]
+    if ETCD in target.roles and _is_worker(target.roles) and not situation.etcd_on_workers:
+        return None
+    in_pool = [node for node in _free(situation, target) if node.pool == target.pool]
+    return spare.name if (spare := _best_spare(situation, target, in_pool)) else None
 
-    def peers(role: str) -> list[Node]:
-        return [situation.nodes[name] for name in situation.holders(role) if name != target.name]
 
-    taken = _voting_nodes(situation) | situation.reserved | {target.name}
-    if ADMIN in target.roles:
-        for name in sorted(filter(situation.is_up, situation.new_admins - taken)):
-            if not _objection(situation, target, situation.nodes[name], resuming=False):
-                return Replacement(name, _roles_for(target, situation.nodes[name]))
-    free = [
+def _peers(situation: Situation, target: Node, role: str) -> list[Node]:
+    return [situation.nodes[name] for name in situation.holders(role) if name != target.name]
+
+
+def _taken(situation: Situation, target: Node) -> set[str | None]:
+    return _voting_nodes(situation) | situation.reserved | situation.in_maintenance | {target.name}
+
+
+def _free(situation: Situation, target: Node) -> list[Node]:
+    taken = _taken(situation, target)
+    return [
         node
         for name, node in situation.nodes.items()
         if situation.is_up(name) and name not in taken and not node.roles & {ADMIN, ETCD}
     ]
-    groups = [peers(role) for role in (ETCD, CONTROL_PLANE, WORKER, ADMIN) if role in target.roles]
+
+
+def _best_spare(situation: Situation, target: Node, free: list[Node]) -> Node | None:
+    roles = (role for role in (ETCD, CONTROL_PLANE, WORKER, ADMIN) if role in target.roles)
     spares = (node for node in free if not node.roles and node.name not in situation.clashing)
-    if spare := widest_spread(spares, *groups):
+    return widest_spread(spares, *(_peers(situation, target, role) for role in roles))
+
+
+def _find(situation: Situation, target: Node) -> Replacement:
+    if target.roles == {WORKER} and not _is_last(situation, target.name, WORKER):
+        return Replacement()
+
+    peers, taken = partial(_peers, situation, target), _taken(situation, target)
+    if ADMIN in target.roles:
+        for name in sorted(filter(situation.is_up, situation.new_admins - taken)):
+            if not _objection(situation, target, situation.nodes[name], resuming=False):
+                return Replacement(name, _roles_for(target, situation.nodes[name]))
+    free = _free(situation, target)
+    if spare := _best_spare(situation, target, free):
         return Replacement(spare.name, target.roles)
     # With no spare, a node that has other work takes the roles that can run beside it.
     is_last_admin = ADMIN in target.roles and _is_last(situation, target.name, ADMIN)
@@ -189,7 +217,8 @@ def _find(situation: Situation, target: Node) -> Replacement:
     servers = (
         situation.nodes[name]
         for name in situation.holders(CONTROL_PLANE)
-        if situation.is_up(name) and name not in situation.reserved | {target.name}
+        if situation.is_up(name)
+        and name not in situation.reserved | situation.in_maintenance | {target.name}
     )
     if admin and (
         host := widest_spread((node for node in servers if ADMIN not in node.roles), peers(ADMIN))

@@ -1,8 +1,9 @@
 """What the planner is told: the cluster as it was observed, and what the operator asks for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from saltern.common.commands import orchestrate
 from saltern.common.model import Node
 from saltern.common.wording import listed
 
@@ -66,8 +67,12 @@ class Situation:
     serving: frozenset[str] = frozenset()  # replacements that clients may have been sent to
     kubectl_nodes: tuple[str, ...] = ()  # those to prefer for reaching the API, the best first
     new_admins: frozenset[str] = frozenset()  # nodes that only the pillar gives that role so far
+    has_metrics: bool = False  # their Services name every node
+    in_maintenance: frozenset[str] = frozenset()
     etcd_on_workers: bool = False  # the planner may choose a worker for etcd
-    finished: bool = False  # an earlier run has removed the target, or had it replace itself
+    finished: bool = (
+        False  # an earlier run has removed the target or the roles, or replaced it in place
+    )
 
     def is_up(self, node: str) -> bool:
         return node not in self.silent and node not in self.rebuilt
@@ -88,6 +93,17 @@ class Request:
     replacement: str | None = None
     shrink: bool = False
     decommission: bool = False
+    roles: frozenset[str] = frozenset()  # if only these leave, and the node stays
+
+    def leaving(self, situation: Situation) -> Node:
+        """The target, with only the roles that leave."""
+        node = situation.nodes[self.target]
+        return replace(node, roles=self.roles) if self.roles else node
+
+    def command(self, **more: object) -> str:
+        """This removal with other arguments. It must never turn into that of the whole node."""
+        roles = {"roles": sorted(self.roles)} if self.roles else {}
+        return orchestrate("removal", target=self.target, **roles, **more)
 
 
 def not_answering(members: list[Member]) -> str:

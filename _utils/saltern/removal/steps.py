@@ -19,10 +19,12 @@ Action = Literal[
     "drain",
     "stop-kubelet",
     "stop",
+    "stop-control-plane",
     "delete-node",
     "etcd-move-leader",
     "etcd-remove",
     "clean",
+    "clean-roles",
     "decommission",
     "verify",
 ]

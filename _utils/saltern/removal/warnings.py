@@ -11,7 +11,7 @@ from saltern.removal.situation import Request, Situation, not_answering
 
 
 def about_replacement(situation: Situation, request: Request, choice: Replacement) -> Iterator[str]:
-    target = situation.nodes[request.target]
+    target = request.leaving(situation)
     replacement = choice.replacement
     if not target.roles and request.replacement:
         yield f"{target.name} holds no roles, so {request.replacement} has none to take."

@@ -4,4 +4,5 @@
 etcd can do without this member for a moment:
   etcd_member.dispensable:
     - name: {{ node.step.member | tojson }}
+    - ignore: {{ node.step.ignore | tojson }}
 {{ connection(node) }}

@@ -10,11 +10,21 @@ groups:
           summary: etcd of {{ $labels.cluster }} has no leader, or no member answers.
 
       - alert: SalternEtcdMemberDown
-        expr: saltern_etcd_member_healthy == 0
+        expr: >-
+          saltern_etcd_member_healthy == 0 unless on (cluster, member)
+          label_replace(saltern_node_in_maintenance == 1, "member", "$1", "node", "(.*)")
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The etcd member on {{ $labels.member }} is down.
+
+      # From `scrape.yaml`, so it also fires while the Salt master is down.
+      - alert: SalternEtcdUnreachable
+        expr: up{job="saltern", daemon="etcd"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot scrape the etcd member at {{ $labels.instance }}.
 
       - alert: SalternEtcdNearlyFull
         expr: saltern_etcd_member_size_bytes > ignoring (member) group_left saltern_etcd_quota_bytes * 0.85

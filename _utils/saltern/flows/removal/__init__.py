@@ -5,7 +5,7 @@ from saltern.checks import fencing
 from saltern.checks import record as record_checks
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
-from saltern.config import values
+from saltern.config import nodes, values
 from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.flows.removal import cancellation, node, workers
 from saltern.observe.state import ObservedState
@@ -29,10 +29,18 @@ def _targets(key: str, value: object) -> str | list[str]:
     return names[0] if len(names) == 1 else names
 
 
+def _roles(key: str, value: object) -> list[str]:
+    return sorted(set(values.names(key, value, reader=nodes.role)))
+
+
 def _validate(arguments: Arguments) -> None:
     if not arguments.get("target"):
         example = orchestrate("removal", target="NODE")
         raise Refused("removal needs a target.", "Name it on the command line:", example)
+    if arguments.get("roles") == []:
+        raise Refused("roles is empty.", "Name roles, or leave it out to remove the whole node.")
+    if "roles" in arguments and isinstance(arguments["target"], list):
+        raise Refused("roles can be taken off only one node at a time.")
 
 
 FLOW = Flow(
@@ -42,6 +50,7 @@ FLOW = Flow(
     arguments={
         "target": _targets,
         "replacement": values.optional(values.text),
+        "roles": _roles,
         "shrink": values.flag,
         "decommission": values.flag,
         "powered_off": values.names,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from saltern import removal
 from saltern.checks import space, unfinished
 from saltern.checks.situation import key_of
-from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import ETCD
 from saltern.common.wording import listed
@@ -42,7 +42,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     faults = replace(faults, members=[each for each in faults.members if each not in leaving])
 
     limit = space.require_room(observed)
-    repointed, warnings = clients.repointed(desired, flows) if replacements else ([], [])
+    repointed, warnings = clients.repointed(desired, flows) if flows else ([], [])
     repointing = Rollout(desired, repointed)
     steps = [
         *Membership(desired).disarm(etcd_node, limit),
@@ -104,7 +104,8 @@ def _checked(observed: ObservedState, named: list[str]) -> list[str]:
 
 
 def _require_way_back(observed: ObservedState, target: str, flow: Unfinished) -> None:
-    finish = orchestrate("removal", target=target) if "cancel" in flow.arguments else flow.command
+    request = removal.Request(target, roles=frozenset(flow.arguments.get("roles", ())))
+    finish = request.command() if "cancel" in flow.arguments else flow.command
     if done := unfinished.point_of_no_return(observed, flow):
         raise Refused(f"the removal cannot be cancelled: {done}.", "Finish it:", finish)
     replacement = flow.progress.get("replacement")
@@ -133,7 +134,8 @@ def _records(
     checking = Unfinished("removal", {"target": first, "cancel": True}, only_check_left=True)
     begin = observed.state.with_unfinished(key_of(first), checking)
     for name, flow in flows.items():
-        cancelling = replace(flow, arguments={"target": name, "cancel": True})
+        roles = {key: value for key, value in flow.arguments.items() if key == "roles"}
+        cancelling = replace(flow, arguments={"target": name, **roles, "cancel": True})
         begin = begin.with_unfinished(key_of(name), cancelling)
     done = begin.without_unfinished(*map(key_of, flows)).with_unfinished(key_of(first), checking)
     for name in replacements:

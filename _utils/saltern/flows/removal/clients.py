@@ -12,7 +12,7 @@ from saltern.record.rendering import topology_of
 from saltern.record.state import State
 
 # The components that have to follow a change of etcd members, API servers or admin nodes.
-_CLIENTS = [
+COMPONENTS = [
     name
     for name in (
         *components.in_stages(Stage.ETCD_PROXY, Stage.API, Stage.ACCESS, Stage.ADDONS),
@@ -54,7 +54,9 @@ def repointed(desired: DesiredState, starting: Collection[str]) -> tuple[list[Ch
     for node in sorted(desired.state.nodes):
         if not observed.is_ours(node) or (observed.is_rebuilt(node) and node not in starting):
             continue
-        names = [name for name in _CLIENTS if name in observed.record.assigned(node)]
+        names = [name for name in COMPONENTS if name in observed.record.assigned(node)]
+        if node == desired.predecessor:  # what it runs for the roles that leave is about to stop
+            names = [name for name in names if name in desired.component_names(node)]
         for change in desired.changes(node, names):
             if node in starting and not (change.live and change.stamped):
                 continue

@@ -10,7 +10,7 @@ from saltern.common.model import ETCD, KUBELET_ROLES
 from saltern.common.wording import listed
 from saltern.components import etcd_proxy
 from saltern.engine.flow import Arguments
-from saltern.flows.removal import clients
+from saltern.flows.removal import clients, staying
 from saltern.flows.removal.records import Records
 from saltern.observe.state import ObservedState
 from saltern.plan import access, actions, final_check, kubernetes, rounds, teardown, virtual_ip
@@ -22,8 +22,8 @@ from saltern.removal.steps import Action
 
 _PHASES = {
     "drain": "drain",
-    **dict.fromkeys(("stop-kubelet", "stop", "delete-node"), "leave"),
-    **dict.fromkeys(("clean", "decommission"), "clean"),
+    **dict.fromkeys(("stop-kubelet", "stop", "stop-control-plane", "delete-node"), "leave"),
+    **dict.fromkeys(("clean", "clean-roles", "decommission"), "clean"),
 }
 
 
@@ -88,6 +88,10 @@ class Execution:
                 teardown.stop(observed, step.node),
                 *teardown.end_undrained_pods(observed, target),
             ],
+            "stop-control-plane": lambda step: [
+                *virtual_ip.release(self._desired, step.node),
+                teardown.stop_control_plane(observed, step.node),
+            ],
             "delete-node": lambda step: [
                 kubernetes.delete_node(
                     observed, target, only_if_dead=step.only_if_dead, removal=self._arguments
@@ -96,6 +100,12 @@ class Execution:
             "etcd-move-leader": lambda step: [membership.move_leader(step.node, self._etcd_node)],
             "etcd-remove": self._remove,
             "clean": self._clean,
+            "clean-roles": lambda step: [
+                Step("record that there is no way back").recording(
+                    self._records.cleaning(step.node)
+                ),
+                *staying.clean(self._desired, step.node, self._has("drain")),
+            ],
             "decommission": lambda step: teardown.decommission(observed, step.node),
             "verify": self._verify,
         }
@@ -167,7 +177,7 @@ class Execution:
             return step.node == self._target.name
         if step.action == "start":
             return self._desired.node(step.node).node_name == self._target.node_name
-        return step.action in ("delete-node", "clean", "decommission")
+        return step.action in ("delete-node", "clean", "clean-roles", "decommission")
 
     def _has(self, action: Action) -> bool:
         return any(step.action == action for step in self._decided.steps)

@@ -23,10 +23,12 @@ _ABOUT_WORKLOADS = ("evict_bare_pods", "powered_off", "abandon_volumes")  # not 
 
 def plan(observed: ObservedState, arguments: Arguments, beside: Sequence[str] = ()) -> Plan:
     """`beside` are the other targets of the same command."""
+    _require_same_roles(observed, arguments)
     situation = situation_of(observed, arguments)
     _require_no_other_flow(observed, situation, arguments["target"], beside)
     request = {key: value for key, value in arguments.items() if key not in _ABOUT_WORKLOADS}
-    decided = removal.plan(situation, removal.Request(**request))
+    roles = frozenset(request.pop("roles", ()))
+    decided = removal.plan(situation, removal.Request(**request, roles=roles))
     _require_room(observed, situation, decided)
     if decided.target not in observed.state.nodes and not situation.finished:
         raise Refused(
@@ -38,7 +40,7 @@ def plan(observed: ObservedState, arguments: Arguments, beside: Sequence[str] = 
     *steps, check = execution.steps()
 
     handed = f", {decided.replacement} took {listed(decided.roles)}," if decided.roles else ","
-    key = key_of(decided.target)
+    key, left = key_of(decided.target), f"no longer has {listed(roles)}" if roles else "has left"
     whole = Plan(
         headline=decided.headline,
         key=key,
@@ -46,7 +48,7 @@ def plan(observed: ObservedState, arguments: Arguments, beside: Sequence[str] = 
         steps=steps,
         done=records.done,
         check=check,
-        summary=f"{decided.target} has left{handed} and cluster {observed.state.name} works.",
+        summary=f"{decided.target} {left}{handed} and cluster {observed.state.name} works.",
         warnings=[
             *decided.warnings,
             *execution.warnings,
@@ -61,6 +63,19 @@ def plan(observed: ObservedState, arguments: Arguments, beside: Sequence[str] = 
         cancel=unfinished.cancel_command(observed, records.reserved.unfinished[key]),
     )
     return _without_writes(observed, whole) if situation.out_of_space else whole
+
+
+def _require_same_roles(observed: ObservedState, arguments: Arguments) -> None:
+    """A removal of some roles may grow into that of the node, as when the node dies meanwhile."""
+    key = key_of(arguments["target"])
+    earlier, roles = observed.state.unfinished.get(key), arguments.get("roles")
+    if (
+        roles
+        and earlier
+        and not earlier.only_check_left
+        and earlier.arguments.get("roles") != roles
+    ):
+        raise unfinished.finish_first(observed, earlier, f"another {key} has not finished.")
 
 
 def _require_room(

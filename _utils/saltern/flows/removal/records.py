@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from saltern import removal
 from saltern.checks import hosts as host_checks
+from saltern.checks import inventory
 from saltern.checks.situation import key_of
 from saltern.common.model import ADMIN
 from saltern.engine.flow import Arguments
@@ -43,17 +44,26 @@ class Records:
             "roles": sorted(held.roles),
             "old_member": held.old_member,
         }
+        if (earlier := state.unfinished.get(key)) and not earlier.only_check_left:
+            progress = {**earlier.progress, **progress}
         reserved = reserved.with_unfinished(key, Unfinished("removal", arguments, progress))
-        done = _after(reserved, decided, joined=True)
-        if all(step.action != "clean" for step in decided.steps):
+        roles = frozenset(arguments.get("roles", ()))
+        done = _after(reserved, decided, roles, joined=True)
+        if not roles and all(step.action != "clean" for step in decided.steps):
             done = uncleaned.noted(done, observed.record, [decided.target])
         return cls(
             # A replacement that is given up stays reserved until it has been released.
             begin=state if decided.abandoned else reserved,
             reserved=reserved,
-            serving=_after(reserved, decided, joined=not decided.deferred),
+            serving=_after(reserved, decided, roles, joined=not decided.deferred),
             done=done,
         )
+
+    def cleaning(self, target: str) -> State:
+        """Nothing in the cluster shows that a node which stays has begun to lose its daemons."""
+        flow = self.reserved.unfinished[key_of(target)]
+        flow = replace(flow, progress={**flow.progress, "cleaning": True})
+        return self.reserved.with_unfinished(key_of(target), flow)
 
 
 def _reserving(
@@ -67,8 +77,12 @@ def _reserving(
         host_checks.require_fit(
             observed, [replace(node, roles=node.roles | decided.roles)], state.settings
         )
-        assigned = state.nodes[name].assigned if name in state.nodes else frozenset()
-        entry = Entry(node, host_checks.machine(observed, node), assigned)
+        entry = Entry(node, host_checks.machine(observed, node))
+        if held := state.nodes.get(name):
+            entry = replace(held, node=node, machine=entry.machine, replaced_itself=False)
+        if name in state.removed:  # it gets the target's roles, and not its old ones
+            entry = replace(entry, withdrawn=observed.pillar.nodes[name].roles)
+            state = inventory.readmitted(observed, state, name)
         state = replace(state, nodes={**state.nodes, name: entry})
     return state
 
@@ -79,16 +93,19 @@ def released(observed: ObservedState, state: State, node: str) -> State:
     if entry is None or entry.node.roles:
         return state
     nodes = {name: other for name, other in state.nodes.items() if name != node}
-    removed = state.removed if node in observed.hosts else {**state.removed, node: entry.node}
-    return uncleaned.noted(replace(state, nodes=nodes, removed=removed), observed.record, [node])
+    is_spare = node in observed.hosts and not entry.withdrawn
+    removed = state.removed if is_spare else {**state.removed, node: entry.node}
+    dirty = [] if node in observed.hosts else [node]
+    return uncleaned.noted(replace(state, nodes=nodes, removed=removed), observed.record, dirty)
 
 
-def _after(state: State, decided: removal.RemovalPlan, *, joined: bool) -> State:
+def _after(
+    state: State, decided: removal.RemovalPlan, only: frozenset[str], *, joined: bool
+) -> State:
+    """With `only`, the target stays and loses those roles."""
     target = state.nodes[decided.target]
     if decided.replacement == decided.target and joined:
-        return replace(
-            state, nodes={**state.nodes, decided.target: replace(target, replaced_itself=True)}
-        )
+        return state.with_entry(decided.target, replaced_itself=True, fenced=False, maintenance="")
     nodes = {name: entry for name, entry in state.nodes.items() if name != decided.target}
     # Certificates name an admin node, even while the replacement cannot join yet.
     roles = decided.roles if joined else decided.roles & {ADMIN}
@@ -98,6 +115,8 @@ def _after(state: State, decided: removal.RemovalPlan, *, joined: bool) -> State
     state = replace(
         state, first_admin=str(decided.replacement) if is_handed_on else state.main_admin
     )
+    if only:
+        return replace(state, nodes={**nodes, decided.target: target.without(only)})
     other = state.reserved.get(decided.target)
     if other and (theirs := other.arguments["target"]) != decided.target:
         # That removal has lost its replacement, and chooses anew.

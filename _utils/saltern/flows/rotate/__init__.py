@@ -86,6 +86,7 @@ def _checked(observed: ObservedState, arguments: Arguments) -> list[str]:
     record_checks.require_cluster(observed)
     etcd_checks.require_one_cluster(observed)
     unfinished.require_none(observed, harmless=[KEY])
+    inventory.require_in_service(observed.state, observed.state.nodes)
     what, earlier = _what(observed, arguments), observed.state.unfinished.get(KEY)
     if earlier and not earlier.only_check_left and earlier.progress["what"] != what:
         raise unfinished.finish_first(

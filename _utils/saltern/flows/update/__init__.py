@@ -48,6 +48,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
         ):
             return part
         raise
+    inventory.require_in_service(observed.state, arguments.get("only", ()))
     scope = sorted(_selected(nodes, arguments.get("only")))
     is_whole = len(scope) == len(nodes)
     _require_reachable_settings(observed, is_whole)
@@ -64,6 +65,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     etcd_checks.require_healthy(observed, joining=(), repaired=etcd_specs)
     limit = space.require_room(observed, etcd_specs)
     members = [node.name for node in desired.topology.etcd_members]
+    members.sort(key=skipped.__contains__)
     due = (change for change in changes if not patching.restarts(change))
     rollout, membership = Rollout(desired, due, gated=True), Membership(desired)
     held = [name for name in convergence.held(desired, scope) if not patching.keeps_drained(name)]
@@ -151,7 +153,7 @@ def _checked(
     require_same_patching(observed, arguments, observed.state.unfinished.get(KEY))
     inventory.require_consistent(observed.pillar, observed.state)
     nodes = {name: entry.node for name, entry in observed.state.nodes.items() if entry.node.roles}
-    skipped = inventory.skipped(nodes, arguments.get("skip", ()))
+    skipped = inventory.skipped(observed.state, nodes, arguments.get("skip", ()))
     nodes = {name: node for name, node in nodes.items() if name not in skipped}
     inventory.require_answers(observed, nodes, KEY, arguments)
     return nodes, skipped
@@ -161,7 +163,8 @@ def _desired(
     observed: ObservedState, nodes: list[Node], flow: Unfinished, is_whole: bool
 ) -> DesiredState:
     settings = observed.pillar.settings
-    if not (is_whole or observed.state.settings["etcd"]["proxy"]):
+    reaches_all = is_whole and not observed.state.in_maintenance
+    if not (reaches_all or observed.state.settings["etcd"]["proxy"]):
         # It needs a new certificate on every member.
         settings = {**settings, "etcd": {**settings["etcd"], "proxy": False}}
     host_checks.require_fit(observed, nodes, settings)
@@ -218,12 +221,12 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
         ),
         *versions.upgrade_problems("etcd", recorded["etcd"], new["etcd"]["version"]),
     ]
-    if not is_whole and etcd_port.old_in_use(observed):
-        problems.append(
-            "etcd.client_port changes, and all its clients must follow. Leave out `only`."
-        )
-    if not is_whole and any(old["api"][key] != new["api"][key] for key in _VIRTUAL_IP):
-        problems.append("api.virtual_ip changes, and every node must follow. Leave out `only`.")
+    away = observed.state.in_maintenance
+    cure = f"End the maintenance of {listed(away)}." if away else "Leave out `only`."
+    if (away or not is_whole) and etcd_port.old_in_use(observed):
+        problems.append(f"etcd.client_port changes, and all its clients must follow. {cure}")
+    if (away or not is_whole) and any(old["api"][key] != new["api"][key] for key in _VIRTUAL_IP):
+        problems.append(f"api.virtual_ip changes, and every node must follow. {cure}")
     if problems:
         raise Refused("\n".join(problems))
 
@@ -231,8 +234,13 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
 def _entry(observed: ObservedState, node: Node) -> Entry:
     """Labels, taints and zone come from the pillar. Roles are bootstrap's and removal's."""
     written = observed.pillar.nodes[node.name]
-    assigned = observed.state.nodes[node.name].assigned - written.roles
-    return Entry(replace(written, roles=node.roles), host_checks.machine(observed, node), assigned)
+    held = observed.state.nodes[node.name]
+    return Entry(
+        replace(written, roles=node.roles),
+        host_checks.machine(observed, node),
+        assigned=held.assigned - written.roles,
+        withdrawn=held.withdrawn & written.roles,
+    )
 
 
 def _without_unused_settings(desired: DesiredState, state: State) -> State:

@@ -48,9 +48,12 @@ def leader(connection: Connection, timeout: float, name: str) -> MembershipChang
     return MembershipChange(connection, timeout, goal, lambda seen: safety.plan_leader(seen, name))
 
 
-def dispensable(connection: Connection, timeout: float, name: str) -> MembershipChange:
+def dispensable(
+    connection: Connection, timeout: float, name: str, ignore: object = ()
+) -> MembershipChange:
     arguments.text("name", name)
+    away = arguments.texts("ignore", ignore)
     goal = f"etcd to be able to spare {name}"
     return MembershipChange(
-        connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name)
+        connection, timeout, goal, lambda seen: safety.plan_dispensable(seen, name, away)
     )

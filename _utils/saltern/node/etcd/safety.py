@@ -150,7 +150,7 @@ def plan_leader(seen: Survey, reference: str) -> list[Operation]:
     return [] if member == leader else [Operation("move_leader", member, leader)]
 
 
-def plan_dispensable(seen: Survey, reference: str) -> list[Operation]:
+def plan_dispensable(seen: Survey, reference: str, ignore: Collection[str] = ()) -> list[Operation]:
     """Be a member that the cluster can do without for a while."""
     member = require_member(seen, reference)
     others = _others(seen, member)
@@ -160,7 +160,8 @@ def plan_dispensable(seen: Survey, reference: str) -> list[Operation]:
     # a silent member down if the quorum that exists can only be explained by its vote.
     leader = require_quorum(seen)
     down = _down(others)
-    if not quorum.may_leave(len(seen.voters), len(down), is_healthy=member.healthy):
+    is_planned = all(any(map(other.known_as, ignore)) for other in down)
+    if not quorum.may_stop(len(seen.voters), len(down), member.healthy, is_planned=is_planned):
         raise _unsafe_beside(seen, down, f"{member.label} is needed while {_troubles(down)}.")
     return [Operation("move_leader", _successor(others), leader)] if member == leader else []
 

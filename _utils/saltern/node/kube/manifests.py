@@ -13,7 +13,7 @@ import yaml
 from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput
 from saltern.node.kube.kubectl import Kubectl, Object
-from saltern.node.kube.objects import labels, terminating, title
+from saltern.node.kube.objects import controller, labels, terminating, title
 
 LABEL = "saltern/manifest"
 # The kinds that are searched for objects to prune, in the order in which they are deleted.
@@ -21,6 +21,7 @@ KINDS = (
     "DaemonSet",
     "Deployment",
     "PodDisruptionBudget",
+    "EndpointSlice",
     "Service",
     "ConfigMap",
     "RoleBinding",
@@ -71,9 +72,10 @@ def load(path: str | Path) -> Manifest:
 
 
 def applied(kubectl: Kubectl, deadline: Deadline) -> list[Object]:
-    """What the cluster holds of every manifest."""
+    """What the cluster holds of every manifest. A Service's own EndpointSlices copy its label."""
     everywhere = (",".join(KINDS), "--all-namespaces", f"--selector={LABEL}")
-    return [item for item in kubectl.objects(deadline, "get", *everywhere) if not terminating(item)]
+    found = kubectl.objects(deadline, "get", *everywhere)
+    return [item for item in found if not terminating(item) and not controller(item)]
 
 
 def compare(

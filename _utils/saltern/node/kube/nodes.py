@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, TypedDict
 
 from saltern.common.deadline import Deadline, until
@@ -16,12 +17,20 @@ CORDONED = "saltern/cordoned"
 # What a drain took off the node, until that is back. See `evicted.py`.
 EVICTED = "saltern/evicted"
 _FIELD_MANAGER = "saltern"
+# Kubernetes ignores its value, which tells Saltern's taint from an operator's.
+_OUT_OF_SERVICE = {
+    "key": "node.kubernetes.io/out-of-service",
+    "value": "saltern",
+    "effect": "NoExecute",
+}
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 class KubeNode(TypedDict):
     ready: bool
+    ready_changed: float  # when, in seconds since the epoch
+    fenced: bool  # it has Saltern's out-of-service taint
     address: str
     unschedulable: bool
     cordoned_by_saltern: bool
@@ -142,6 +151,23 @@ def uncordon(kubectl: Kubectl, deadline: Deadline, name: str) -> None:
     _edit(kubectl, deadline, name, patch)
 
 
+def is_fenced(node: Object) -> bool:
+    return _taint_text(_OUT_OF_SERVICE) in map(_taint_text, node["spec"].get("taints", []))
+
+
+def set_out_of_service(kubectl: Kubectl, deadline: Deadline, name: str, wanted: bool) -> None:
+    """Saltern's taint is never put on a Node that is Ready, and replaces an operator's own."""
+
+    def patch(node: Object) -> Object | None:
+        if is_fenced(node) == wanted or (wanted and is_ready(node)):
+            return None
+        taints = node["spec"].get("taints", [])
+        others = [taint for taint in taints if _taint_id(taint) != _taint_id(_OUT_OF_SERVICE)]
+        return {"spec": {"taints": [*others, _OUT_OF_SERVICE] if wanted else others}}
+
+    _edit(kubectl, deadline, name, patch)
+
+
 def annotate(kubectl: Kubectl, deadline: Deadline, name: str, key: str, value: str | None) -> None:
     """None takes the annotation off."""
 
@@ -180,7 +206,8 @@ def _edit(
     def attempt() -> None:
         node = kubectl.get(deadline, "node", name)
         if node and (patch := patch_for(node)):
-            patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+            version = node["metadata"]["resourceVersion"]
+            patch.setdefault("metadata", {})["resourceVersion"] = version
             options = (
                 "--type=merge",
                 f"--field-manager={_FIELD_MANAGER}",
@@ -201,6 +228,8 @@ def observation(node: Object) -> KubeNode:
     taints = node["spec"].get("taints", [])
     return KubeNode(
         ready=is_ready(node),
+        ready_changed=_seconds(condition(node, "Ready").get("lastTransitionTime")),
+        fenced=is_fenced(node),
         address=address_of(node),
         unschedulable=unschedulable,
         cordoned_by_saltern=unschedulable and has_our_cordon(node),
@@ -210,6 +239,10 @@ def observation(node: Object) -> KubeNode:
         labels={key: value for key, value in labels(node).items() if key in managed["labels"]},
         taints=sorted(_taint_text(one) for one in taints if _taint_id(one) in managed["taints"]),
     )
+
+
+def _seconds(time: str | None) -> float:
+    return datetime.strptime(time, "%Y-%m-%dT%H:%M:%S%z").timestamp() if time else 0.0
 
 
 def _managed(node: Object) -> dict[str, list[str]]:

@@ -28,7 +28,7 @@ def problems(observed: ObservedState, flow_runs: bool) -> Iterator[Problem]:
     for name, member in sorted(observed.members.items()):
         if member.misdirected:
             yield Problem(UNKNOWN, f"etcd on {name}: {member.problem}.", "etcdctl member list")
-        elif not (member.learner or member.healthy):
+        elif not (member.learner or member.healthy or name in observed.state.in_maintenance):
             yield Problem(ERROR, f"etcd on {name} is dead: {member.problem}.", fix(observed, name))
     if not flow_runs:
         yield from _membership(observed, seen)

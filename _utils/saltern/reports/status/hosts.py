@@ -20,7 +20,9 @@ _SHARED = {
 
 def problems(observed: ObservedState) -> Iterator[Problem]:
     for name in sorted(observed.state.nodes):
-        if name not in observed.hosts:
+        if name in observed.state.in_maintenance:
+            yield Problem(WARNING, f"{name} is in maintenance. To end that:", fix(observed, name))
+        elif name not in observed.hosts:
             yield _silent(observed, name)
         elif observed.is_rebuilt(name):
             lost = "its etcd data" if observed.is_ours(name) else "all that it was given"

@@ -29,7 +29,8 @@ def problems(observed: ObservedState) -> Iterator[Problem]:
 
 def _without_answer(observed: ObservedState) -> list[str]:
     """The nodes that have asked the API in vain. Control-plane nodes ask only if no admin could."""
-    admins = list(filter(observed.is_ours, observed.admins))
+    admins = [name for name in observed.admins if name not in observed.state.in_maintenance]
+    admins = list(filter(observed.is_ours, admins))
     if admins or observed.api:
         return [name for name in admins if not observed.hosts[name].api]
     others = filter(observed.is_ours, observed.kubectl_nodes)
@@ -112,6 +113,11 @@ def _nodes(observed: ObservedState, api: Api) -> Iterator[Problem]:
     }
     for node_name, name in sorted(nodes.items()):
         seen = api.nodes.get(node_name)
+        if name in observed.state.in_maintenance:
+            continue
+        if seen and seen["fenced"] and (seen["ready"] or name in observed.hosts):
+            what = f"{name} is back, and still fenced, so it runs no Pods."
+            yield Problem(ERROR, what, orchestrate("heal", target=name))
         if (
             name in observed.hosts
             and not observed.is_rebuilt(name)

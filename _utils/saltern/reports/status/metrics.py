@@ -74,6 +74,9 @@ def _nodes(report: Mapping[str, Any]) -> Iterator[_Gauge]:
     drifted = {name: _count(own) for name, own in report["drift"]["nodes"].items()}
     yield _Gauge("node_answers", "Whether the minion answers.", _each(nodes, "answers"), "node")
     yield _Gauge("node_ready", "Whether the Node is Ready.", _each(nodes, "ready"), "node")
+    yield _Gauge("node_fenced", "Whether the node is fenced.", _each(nodes, "fenced"), "node")
+    away = _each(nodes, "maintenance")
+    yield _Gauge("node_in_maintenance", "Whether the node is in maintenance.", away, "node")
     yield _Gauge("drifted_components", "Components that are not as recorded.", drifted, "node")
 
 

@@ -37,6 +37,8 @@ def ping(node: str) -> str:
 
 def fix(observed: ObservedState, node: str) -> str:
     """What puts this node right, going by how much of it is left."""
+    if node in observed.state.in_maintenance:
+        return orchestrate("maintenance", target=node, end=True)
     if node not in observed.hosts and signs_of_life(observed, node)[0] is not False:
         return ping(node)
     for flow in observed.state.unfinished.values():

@@ -10,8 +10,9 @@ from saltern.checks import record as record_checks
 from saltern.common import pki
 from saltern.common.commands import orchestrate, runner
 from saltern.common.wording import duration, listed
+from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
-from saltern.reports.status import etcd, hosts, kubernetes, virtual_ip
+from saltern.reports.status import etcd, hosts, kubernetes, stuck_pods, virtual_ip
 from saltern.reports.status.certificates import Expiry, not_yet_valid
 from saltern.reports.status.problem import ERROR, SEVERITIES, WARNING, Problem
 
@@ -22,7 +23,7 @@ def find(
     observed: ObservedState,
     expiry: Expiry,
     templates: Sequence[str],
-    records: Path,
+    master: Master,
     *,
     snapshot_age: timedelta | None,
     flow_runs: bool,
@@ -32,10 +33,11 @@ def find(
         *_certificates(observed, expiry),
         *etcd.problems(observed, flow_runs),
         *([] if flow_runs else _record(observed)),
+        *stuck_pods.problems(observed, master.fleet),
         *hosts.problems(observed),
         *virtual_ip.problems(observed),
         *kubernetes.problems(observed),
-        *_recovery_key(observed, records),
+        *_recovery_key(observed, master.records),
         *([] if flow_runs else _copies(observed)),
         *_pending(observed, templates),
         *_snapshot(observed, snapshot_age),

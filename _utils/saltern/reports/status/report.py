@@ -42,7 +42,7 @@ def describe(master: Master, observed: ObservedState) -> dict[str, Any]:
     expiry = certificates.nearest(observed.record)
     age = timedelta(seconds=snapshot["age"]) if snapshot else None
     found = problems.find(
-        observed, expiry, templates, master.records, snapshot_age=age, flow_runs=running is not None
+        observed, expiry, templates, master, snapshot_age=age, flow_runs=running is not None
     )
     verdict = _VERDICTS[found[0].severity if found else WARNING]
     return {
@@ -97,6 +97,8 @@ def _node(observed: ObservedState, name: str) -> dict[str, Any]:
         "answers": name in observed.hosts,
         "ready": bool(seen and seen["ready"]) if observed.api and node.runs_kubelet else None,
         "cordoned": seen["unschedulable"] if seen else None,
+        "fenced": bool(seen and seen["fenced"]) or observed.state.nodes[name].fenced,
+        "maintenance": name in observed.state.in_maintenance,
         "kubelet": seen["version"] if seen else None,
         "etcd": (member.version or None) if member else None,
     }

@@ -54,8 +54,10 @@ def _nodes(report: Report) -> Iterator[str]:
 
 
 def _state(node: Report) -> str:
+    if node["maintenance"]:
+        return "maintenance"
     if not node["answers"]:
-        return "silent"
+        return "fenced" if node["fenced"] else "silent"
     state = {True: "Ready", False: "NotReady", None: "up"}[node["ready"]]
     return f"{state}, cordoned" if node["cordoned"] else state
 
