@@ -38,8 +38,8 @@ def observe(
 
     ``components`` are those to look for, each with its unit. ``adapters`` are the synced files
     that count as Saltern's code. ``kubectl`` has the minions that look at the API, each with its
-    ``addons``, ``site`` and ``dex``. With ``runtime``, also ask the package manager which
-    containerd the distribution has.
+    ``addons``, ``site``, ``dex`` and ``image``. With ``runtime``, also ask the package manager
+    which containerd the distribution has.
     """
     seen = {
         # First, so that a job which ends while the rest is gathered is still reported.
@@ -101,24 +101,6 @@ def neighbour(address: str) -> str | None:
 
     with errors.raised_as(salt.exceptions.CommandExecutionError):
         return virtual_ip.neighbour(address)
-
-
-def obstacles(
-    batches: Sequence[Sequence[str]] = (),
-    leaving: Sequence[str] = (),
-    joining: Mapping[str, Mapping[str, Any]] | None = None,
-) -> Sequence[Mapping[str, Any]]:
-    """Say what stands in the way of draining these batches of Nodes. Nothing is changed.
-
-    The Nodes in ``leaving`` never come back. ``joining`` has the labels and taints of new ones.
-    """
-    from saltern.node.kube import kubectl, nodes, workloads
-
-    with errors.raised_as(salt.exceptions.CommandExecutionError):
-        seen = workloads.Workloads.read(kubectl.Kubectl(), Deadline(_API_TIMEOUT))
-    return seen.obstacles(
-        batches, leaving, [nodes.joining(*new) for new in (joining or {}).items()]
-    )
 
 
 def baseline(names: Sequence[str]) -> Mapping[str, Mapping[str, Any]]:

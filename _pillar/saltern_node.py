@@ -7,18 +7,16 @@
 """
 
 import logging
-from pathlib import Path
+from functools import partial
 from typing import Any
-
-import salt.cache
 
 import saltern_library
 
-saltern_library.use_beside(__file__)
+saltern_library.use_beside(__file__, master=True)
 
-from saltern.node.host import secrets
 from saltern.record import pillar as node_pillar
 from saltern.record import store
+from saltern_master import keys
 
 __opts__: dict[str, Any]
 
@@ -27,10 +25,7 @@ log = logging.getLogger(__name__)
 
 def ext_pillar(minion_id: str, pillar: dict[str, Any], *_: object) -> dict[str, Any]:
     """Salt has authenticated `minion_id`. Nothing else about the minion is consulted."""
-
-    def encrypt(secret: bytes) -> str:
-        return secrets.encrypt(_accepted_key(minion_id), secret)
-
+    encrypt = partial(keys.encrypt, __opts__, minion_id)
     try:
         node = node_pillar.for_minion(store.root(__opts__), minion_id)
         return {"saltern_node": node_pillar.encrypted(node, encrypt)} if node else {}
@@ -38,10 +33,3 @@ def ext_pillar(minion_id: str, pillar: dict[str, Any], *_: object) -> dict[str, 
         # A pillar error would stop every state on that minion, not only Saltern's.
         log.error("No saltern_node pillar for %s: %s", minion_id, error)
         return {}
-
-
-def _accepted_key(minion: str) -> str:
-    if "keys.cache_driver" not in __opts__:  # before Salt 3008
-        return Path(__opts__["pki_dir"], "minions", minion).read_text()
-    keys = salt.cache.Cache(__opts__, driver=__opts__["keys.cache_driver"])
-    return str(keys.fetch("keys", minion)["pub"])

@@ -117,6 +117,7 @@ def update(*words: object, **arguments: object) -> dict[str, Any]:
     - ``restart``: daemons to restart even if nothing has changed.
     - ``renew_certificates=true``: renew every certificate now.
     - ``evict_bare_pods=true``: let a drain evict Pods that have no controller.
+    - ``plan``: the digest of a preview. A run that would change anything else is refused.
     - ``cancel=true``: call off an update that has stopped.
     - ``test=True``: show the plan, and change nothing.
     - ``pillarenv``, ``saltenv``: the environments of the cluster's pillar and of your states.

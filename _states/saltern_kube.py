@@ -18,6 +18,7 @@ from saltern.common import arguments, states
 from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput, Refused, SalternError, TimedOut
 from saltern.common.wording import listed
+from saltern.node.addons import apply, helm
 from saltern.node.kube import (
     access,
     control_plane,
@@ -28,7 +29,6 @@ from saltern.node.kube import (
     objects,
     pods,
     rollout,
-    site_addons,
     workloads,
 )
 from saltern.node.kube import nodes as kube_nodes
@@ -308,15 +308,15 @@ def applied(
 def addons_applied(
     name: str, manifests: Sequence[str], ignore_nodes: Sequence[str] = (), **connection: Any
 ) -> states.Result:
-    """Apply these files in order, waiting for each. Then prune what an earlier call created.
+    """Apply these manifests and charts in order, waiting for each. Then prune earlier ones.
 
     A cluster has one such list, which flows take from ``addons`` in the pillar.
     """
     if __opts__["test"]:
         return states.pending(name, "Would be applied. A flow's preview shows what differs.")
-    applier = site_addons.Applier(*_connect(**connection), ignore_nodes)
+    applier = apply.Applier(*_connect(**connection), ignore_nodes)
     try:
-        applier.run([Path(path).read_text(encoding="utf-8") for path in manifests])
+        applier.run([helm.addon_in(it, Path(it).read_text(encoding="utf-8")) for it in manifests])
     except OSError as error:
         return states.failed(name, f"Cannot read the manifest {error.filename}: {error.strerror}.")
     except SalternError as error:

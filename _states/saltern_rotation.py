@@ -46,9 +46,9 @@ def pods_replaced(name: str, nodes: Sequence[str], timeout: float = 300) -> stat
 
 
 @states.every_time
-def secrets_rewritten(name: str, timeout: float = 300) -> str:
-    """Have the API servers encrypt every Secret with the key that they now write with."""
-    count = rotation.rewrite_secrets(Kubectl(), Deadline(timeout))
+def secrets_rewritten(name: str, key_name: str, timeout: float = 300) -> str:
+    """Have the API servers encrypt every Secret with ``key_name``, which they now write with."""
+    count = rotation.rewrite_secrets(Kubectl(), Deadline(timeout), key_name)
     return f"Wrote {counted(count, 'Secret')} again."
 
 

@@ -29,7 +29,7 @@ class RecordedFleet:
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
         functions = {call.function for call in calls.values()}
-        if functions == {"saltern_host.obstacles"}:  # the simulated cluster has no workloads
+        if all(name.startswith("saltern_rehearsal.") for name in functions):  # it has no workloads
             return dict.fromkeys(calls, Reply([], True))
         if functions == {SYNC.function}:
             return dict.fromkeys(calls, Reply([], True))

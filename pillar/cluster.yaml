@@ -13,5 +13,10 @@ pools: {}
 # cis, or null.
 profile: null
 
-# Name -> {source} or {manifest}: the site's own manifests, applied in this order.
+# Name -> {source}, {manifest} or {chart, namespace, version, values}: the site's own manifests and
+# helm charts, applied in this order.
 addons: {}
+
+helm:
+  # Admin nodes download it once an add-on is a chart.
+  version: '4.2.0'

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import salt.client
 import salt.config
@@ -13,7 +14,7 @@ import salt.utils.minions
 from saltern.common import interrupts
 from saltern.common.errors import SalternError
 from saltern.observe.fleet import Call, Reply
-from saltern_master import pillar_cache
+from saltern_master import keys, pillar_cache
 from saltern_master.watch import JobWatch
 
 
@@ -32,6 +33,10 @@ class SaltFleet:
             return {}
         matcher = salt.utils.minions.CkMinions(self._opts)
         accepted = set(matcher.check_minions(list(calls), "list")["minions"])
+        calls = {
+            minion: self._encrypted(minion, call) if call.secret and minion in accepted else call
+            for minion, call in calls.items()
+        }
         groups = defaultdict(list)
         for minion, call in calls.items():
             if minion in accepted:
@@ -56,9 +61,13 @@ class SaltFleet:
         self._answering |= {minion: not reply.silence for minion, reply in replies.items()}
         return replies
 
+    def _encrypted(self, minion: str, call: Call) -> Call:
+        encrypted = keys.encrypt(self._opts, minion, call.secret)
+        return replace(call, arguments={**call.arguments, "encrypted": encrypted})
+
     def delete_key(self, minion: str) -> None:
-        with salt.key.get_key(salt.config.master_config(self._conf_file)) as keys:
+        with salt.key.get_key(salt.config.master_config(self._conf_file)) as store:
             # Not `match`, which is a pattern.
-            held = {status: [minion] for status, ids in keys.list_keys().items() if minion in ids}
+            held = {status: [minion] for status, ids in store.list_keys().items() if minion in ids}
             if held:
-                keys.delete_key(match_dict=held)
+                store.delete_key(match_dict=held)

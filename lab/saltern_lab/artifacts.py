@@ -26,6 +26,7 @@ KUBERNETES_PROGRAMS = (
     "kube-proxy",
     "kubectl",
 )
+HELM_VERSION = "4.2.0"
 DOWNLOAD_TIMEOUT = 1800
 _REQUEST_TIMEOUT = 300
 
@@ -92,6 +93,13 @@ def kubernetes_bin(version: str) -> Path:
 def kubernetes_program(version: str, name: str) -> Path:
     specs = (f"kubernetes-{part}=={version}" for part in ("server", "node", "client"))
     return (conda_packages(*specs) / "bin" / name).resolve()
+
+
+def helm_bin() -> Path:
+    def build(directory: Path) -> None:
+        os.link(conda_packages(f"kubernetes-helm=={HELM_VERSION}") / "bin/helm", directory / "helm")
+
+    return cached(f"helm-{HELM_VERSION}", build)
 
 
 def debian_packages(suite: str, *names: str) -> Path:

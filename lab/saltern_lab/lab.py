@@ -137,10 +137,10 @@ class Lab:
                 raise SalternError(f"`{' '.join(command)}` failed:\n{done.stdout}{done.stderr}")
         self.start(MASTER)
 
-    def mirror_runtime(self) -> None:
-        """Serve and pin `mirror.containerd_version()` and `mirror.runc_version()`."""
+    def add_to_mirror(self, files: Path) -> None:
+        """Serve and pin `mirror.runtime_files()` or `mirror.helm_files()`."""
         self.network.require()
-        mirror.publish(files := mirror.runtime_files(), MIRROR)
+        mirror.publish(files, MIRROR)
         for pillar in (IDENTITIES / "cluster.sls", self.path(MASTER, install.PILLAR)):
             install.pin(pillar, mirror.checksums(files))
 

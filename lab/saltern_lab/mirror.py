@@ -53,6 +53,18 @@ def runtime_files() -> Path:
     return artifacts.cached(name, build)
 
 
+def helm_files() -> Path:
+    """helm, which only a lab that asks for it has to fetch."""
+    arch = ARCHITECTURES[platform.machine()]
+    name = f"helm-v{artifacts.HELM_VERSION}-linux-{arch}.tar.gz"
+
+    def build(root: Path) -> None:
+        archive = root / "get.helm.sh" / name
+        _pack(archive, f"linux-{arch}", artifacts.helm_bin(), checksums=f"{name}.sha256sum")
+
+    return artifacts.cached(artifacts.entry_name("mirror-helm", name), build)
+
+
 def containerd_version() -> str:
     """That of `CONTAINERD_SUITE`, which is newer than Debian 12's and runs there too."""
     return _version(_containerd_tree(), "usr/bin/containerd")

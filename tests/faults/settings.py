@@ -151,7 +151,7 @@ def profile(rig, row):
 
 
 def pinned_runtime(rig, row):
-    rig.lab.mirror_runtime()
+    rig.lab.add_to_mirror(mirror.runtime_files())
     url, version, old = web.deploy(rig), mirror.containerd_version(), _runtimes(rig)
     rig.configure(containerd={"version": version, "runc_version": mirror.runc_version()})
     with web.calling(rig, url, row):

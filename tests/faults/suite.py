@@ -11,6 +11,7 @@ from tests.faults import (
     addons,
     admin,
     care,
+    charts,
     checks,
     damage,
     dead,
@@ -46,7 +47,7 @@ SCENARIOS = [
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
         *(disasters, way_back, stale, release, site),
-        *(settings, addons, platforms, heal, maintenance, metrics),
+        *(settings, charts, addons, platforms, heal, maintenance, metrics),
         *(steady, virtual_ip, admin, care, rotation, kubeadm),
     )
     for scenario in module.SCENARIOS

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 
 from saltern_lab.layout import MASTER
-from tests.faults import checks, web
+from tests.faults import checks, disasters, web
 from tests.faults.replacement import Replacement
 from tests.faults.rig import PATIENCE, expect
 from tests.faults.trial import Scenario
@@ -46,7 +46,8 @@ def budget(trial):
     with trial.case("budget-cancelled") as row:
         web.deploy(rig)
         web.require_available(rig, 2)
-        rig.refusal("removal", {"target": worker}, "web-budget allows no eviction even")
+        closed = "Warning: PodDisruptionBudget default/web-budget allows no eviction even"
+        expect(closed in _preview(rig, "removal", {"target": worker}), "It was not foretold.")
         rig.operator.kubectl("scale", "deployment/web", "--replicas=3")
         rig.operator.kubectl("wait", "pdb/web-budget", "--for=jsonpath={.status.expectedPods}=3")
         foretold = "PodDisruptionBudget default/web-budget allows no eviction now"
@@ -89,7 +90,7 @@ def replacement_cancelled(trial):
 
 def _signal_salt_run(rig, number):
     """The flow's own process, which its lock names."""
-    holder = rig.lab.path(MASTER, "/var/cache/salt/master/saltern/lab.lock").read_text()
+    holder = rig.lab.path(MASTER, "/var/lib/saltern/.lab.flow").read_text()
     rig.output(
         MASTER, "sh", "-c", f"kill -{number.value} {re.search(r'process ([0-9]+)', holder)[1]}"
     )
@@ -209,12 +210,27 @@ def admission(trial):
         row.happened = "gates and the final check passed a quota and a policy in kube-system"
 
 
+def obstructed(trial):
+    rig = trial.rig
+    manifest = (MANIFESTS / "obstructions.yaml").read_text()
+    with trial.case("webhook-and-policy") as row:
+        rig.operator.kubectl("apply", "--filename=-", input=manifest)
+        try:
+            rig.refusal("update", {"restart": ["kube-apiserver"]}, 'webhook "pods.example.test"')
+            disasters.diagnosis(rig, 'webhook "pods.example.test"')
+            rig.refusal("rotate", {"what": ["encryption-key"]}, "\"sealed\".*Policy 'sealed'")
+        finally:
+            rig.operator.kubectl("delete", "--filename=-", input=manifest)
+        row.happened = "a dead webhook refuses an update, and a guarded Secret a rotation"
+
+
 SCENARIOS = [
     Scenario("workloads", ["budget-cancelled"], budget),
     Scenario("workloads", ["ctrl-c-learner", "sigterm-voter"], replacement_cancelled),
     Scenario("workloads", ["full-disk"], full_disk),
     Scenario("workloads", ["bad-sls"], misspelt_sls),
     Scenario("workloads", ["admission-rules"], admission),
+    Scenario("workloads", ["webhook-and-policy"], obstructed),
     Scenario("workloads", ["bare-pod-and-volume"], stateful),
     Scenario("workloads", ["silent-worker"], silent_worker),
     Scenario("workloads", ["several-workers"], several_workers),

@@ -5,9 +5,10 @@ import pytest
 from saltern.common import paths
 from saltern.node.host import facts
 from tests.support import advice, format1
+from tests.support.clusters import ldap
 from tests.support.world import bootstrapped
 
-DEX = {"connectors": [{"type": "ldap", "id": "l", "name": "LDAP", "config": {"host": "l.test"}}]}
+DEX = {"connectors": [ldap()]}
 WITH_ETCD = {"admin": {"roles": ["admin", "etcd"]}, "m3": {"roles": ["control-plane"]}}
 SECOND = {"a2": {"address": "192.0.2.9", "roles": ["admin"]}}
 SERVERS = ("m1", "m2", "m3")

@@ -6,9 +6,10 @@ import pytest
 
 from saltern.common import paths
 from saltern.node.host import facts
+from tests.support.clusters import ldap
 from tests.support.world import World, bootstrapped
 
-CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {}}
+CONNECTOR = ldap()
 
 
 @pytest.fixture

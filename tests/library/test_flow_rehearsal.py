@@ -39,9 +39,8 @@ def test_a_refusal_has_the_causes_the_warnings_and_a_command_that_works(lab):
 
 
 @pytest.mark.parametrize("given", [{"reboot": True}, {}])
-@pytest.mark.parametrize("kind", ["no-controller", "closed-budget", "two-budgets"])
-def test_what_is_certain_refuses_an_update_and_its_preview(lab, kind, given):
-    lab.fleet.obstacles = [obstacle(kind, cause="web")]
+def test_what_is_certain_refuses_an_update_and_its_preview(lab, given):
+    lab.fleet.obstacles = [obstacle("no-controller")]
     assert lab.flow("update").preview().warnings == []
     lab.edit(**({} if given else {"kubernetes": {"version": "1.34.3"}}))
     assert "w2 cannot be drained" in lab.refusal("update", **given)
@@ -55,6 +54,50 @@ def test_the_rest_is_a_warning_with_a_command(lab, kind):
     [warning] = lab.flow("removal", target="w2").preview().warnings
     assert "Pod app/web-1" in warning
     assert "`kubectl -n app describe" in warning
+
+
+@pytest.mark.parametrize("kind", ["closed-budget", "two-budgets", "runs-once"])
+def test_what_an_operator_or_time_may_clear_is_left_to_the_drain(lab, kind):
+    lab.fleet.obstacles = [obstacle(kind, cause="web")]
+    [warning] = lab.run("removal", target="w2").warnings
+    assert "Pod app/web-1" in warning
+
+
+GONE = 'failed calling webhook "pods.example.test": Post: service "gone" not found'
+
+
+def test_a_dead_webhook_refuses_a_gate_is_in_status_and_holds_up_no_recovery(lab):
+    lab.fleet.admission = GONE
+    assert "m1 cannot be taken through the gates" in lab.refusal(
+        "update", restart=["api"], only=["m1"]
+    )
+    [problem] = [it for it in lab.status()["problems"] if it["severity"] == "error"]
+    assert GONE in problem["what"]
+    lab.fleet.power_off("m1")
+    assert any(GONE in it for it in lab.flow("removal", target="m1").preview().warnings)
+
+
+@pytest.mark.parametrize("admission", [None, 'failed calling webhook "a": no endpoints available'])
+def test_a_webhook_that_may_come_back_is_a_warning(lab, admission):
+    lab.fleet.admission = admission
+    [warning] = lab.flow("update", restart=["api"]).preview().warnings
+    assert (admission or "Could not tell") in warning
+
+
+def test_what_the_api_would_deny_is_refused_before_the_first_change(lab):
+    def addons(**values):
+        item = {"apiVersion": "v1", "kind": "ConfigMap"}
+        return {
+            name: {"manifest": {**item, "metadata": {"name": name}, "data": {"a": value}}}
+            for name, value in values.items()
+        }
+
+    lab.edit(addons=addons(same="1", web="1")).run("update")
+    denied = [{"text": "it is denied", "is_certain": True}]
+    lab.fleet.objections = dict.fromkeys(("secrets", "same", "web"), denied)
+    assert "the Secrets cannot be rewritten" in lab.refusal("rotate", what=["encryption-key"])
+    text = lab.edit(addons=addons(same="1", web="2")).refusal("update")
+    assert text.startswith("Refused: addons.web cannot be applied.")
 
 
 def test_no_workload_keeps_a_dead_node_in(lab):

@@ -21,6 +21,7 @@ from saltern.flows import ALL as FLOWS
 from saltern.reports.status import screen
 from saltern_cli import main, pillar_file
 from tests.faults import suite
+from tests.support import charts
 from tests.support.clusters import merged
 from tests.support.kubeadm import KubeadmWorld
 from tests.support.world import World
@@ -78,6 +79,8 @@ def flow_arguments(words):
 
 
 def site_file(name):
+    if name.endswith(".tgz"):
+        return charts.archive("1.0.0")
     if name.endswith(".crt"):
         keyring = Keyring.create("site", datetime.now(timezone.utc), 1)
         return keyring.authorities["etcd"].certificate.encode()
@@ -211,7 +214,10 @@ RECIPES = {
     "GPU nodes": ("g1", 'default_runtime_name = "nvidia"'),
     "A private registry": ("w1", 'sandbox_image = "registry.example.com/kubernetes/pause'),
     "A proxy": ("w1", 'HTTPS_PROXY="http://proxy.example.com:3128"'),
-    "Cilium": ("admin", "cilium.yaml"),
+    "A load balancer": ("admin", '"kind": "IPAddressPool"'),
+    "Ingress": ("admin", '"namespace": "ingress"'),
+    "Storage": ("admin", '"defaultClassReplicaCount": 2'),
+    "Cilium": ("admin", '"kubeProxyReplacement": true'),
     "An external OIDC provider": ("m1", "https://login.example.com"),
 }
 

@@ -15,9 +15,10 @@ from saltern.common.errors import Refused
 from saltern.plan.actions import Configure
 from saltern.record import lock, store
 from saltern.record.pillar import for_minion
+from tests.support.clusters import ldap
 from tests.support.world import World, bootstrapped
 
-CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
+CONNECTOR = ldap(bindPW="connector-secret")
 HOLD = """
 import sys
 from pathlib import Path

@@ -9,6 +9,7 @@ import pytest
 from saltern.observe import master
 from saltern.record import lock
 from saltern.reports.status import screen
+from tests.support.clusters import ldap
 from tests.support.world import bootstrapped
 
 
@@ -148,7 +149,7 @@ def test_strangers_and_alarms(lab):
 
 
 def test_pending_changes_are_warnings_that_name_keys_and_no_values(lab):
-    connector = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "hunter2"}}
+    connector = ldap(bindPW="hunter2")
     nodes = {"s1": {"roles": ["worker"]}, "w1": {"labels": {"a": "b"}}}
     report = lab.edit(dex={"connectors": [connector]}, nodes=nodes).status()
     assert report["healthy"]

@@ -7,13 +7,14 @@ import pytest
 
 from saltern.common.errors import SalternError
 from saltern.reports import support_bundle
+from tests.support.clusters import ldap
 from tests.support.world import bootstrapped
 
 SITE = {
     "registries": {"registry.example.com": {"username": "puller", "password": "pull-word"}},
     "proxy": {"https": "http://agent:proxy-word@proxy.example.com:3128"},
     "dex": {
-        "connectors": [{"type": "ldap", "id": "l", "name": "L", "config": {"bindPW": "bind-word"}}],
+        "connectors": [ldap(bindPW="bind-word")],
         "clients": [
             {
                 "id": "web",

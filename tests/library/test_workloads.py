@@ -145,6 +145,33 @@ def test_a_drain_does_not_wait_for_a_pod_that_came_after_the_cordon(api, tmp_pat
     assert "tolerates the cordon" in warning
 
 
+def test_a_pod_that_runs_once_is_not_awaited_elsewhere(api):
+    api.add_pod("task", "w1", restartPolicy="Never")
+    Drain(api.kubectl, patient(), ["w1"]).run()
+    assert (api.pods("default"), evicted.Evicted.of(api.node("w1")).workloads) == ([], {})
+
+
+def test_a_bare_pod_that_runs_once_may_end_by_itself(api):
+    api.add_pod("build", "w1", controlled=False, restartPolicy="Never")
+    assert found(api) == [("runs-once", "build", "")]
+    with pytest.raises(SalternError, match="has no controller, and has not ended"):
+        Drain(api.kubectl, Deadline(1), ["w1"]).run()
+    api.set_status(api.get(f"{PODS}/build"), {"phase": "Succeeded"})
+    Drain(api.kubectl, patient(), ["w1"]).run()
+
+
+def test_a_pod_may_move_within_a_zone_that_only_it_has_taken(api):
+    apart = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "db"}}}
+    for name, zone in (("a1", "a"), ("a2", "a"), ("b1", "b")):
+        api.add_node(name, labels={"zone": zone, "pool": "db"})
+    for node in ("a1", "b1"):
+        affinity = {"podAntiAffinity": {REQUIRED: [apart]}}
+        api.add_pod(
+            f"db-{node}", node, {"app": "db"}, affinity=affinity, nodeSelector={"pool": "db"}
+        )
+    assert found(api, [["a1"], ["b1"]]) == [("no-other-node", "db-b1", "")]
+
+
 def test_bare_pods_are_evicted_only_if_allowed(api):
     api.add_pod("pet", "w1", controlled=False)
     with pytest.raises(SalternError, match="Pod default/pet on w1 has no controller"):

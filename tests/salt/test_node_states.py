@@ -18,6 +18,7 @@ from saltern import components
 from saltern.common import tree
 from saltern.observe.fleet import Call
 from saltern.plan.actions import Action, SingleState
+from tests.support.clusters import ldap
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
 from tests.support.kubeadm import KubeadmWorld
@@ -29,7 +30,7 @@ SLS |= {it.key: it.sls for it in KINDS if isinstance(it.key, str) and isinstance
 HARMLESS = {*components.ALL, "verify-api", "verify-dex"}  # they only restate the record
 REQUISITES = ("require", "watch", "onchanges", "require_in", "watch_in")
 OURS = ("etcd_member", "saltern_", "wait_for")
-CONNECTOR = {"type": "ldap", "id": "l", "name": "LDAP", "config": {"bindPW": "connector-secret"}}
+CONNECTOR = ldap(bindPW="connector-secret")
 EVERYTHING_ON = {
     "dex": {"connectors": [CONNECTOR]},
     "profile": "cis",

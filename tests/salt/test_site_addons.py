@@ -1,13 +1,14 @@
 """The site's add-ons, against a real API server."""
 
 import json
+import threading
 
 import pytest
 import yaml
 
 from saltern.common import tree
 from saltern.common.deadline import Deadline
-from saltern.node.kube import site_addons
+from saltern.node.addons import live, manifest
 from tests.support import apiserver
 
 WIDGETS = (tree.root() / "tests/faults/manifests/widgets.yaml").read_text()
@@ -47,7 +48,8 @@ def names(api):
 
 
 def drift(api, text):
-    return site_addons.compare(api.kubectl, Deadline(apiserver.PATIENCE), text)[0]
+    deadline = Deadline(apiserver.PATIENCE)
+    return live.drift(api.kubectl, deadline, manifest.objects(api.kubectl, deadline, text))[0]
 
 
 def test_any_kind_is_applied_in_any_order_and_what_holds_data_is_not_pruned(api, apply):
@@ -101,3 +103,103 @@ def test_a_missing_manifest_is_named(states, tmp_path):
     )
     assert outcome.result is False
     assert outcome.comment.endswith("a.yaml: No such file or directory.")
+
+
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
+
+
+def job(name, image="a", hook=None, weight="0"):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": image}]}
+    annotations = {"helm.sh/hook": hook, "helm.sh/hook-weight": weight} if hook else {}
+    item = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}}
+    item["metadata"]["annotations"] = annotations
+    item["spec"] = {"backoffLimit": 0, "template": {"spec": pod}}
+    return yaml.safe_dump(item, explicit_start=True)
+
+
+@pytest.fixture
+def ran(api):
+    """The Jobs' Pods, in the order in which they run. One with an image in `failing` fails."""
+
+    class Ran(list):
+        failing = ()
+
+    def status_for(pod):
+        [container] = pod["spec"]["containers"]
+        found.append(f"{pod['metadata']['labels']['job-name']}:{container['image']}")
+        return {"phase": "Failed" if container["image"] in found.failing else "Succeeded"}
+
+    found = Ran()
+    api.add_node("w1")
+    with api.kubelets("default", status_for):
+        yield found
+
+
+def test_hooks_run_in_their_order_and_only_on_their_occasion(api, apply, ran):
+    def release(image):
+        hooks = {
+            "post": ("post-install, post-upgrade", "0"),
+            "second": ("pre-install", "5"),
+            "first": ("pre-install,pre-upgrade", "-5"),
+            "migrate": ("pre-upgrade", "0"),
+            "uninstall": ("pre-delete", "0"),
+            "smoke": ("test", "0"),
+        }
+        return config_map("main") + "".join(job(name, image, *it) for name, it in hooks.items())
+
+    assert apply(release("1")).result is True
+    assert (apply(release("1")).changes, drift(api, release("1"))) == ({}, [])
+    assert apply(release("2")).result is True
+    assert ran == ["first:1", "second:1", "post:1", "first:2", "migrate:2", "post:2"]
+
+
+def test_each_version_of_a_job_runs_until_it_has_passed_once(api, apply, ran):
+    ran.failing = ["2"]
+    assert apply(job("once", "1")).result is True
+    api.request("DELETE", f"{JOBS}/once")  # as its ttlSecondsAfterFinished would
+    assert apply(job("once", "1")).changes == {}
+    assert "Job default/once has failed" in apply(job("once", "2")).comment
+    assert apply(job("once", "1")).result is True  # a rollback
+    ran.failing = []
+    assert apply(job("once", "2")).result is True
+    assert ran == ["once:1", "once:2", "once:2"]
+
+
+def test_a_kind_that_its_operator_registers_late_is_waited_for(api, apply):
+    text = "apiVersion: late.test/v1\nkind: AllowList\nmetadata: {name: a}\n"
+    assert 'no matches for kind "AllowList"' in apply(text, timeout=1).comment
+    crd = {"metadata": {"name": "allowlists.late.test"}}
+    crd["spec"] = apiserver.definition("AllowList", "late.test")
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    threading.Timer(3, api.request, ("POST", path, crd)).start()
+    assert apply(text).changes == {"added": ["AllowList default/a"]}
+    assert drift(api, text) == []
+
+
+def test_an_aggregated_role_keeps_its_rules_and_has_no_drift(api, apply):
+    selector = {"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": []}
+    role |= {"metadata": {"name": "sum"}, "aggregationRule": {"clusterRoleSelectors": [selector]}}
+    apply(text := json.dumps(role))
+    path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/sum"
+    apiserver.eventually("its rules", lambda: api.get(path)["rules"])
+    assert (drift(api, text), apply(text).changes) == ([], {})
+
+
+def test_a_crd_is_compared_without_the_server_unless_it_differs(api, apply, monkeypatch):
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    crd["metadata"] = {"name": "bigs.big.test", "creationTimestamp": None}
+    crd["spec"] = apiserver.definition("Big", "big.test", description="one", nullable=False)
+    apply(text := json.dumps({**crd, "status": {"storedVersions": []}}))
+    assert drift(api, text.replace("one", "two")) == ["CustomResourceDefinition bigs.big.test"]
+    monkeypatch.delattr(type(api.kubectl), "apply")
+    assert drift(api, text) == []
+    monkeypatch.undo()
+
+
+def test_what_an_earlier_release_has_listed_is_pruned(api, apply):
+    api.kubectl.apply(Deadline(30), [yaml.safe_load(config_map("old"))])
+    data = {"format": "1", "created": json.dumps([["v1", "ConfigMap", "", "old"]])}
+    inventory = {"metadata": {"name": "saltern-addons"}, "data": data}
+    api.request("POST", "/api/v1/namespaces/kube-system/configmaps", inventory)
+    assert apply().changes == {"removed": ["ConfigMap default/old"]}

@@ -19,7 +19,10 @@ from tests.support.certificates import Authority
 TEMPLATES = Path(__file__).parents[2] / "salt/saltern/addons/files"
 PATIENCE = 120
 TOKEN = "test-administrator"
-CONTROLLERS = "daemonset,deployment,job,replicaset,serviceaccount,disruption,endpointslice"
+CONTROLLERS = (
+    "daemonset,deployment,job,replicaset,serviceaccount,disruption,endpointslice,"
+    "clusterrole-aggregation"
+)
 
 
 def render(addon, values):
@@ -92,6 +95,7 @@ class ApiServer:
             "--service-account-issuer=https://localhost",
             f"--service-account-key-file={serving.cert}",
             f"--service-account-signing-key-file={serving.key}",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",  # deprecated
             "--service-cluster-ip-range=10.96.0.0/16",
             # Its taint is lifted by the node controller, which is not run.
             "--disable-admission-plugins=TaintNodesByCondition",
@@ -234,8 +238,8 @@ class ApiServer:
             thread.join()
 
     def _bind(self, pod):
-        if affinity := pod["spec"].get("affinity"):  # how a DaemonSet names the node
-            required = affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        if affinity := pod["spec"].get("affinity", {}).get("nodeAffinity"):  # a DaemonSet's
+            required = affinity["requiredDuringSchedulingIgnoredDuringExecution"]
             node = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0]
         else:
             node = self.get("/api/v1/nodes")["items"][0]["metadata"]["name"]
@@ -267,6 +271,14 @@ def shared(request, tmp_path_factory):
         _shared.append(server)
     _shared[0].clear()
     return _shared[0]
+
+
+def definition(kind, group, **schema):
+    """The spec of a CustomResourceDefinition."""
+    version = {"name": "v1", "served": True, "storage": True}
+    version["schema"] = {"openAPIV3Schema": {"type": "object", **schema}}
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    return {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
 
 
 def listens(port):

@@ -40,3 +40,9 @@ def cluster(**overrides):
     pillar = merged(lab_pillar(), overrides)
     pillar["nodes"] = {name: node for name, node in pillar["nodes"].items() if node is not None}
     return config.load(pillar)
+
+
+def ldap(**config):
+    """A connector that Dex could open."""
+    needed = {"host": "ldap.test", "userSearch": {"baseDN": "dc=test", "username": "uid"}}
+    return {"type": "ldap", "id": "l", "name": "LDAP", "config": {**needed, **config}}

@@ -15,8 +15,10 @@ import ipaddress
 import json
 import re
 import time
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cryptography import x509
 
@@ -55,6 +57,16 @@ def _by_sls(mods, actions):
     assert [it for _, it in found] == actions
     assert len({it["key"] for it in actions}) == len(actions)
     return found
+
+
+@functools.cache
+def _functions():
+    modules = tree.root().glob("_modules/*.py")
+    return {
+        f"{it.stem}.{name}"
+        for it in modules
+        for name in re.findall(r"(?m)^def (\w+)", it.read_text())
+    }
 
 
 def step_for(action, node):
@@ -159,6 +171,10 @@ class StandInFleet:
         self.poison = ""  # no component starts with this text in its files
         self.useless = ""  # a component with this text starts, and fails the cluster's gate
         self.obstacles = []  # what the admin node finds in the way of a drain
+        self.admission = ""  # why the API admits no Pod
+        self.objections = {}  # to "secrets", and to an add-on by its name
+        self.tried = {}  # the add-ons' files of the last dry run
+        self.removed_apis = []
         self.broken_sls = {}  # name -> error
         self.neighbours = {}  # hosts outside the cluster: address -> hardware address
         self.alarms = []
@@ -209,9 +225,12 @@ class StandInFleet:
                 replies[name] = Reply(silence="its minion was silent for 10 s")
                 continue
             sent = time.time()
+            assert not call.function.startswith("saltern") or call.function in _functions()
             function = getattr(self, "_" + call.function.partition(".")[2])
+            arguments = json.loads(json.dumps(call.arguments))
+            arguments |= {"encrypted": call.secret} if call.secret else {}
             try:
-                value, ok = function(host, **json.loads(json.dumps(call.arguments))), True
+                value, ok = function(host, **arguments), True
             except StateFailed as error:
                 value, ok = f"ERROR: {error}", False
             replies[name] = Reply(value, ok, sent=sent, received=time.time())
@@ -230,6 +249,7 @@ class StandInFleet:
             nodes = {name: self.kube_node(name) for name in self.nodes}
             api = {"nodes": copy.deepcopy(nodes), "addons": {}, "dex_problem": ""}
             api |= {"leaders": self._leaders(), "endpoints": self._endpoints()}
+            api["admission"] = self.admission
         return {
             "code": self.code,
             "time": time.time(),
@@ -306,6 +326,19 @@ class StandInFleet:
             if (it["node"] in drained and it["kind"] not in (*IN_USE, LOST))
             or (it["node"] in leaving and it["kind"] in (*IN_USE, LOST, "local-volume"))
         ]
+
+    def _addons(self, host, encrypted, has_new_rules):
+        self._require_api(host)
+        self.tried = json.loads(zlib.decompress(encrypted))
+        return [(it, each) for it in self.tried for each in self.objections.get(Path(it).stem, ())]
+
+    def _secrets(self, host):
+        self._require_api(host)
+        return self.objections.get("secrets", [])
+
+    def _removed_apis(self, host, servers, version):
+        self._require_api(host)
+        return self.removed_apis
 
     def _sls_errors(self, host, mods, saltenv, hook=None):
         return [self.broken_sls[name] for name in mods if name in self.broken_sls]

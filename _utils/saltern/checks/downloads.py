@@ -11,6 +11,7 @@ from saltern import components
 from saltern.common.errors import Refused
 from saltern.common.model import CONTROL_PLANE, ETCD, Cluster, Node
 from saltern.common.pki import Keyring
+from saltern.components import addons
 from saltern.components.host import platforms
 from saltern.components.spec import Download, Machine, RenderContext, Topology
 from saltern.record.state import State
@@ -89,4 +90,5 @@ def _of_node(cluster: Cluster, node: Node, machine: Machine, keyring: Keyring) -
     context = RenderContext(cluster, "", node, machine, alone, keyring)
     names = components.names_for(node, cluster.settings)
     specs = (components.ALL[name].spec(context) for name in names if not components.is_addon(name))
-    return unverified(cluster, (download for spec in specs for download in spec.downloads))
+    helm = addons.programs(context) if components.SITE_ADDONS in names else ()
+    return unverified(cluster, [*(each for spec in specs for each in spec.downloads), *helm])

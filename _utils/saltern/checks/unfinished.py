@@ -93,13 +93,26 @@ def _of_removal(observed: ObservedState, flow: Unfinished) -> str:
     return ""
 
 
+def new_minors(observed: ObservedState, updated: Collection[str] = ()) -> list[str]:
+    """The components of `ONE_WAY` that run a new minor version on every node.
+
+    The nodes in `updated` count with the pillar's version.
+    """
+    found = []
+    for name, section in ONE_WAY.items():
+        old, new = (each.settings[section]["version"] for each in (observed.state, observed.pillar))
+        running = observed.record.versions(name).items()
+        minors = [versions.minor(new if node in updated else own) for node, own in running]
+        if minors and min(minors) > versions.minor(old):
+            found.append(name)
+    return found
+
+
 def _of_update(observed: ObservedState, _: Unfinished) -> str:
+    for name in new_minors(observed):
+        return f"every {components.label(name)} runs the new minor version"
     state = observed.state
     held = [observed.record.assigned(node) for node in state.nodes]
-    for name, section in ONE_WAY.items():
-        minors = [versions.minor(str(each[name].spec.version)) for each in held if name in each]
-        if minors and min(minors) > versions.minor(state.settings[section]["version"]):
-            return f"every {components.label(name)} runs the new minor version"
     settings = (state.all_settings[each["etcd"].settings_id] for each in held if "etcd" in each)
     if any(
         each["etcd"]["client_port"] != state.settings["etcd"]["client_port"] for each in settings

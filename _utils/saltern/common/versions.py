@@ -10,7 +10,7 @@ from saltern.common.model import Settings
 Release = tuple[int, int, int]
 Minor = tuple[int, int]
 
-OLDEST: Mapping[str, Minor] = {"kubernetes": (1, 29), "etcd": (3, 4)}
+OLDEST: Mapping[str, Minor] = {"kubernetes": (1, 29), "etcd": (3, 4), "helm": (4, 0)}
 _CORRUPTING_ETCD = ((3, 5, 0), (3, 5, 1), (3, 5, 2))
 _RECOMMENDED_ETCD: Mapping[Minor, Release] = {(3, 4): (3, 4, 29), (3, 5): (3, 5, 11)}
 # What every member must run before any moves to the next minor.

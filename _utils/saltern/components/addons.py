@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlsplit
 
 from saltern.common import addon_manifest, paths
-from saltern.common.model import ADMIN, KUBELET_ROLES, flannel_uses_etcd
+from saltern.common.model import ADMIN, KUBELET_ROLES, Settings, flannel_uses_etcd
 from saltern.common.pki import Identity
-from saltern.components import addon_values, downloads, etcd, render, repointing
+from saltern.components import addon_values, downloads, etcd, proxy, render, repointing
 from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec, secret_file
+from saltern.components.spec import Download, File, RenderContext, Spec, secret_file
 
 _PREFIX = "addon_"
 _FLANNEL_MTU = r'MTU\\": \d+'
@@ -31,19 +32,36 @@ def _manifest(addon: str, context: RenderContext) -> Spec:
 
 
 def _site(context: RenderContext) -> Spec:
-    """The site's own manifests, which may hold Secrets."""
-    texts = {name: addon["manifest"] for name, addon in context.settings["addons"].items()}
-    if not texts:
-        return Spec()
-    located = {name: f"{paths.directory(SITE.name)}/{name}.yaml" for name in texts}
-    return Spec(
-        files={located[name]: secret_file(text) for name, text in texts.items()},
-        inputs={"manifests": list(located.values())},
-        shown={
-            name: ", ".join(item.title for item in addon_manifest.references(text))
-            for name, text in texts.items()
-        },
-    )
+    """The site's own manifests and charts, which may hold secrets."""
+    files, shown, directory = {}, {}, paths.directory(SITE.name)
+    for name, addon in context.settings["addons"].items():
+        if "chart" in addon:
+            files[f"{directory}/{name}.json"] = secret_file(_chart(name, addon, context))
+            chart = " ".join(filter(None, (addon["chart"], addon["version"])))
+            shown[name] = f"{chart} in namespace {addon['namespace']}"
+        else:
+            files[f"{directory}/{name}.yaml"] = secret_file(text := addon["manifest"])
+            shown[name] = ", ".join(item.title for item in addon_manifest.references(text))
+    inputs = {"manifests": list(files)} if files else {}
+    return Spec(files=files, downloads=programs(context), inputs=inputs, shown=shown)
+
+
+def programs(context: RenderContext) -> tuple[Download, ...]:
+    has_charts = any("chart" in addon for addon in context.settings["addons"].values())
+    return (downloads.helm(context),) if has_charts else ()
+
+
+def _chart(name: str, addon: Settings, context: RenderContext) -> str:
+    """All that helm needs. It is the same for every admin node."""
+    access: dict[str, object] = {}
+    if not addon["archive"]:
+        host = urlsplit(addon["chart"]).netloc.lower()
+        registry = context.settings["registries"].get(host, {})
+        access = {"ca": registry.get("ca"), "proxy": proxy.for_addons(context)}
+        if registry.get("username"):
+            access["logins"] = {host: f"{registry['username']}:{registry['password']}"}
+    [helm] = downloads.helm(context).programs
+    return render.document({**addon, **access, "name": name, "helm": helm})
 
 
 def _flannel_credentials(context: RenderContext) -> Spec:

@@ -35,6 +35,13 @@ def cni_plugins(context: RenderContext) -> Download:
     return _download(context, upstream, f"{upstream}.sha256", directory, programs)
 
 
+def helm(context: RenderContext) -> Download:
+    version = context.settings["helm"]["version"]
+    upstream = f"get.helm.sh/helm-v{version}-linux-{context.machine.arch}.tar.gz"
+    directory = f"{paths.BINARIES}/helm/{version}"
+    return _download(context, upstream, f"{upstream}.sha256sum", directory, ["helm"], strip=1)
+
+
 def runtime(context: RenderContext, containerd: Section) -> tuple[Download, Download]:
     """containerd and runc."""
     version, runc, arch = containerd["version"], containerd["runc_version"], context.machine.arch

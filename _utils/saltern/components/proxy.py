@@ -1,6 +1,7 @@
 """The proxy for packages, downloads and image pulls. Its URL may hold a password."""
 
 import re
+from collections.abc import Sequence
 
 from saltern.common.model import Settings
 from saltern.components.spec import RenderContext
@@ -9,21 +10,27 @@ _SCHEMES = ("http", "https")
 
 
 def variables(context: RenderContext) -> dict[str, str]:
+    kubernetes = context.settings["kubernetes"]
+    own = (
+        *("localhost", context.loopback, context.node.address, context.cluster.external_name),
+        *(kubernetes["pod_cidr"], kubernetes["service_cidr"]),
+        *(".svc", f".{kubernetes['dns_domain']}"),
+    )
+    return _variables(context.settings, own)
+
+
+def for_addons(context: RenderContext) -> dict[str, str]:
+    """They name no node, since every admin node has the same add-ons."""
+    return _variables(context.settings, ("localhost", context.loopback))
+
+
+def _variables(settings: Settings, direct: Sequence[str]) -> dict[str, str]:
     """In lower and upper case, since programs differ in which they read. Empty without a proxy."""
-    proxy, kubernetes = context.settings["proxy"], context.settings["kubernetes"]
+    proxy = settings["proxy"]
     found = {f"{scheme}_proxy": proxy[scheme] for scheme in _SCHEMES if proxy[scheme]}
     if not found:
         return {}
-    own = (
-        *("localhost", context.loopback, context.node.address, context.cluster.external_name),
-        *(
-            kubernetes["pod_cidr"],
-            kubernetes["service_cidr"],
-            ".svc",
-            f".{kubernetes['dns_domain']}",
-        ),
-    )
-    found["no_proxy"] = ",".join(dict.fromkeys([*own, *proxy["no_proxy"]]))
+    found["no_proxy"] = ",".join(dict.fromkeys([*direct, *proxy["no_proxy"]]))
     return {**found, **{name.upper(): value for name, value in found.items()}}
 
 

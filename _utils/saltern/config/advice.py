@@ -54,7 +54,7 @@ def obstacles(cluster: Cluster) -> list[str]:
         *_nowhere_for_dns(cluster),
         *conflicts.problems(settings),
         *dex.obstacles(settings),
-        *addons.obstacles(settings),
+        *addons.obstacles(cluster),
     ]
 
 

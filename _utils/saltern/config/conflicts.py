@@ -1,5 +1,6 @@
 """Flags and files that a daemon would crash on, or that would break what Saltern promises."""
 
+import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ _ANONYMOUS = (
     "authentication-config `anonymous: {enabled: true, conditions: [{path: /readyz}]}`."
 )
 _ETCD_WITHOUT_EXPERIMENTAL = (3, 7)
+_AUDIT_LEVELS = ("None", "Metadata", "Request", "RequestResponse")
 
 
 def problems(settings: Settings) -> Iterator[str]:
@@ -26,11 +28,13 @@ def problems(settings: Settings) -> Iterator[str]:
             yield from _missing_files(key, section)
     for key, section in pools.sections(settings, "kubelet"):
         yield from kubelet.obstacles(key, section)
+        yield from _max_pods(key, section, settings)
     for key, section in pools.sections(settings, "containerd"):
         yield from containerd.obstacles(key, section, settings)
     yield from _unmanaged_runtime(settings)
     yield from _etcd(settings)
     yield from _network(settings)
+    yield from _audit_levels(settings["api"]["audit_policy"] or {})
     yield from _admission(settings["api"]["extra_args"])
     if unreadable := list(_unreadable(settings)):
         yield from unreadable
@@ -106,6 +110,25 @@ def _network(settings: Settings) -> Iterator[str]:
     given = {"allocate-node-cidrs": "true", **settings["controller_manager"]["extra_args"]}
     if is_from_nodes and (flags.is_false(given, flag := "allocate-node-cidrs") or not given[flag]):
         yield f"controller_manager.extra_args.{flag}: flannel needs the Nodes' ranges. Remove it."
+
+
+def _max_pods(key: str, section: flags.Section, settings: Settings) -> Iterator[str]:
+    kubernetes, flag = settings["kubernetes"], flags.last(section["extra_args"], "max-pods")
+    most, prefix = str(flag or section["config"].get("maxPods")), kubernetes["node_prefix"]
+    addresses = 2 ** (ipaddress.ip_network(kubernetes["pod_cidr"]).max_prefixlen - prefix)
+    if settings["cni"]["plugin"] == "flannel" and most.isdecimal() and int(most) > addresses:
+        yield (
+            f"{key}.{'extra_args.max-pods' if flag else 'config.maxPods'}: a node's /{prefix} has "
+            f"only {addresses} addresses, so the other Pods would be scheduled and never start. "
+            "Lower it, or bootstrap with a smaller kubernetes.node_prefix."
+        )
+
+
+def _audit_levels(policy: Mapping[str, Any]) -> Iterator[str]:
+    for index, rule in enumerate(policy.get("rules", ())):
+        if (level := rule.get("level") if isinstance(rule, Mapping) else None) not in _AUDIT_LEVELS:
+            advice = values.suggestion(str(level), _AUDIT_LEVELS) if level else "Give it one."
+            yield f"api.audit_policy.rules[{index}].level: the API server would exit. {advice}"
 
 
 def _admission(given: flags.Flags) -> Iterator[str]:

@@ -5,11 +5,34 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from saltern.common import overlay
 from saltern.common.errors import InvalidInput
 from saltern.common.model import Settings, dex_enabled
 from saltern.config import formats, values
 
 _BCRYPT_COSTS = range(10, 17)
+# Dex's connectors, each with the settings without which it cannot open.
+_REQUIRED: Mapping[str, tuple[str, ...]] = {
+    **dict.fromkeys(("authproxy", "bitbucket-cloud", "gitea", "github", "gitlab", "google"), ()),
+    **dict.fromkeys(("keystone", "linkedin", "microsoft", "mockCallback", "oauth"), ()),
+    **dict.fromkeys(("saml", "samlExperimental"), ("ssoURL", "usernameAttr", "emailAttr")),
+    **dict.fromkeys(("oidc", "openshift"), ("issuer",)),
+    "atlassian-crowd": ("baseURL",),
+    "ldap": ("host", "userSearch.baseDN", "userSearch.username"),
+    "mockPassword": ("username", "password"),
+}
+# The fields that YAML is likely to give another type than Dex reads.
+_TYPES = {
+    (str, "text. Put it in quotes"): re.compile(
+        r"(?i)client(ID|Secret)|bindPW|(keystone)?password|tenant|name|org|redirectURI"
+    ),
+    (list, "a list. Put it in [brackets]"): re.compile(
+        r"(?i)\w*redirectURIs|trustedPeers|scopes|allowedGroups|hostedDomains|orgs|teams|rootCAs"
+    ),
+    (bool, "true or false, with no quotes"): re.compile(
+        r"(?i)public|insecure\w+|startTLS|loadAllGroups|getUserInfo|useLoginAsID"
+    ),
+}
 Entry = dict[str, Any]
 
 
@@ -93,12 +116,40 @@ def obstacles(settings: Settings) -> Iterator[str]:
             yield f"dex.clients[{index}]: without a `secret` or `public: true`, Dex exits."
         elif not isinstance(client.get("secret") or "", str):
             yield f"dex.clients[{index}].secret: must be text, or Dex exits. Put it in quotes."
+        if client.get("secretEnv") or client.get("idEnv"):
+            yield f"dex.clients[{index}]: Dex's Pod has no variables. Delete secretEnv and idEnv."
+        yield from _mistyped(f"dex.clients[{index}]", {**client, "secret": None})
+    for index, connector in enumerate(dex["connectors"]):
+        yield from _connector(f"dex.connectors[{index}]", connector)
     for index, user in enumerate(dex["static_users"]):
         if int(user["hash"].split("$")[2]) not in _BCRYPT_COSTS:
             yield (
                 f"dex.static_users[{index}].hash: Dex takes a bcrypt cost from 10 to 16. "
                 "Make it with `htpasswd -nBC 10 USER`."
             )
+
+
+def _connector(key: str, connector: Entry) -> Iterator[str]:
+    kind, config = connector["type"], connector.get("config") or {}
+    if kind not in _REQUIRED:
+        yield f"{key}.type: Dex has no such connector. {values.suggestion(kind, _REQUIRED)}"
+    elif not isinstance(config, dict):
+        yield f"{key}.config: must be a mapping, or Dex exits."
+    else:
+        # Dex matches the names of fields in any case.
+        given = {".".join(path).lower() for path, value in overlay.leaves(config) if value}
+        for name in (name for name in _REQUIRED[kind] if name.lower() not in given):
+            yield f"{key}.config: needs `{name}`, or Dex cannot open the connector."
+        yield from _mistyped(f"{key}.config", config)
+
+
+def _mistyped(key: str, entry: Entry) -> Iterator[str]:
+    for path, value in overlay.leaves(entry):
+        kind, cure = next(
+            (it for it, names in _TYPES.items() if names.fullmatch(path[-1])), (object, "")
+        )
+        if value is not None and not isinstance(value, kind):
+            yield f"{key}.{path[-1]}: Dex exits unless this is {cure}."
 
 
 def warnings(settings: Settings) -> Iterator[str]:

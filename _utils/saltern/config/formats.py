@@ -11,8 +11,8 @@ from saltern.common.images import names_registry
 from saltern.config import values
 from saltern.config.values import show
 
-_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
-DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
+DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+DNS_NAME = rf"{DNS_LABEL}(?:\.{DNS_LABEL})*"
 _MAX_DNS_NAME = 253
 REGISTRY_HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?"
 _REPOSITORY = r"[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*"

@@ -48,6 +48,7 @@ READERS: Mapping[str, values.Reader[Any]] = {
     "profile": optional(choice("cis")),
     "pools": pools.read,
     "addons": addons.read,
+    "helm.version": formats.version,
     "registry": optional(formats.registry),
     "registries": registries.read,
     "proxy.http": registries.proxy_url,

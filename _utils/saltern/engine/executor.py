@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from itertools import groupby
@@ -135,11 +135,11 @@ class Executor:
             )
             self.store.save_assignments(node, Assignments(current, previous))
 
-    def record_settings(self, settings_ids: Mapping[str, str]) -> None:
+    def record_settings(self, settings_ids: Mapping[str, str], held_back: Collection[str]) -> None:
         """Record each node's new settings, even where they changed none of its files."""
         for node, settings_id in settings_ids.items():
             held = self.store.assignments(node)
-            if (recorded := held.with_settings_id(settings_id)) != held:
+            if (recorded := held.with_settings_id(settings_id, held_back)) != held:
                 self.store.save_assignments(node, recorded)
 
     def _mirror(self, change: Change) -> None:

@@ -46,7 +46,7 @@ class Progress:
         for index in positions:
             step, self.position = planned[index], index + 1
             if step is plan.check and not plan.deferred:
-                executor.record_settings(plan.new_settings)
+                executor.record_settings(plan.new_settings, plan.held_back)
                 executor.store.save_state(plan.done.awaiting_check(plan.key))
             clock = Deadline(0)
             failure = self._take(index, step)

@@ -37,6 +37,7 @@ class Result:
     warnings: Sequence[str] = ()
     error: str | None = None
     plan: str = ""  # as the operator is shown it
+    digest: str | None = None  # of what the plan changes, in a flow that takes `plan`
     summary: str = ""
     notes: Sequence[str] = ()
     changed: Sequence[str] = ()  # the minions that were worked on, or would be

@@ -29,6 +29,7 @@ from saltern.engine.run import LockedRun, Run
 from saltern.observe.master import now
 from saltern.observe.observation import Observer
 from saltern.observe.state import ObservedState
+from saltern.plan import review
 from saltern.plan.ensure_kubectl import with_kubectl
 from saltern.plan.guards import guarded
 from saltern.plan.hooks import with_hooks
@@ -45,6 +46,7 @@ class Launcher:
         self._resuming = flow.name, call.arguments
         self._store = call.master.store_of(call.pillar)
         self._lock = call.master.lock_of(call.pillar)
+        self._review: review.Review | None = None
 
     def preview(self) -> Plan:
         lock.refuse_if_held(self._lock)
@@ -53,7 +55,11 @@ class Launcher:
     def show(self) -> Run:
         """The preview, in phases."""
         plan = self.preview()
-        return Run(Result.planned(self._name, plan), self._phases(plan))
+        planned = self._planned(plan)
+        if planned.digest and plan.steps:
+            note = f"\nTo run this plan and no other:\n  {self._command(plan=planned.digest)}"
+            planned = replace(planned, notes=[note])
+        return Run(planned, self._phases(plan))
 
     def start(self) -> Run:
         """Lock the cluster and plan, with no change yet. Raises if the flow is refused."""
@@ -78,7 +84,7 @@ class Launcher:
         held.enter_context(lock.held(self._lock, holder))
         prepared = self._prepare_when_idle()
         observed, plan = prepared.observed, self._plan(prepared)
-        planned = Result.planned(self._name, plan)
+        planned = self._planned(plan)
         master.say(f"{planned.plan}\n\n")
         if plan.ends_cluster and self._store.is_empty() and not observed.origin:
             done = replace(planned, outcome="complete", steps=[], has_changes=False)
@@ -89,6 +95,8 @@ class Launcher:
         def begin() -> None:
             events.start(master, planned)
             self._save(prepared)
+            if self._review and self._review.digest == self._arguments.get(review.ARGUMENT):
+                self._store.save_reviewed(self._review.effects)
             save(planned)
 
         step_ended, executor = partial(events.step, master, planned), self._executor(observed, plan)
@@ -96,6 +104,10 @@ class Launcher:
         end = partial(self._end, plan, save)
         interrupts.check()  # the first phase would not know of it
         return LockedRun(planned, self._phases(plan), progress, held.pop_all(), begin, end)
+
+    def _planned(self, plan: Plan) -> Result:
+        digest = self._review.digest if self._review else None
+        return replace(Result.planned(self._name, plan), digest=digest)
 
     def _phases(self, plan: Plan) -> dict[str, phases.Phase]:
         return phases.divide(plan, self._flow.phases, is_cancel="cancel" in self._arguments)
@@ -134,7 +146,13 @@ class Launcher:
         plan = guarded(plan, observed)
         if any(isinstance(it, DownloadSnapshot) for step in plan.all_steps for it in step.parts):
             disks.require_room_for_snapshot(observed, self._store.snapshots)
-        return Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
+        plan = Rehearsal(plan, observed, master.fleet, master.saltenv, self._command).run()
+        if review.ARGUMENT in flow.arguments and "cancel" not in self._arguments:
+            self._review = review.Review.of(plan, observed, self._arguments)
+            if digest := self._arguments.get(review.ARGUMENT):
+                begun = self._store.reviewed() if plan.key in observed.state.unfinished else []
+                self._review.require(plan, digest, begun, self._command)
+        return plan
 
     def _executor(self, observed: ObservedState, plan: Plan) -> Executor:
         master, store = self._master, self._store

@@ -13,6 +13,7 @@ class Call:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     bulky: bool = False  # its result stays out of the job cache
     fresh_pillar: bool = False  # it reads the running step, which no pillar cache has
+    secret: bytes = field(default=b"", repr=False)  # it arrives as the argument `encrypted`
 
 
 @dataclass(frozen=True)

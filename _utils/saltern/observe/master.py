@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from saltern import components
-from saltern.common import versions
+from saltern.common import images, versions
 from saltern.common.model import ADMIN, CONTROL_PLANE, Cluster
 from saltern.common.pki import Keyring
 from saltern.components import KUBECTL, Stage
@@ -116,7 +116,7 @@ class Master:
         runtime = {"runtime": True} if versions.needs_newer_containerd(pillar.settings) else {}
 
         def ask(minions: Collection[str], at_api: Collection[str]) -> Observation:
-            question = _question(record, at_api if api else (), addons=addons) | runtime
+            question = _question(pillar, record, at_api if api else (), addons=addons) | runtime
             return Observer(self.fleet).observe(minions, question)
 
         elsewhere = {
@@ -164,18 +164,22 @@ def _load(own: store.Store) -> tuple[Record | None, store.Lost | None]:
         return None, damage
 
 
-def _question(record: Record, at_api: Collection[str], *, addons: bool) -> dict[str, Any]:
+def _question(
+    pillar: Cluster, record: Record, at_api: Collection[str], *, addons: bool
+) -> dict[str, Any]:
     """Where the nodes should look for etcd and Dex. A member may be on its old port or its new."""
     held = [part for each in record.assignments.values() for part in (each.current, each.previous)]
     urls = {part["etcd"].spec.inputs["url"] for part in held if "etcd" in part}
     kubectl = {node: record.assigned(node).get(KUBECTL) for node in at_api}
     compared = components.in_stages(Stage.ADDONS) if addons else []
+    image = images.to_pull(record.state.settings, pillar.options["check"]["image"])
     return {
         "etcd": sorted(urls),
         "kubectl": {
             node: {
                 "addons": compared,
                 "site": components.SITE_ADDONS,
+                "image": image,
                 "dex": each and each.spec.inputs["dex"],
             }
             for node, each in kubectl.items()

@@ -38,6 +38,7 @@ class Api:
     dex_problem: str
     leaders: Mapping[str, Leader] | None  # by lease
     endpoints: Sequence[str] | None  # the API servers' addresses
+    admission: str | None = ""  # why the API would not admit the final check's Pods
 
 
 @dataclass(frozen=True)

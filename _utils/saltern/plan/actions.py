@@ -398,9 +398,11 @@ class ReplacePods(SingleState):
     nodes: Sequence[str]
 
 
+@dataclass(frozen=True)
 class RewriteSecrets(SingleState):
     key = "rewrite-secrets"
     function = "saltern_rotation.secrets_rewritten"
+    key_name: str
 
 
 @dataclass(frozen=True)

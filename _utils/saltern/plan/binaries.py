@@ -13,7 +13,7 @@ from saltern.plan.desired import Change, DesiredState
 from saltern.plan.steps import Step
 from saltern.record.contents import Assignments
 
-_VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni|containerd|runc)/\d[\w.+-]*")
+_VERSION = re.compile(rf"{paths.BINARIES}/(?:kubernetes|etcd|cni|containerd|runc|helm)/\d[\w.+-]*")
 
 
 def prune(desired: DesiredState, scope: Sequence[str], changes: Sequence[Change]) -> list[Step]:

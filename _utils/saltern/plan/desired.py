@@ -89,6 +89,7 @@ class DesiredState:
     state: State
     topology: Topology
     new_settings: Mapping[str, str] = field(default_factory=dict)  # their ID, by node
+    held_back: Collection[str] = ()  # the components that keep their spec on those nodes too
     predecessor: str | None = None
     renew: bool = False
     restart: Collection[str] = ()  # the revisions of the assignments whose daemons are to restart
@@ -121,12 +122,16 @@ class DesiredState:
         return is_set_up and not is_due
 
     def settings_of(self, node: str, component: str) -> str:
-        if node in self.new_settings:
+        if self._takes_new_settings(node, component):
             return self.new_settings[node]
         for name in filter(None, (component, components.ALL[component].follows)):
             if assignment := self._assignment(name, node, self.predecessor):
                 return assignment.settings_id
         return self.state.settings_id
+
+    def _takes_new_settings(self, node: str, component: str) -> bool:
+        is_held = component in self.held_back and self._assignment(component, node)
+        return node in self.new_settings and not is_held
 
     def _settings(self, node: str, component: str) -> Settings:
         return self.state.all_settings[self.settings_of(node, component)]
@@ -144,11 +149,9 @@ class DesiredState:
         rendered = self._renderer.specs(
             node, {name: self.settings_of(node, name) for name in names}
         )
-        if node in self.new_settings:
-            return rendered
         return {
             name: components.ALL[name].kept(held.spec, spec)
-            if (held := self._assignment(name, node))
+            if not self._takes_new_settings(node, name) and (held := self._assignment(name, node))
             else spec
             for name, spec in rendered.items()
         }

@@ -1,12 +1,14 @@
 """A flow's plan: what is shown to the operator is what is then carried out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from saltern.common.wording import Row, plan_text
 from saltern.plan.desired import Change
 from saltern.plan.steps import Converge, Group, Step
 from saltern.record.state import State
+
+_NO_RETURN = "point of no return: after this step, the flow cannot be cancelled"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Plan:
     is_rollout: bool = False  # it follows the pillar, and is no recovery
     ends_cluster: bool = False  # its record is archived after the check
     new_settings: Mapping[str, str] = field(default_factory=dict)  # the ID that each node ends on
+    held_back: Collection[str] = ()  # the components that keep their settings all the same
     after: Sequence[Step] = ()  # a snapshot or the site's own states, once the check has passed
 
     @property
@@ -46,7 +49,11 @@ class Plan:
         return not isinstance(step, Group) or bool(step.steps)
 
     def render(self) -> str:
-        rows = [Row(step.title, step.columns, list(step.details())) for step in self.all_steps]
+        point = next((step for step in self.steps if self.cancel and not step.cancellable), None)
+        rows = [
+            Row(step.title, step.columns, [*step.details(), *[_NO_RETURN] * (step is point)])
+            for step in self.all_steps
+        ]
         return plan_text(
             f"Cluster {self.begin.name}. {self.headline}", rows, self.warnings, self.deferred
         )

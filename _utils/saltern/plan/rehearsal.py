@@ -16,6 +16,7 @@ from saltern.components import keepalived
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
+from saltern.plan.dry_runs import DryRuns
 from saltern.plan.plan import Plan
 from saltern.plan.steps import DownloadSnapshot
 
@@ -40,6 +41,7 @@ class Rehearsal:
         """The plan with the warnings that were found, or a refusal."""
         found = [
             *self._drains(),
+            *DryRuns(self.plan, self.observed, self.fleet).findings(),
             *self._user_states(),
             *self._hooks(),
             *self._virtual_ip(),
@@ -68,7 +70,8 @@ class Rehearsal:
             if not (observed.api and name in observed.api.nodes)
         }
         question = {"batches": batches, "leaving": gone, "joining": joining}
-        reply = self.fleet.call({asked: Call("saltern_host.obstacles", question)}, _ASKING)[asked]
+        call = Call("saltern_rehearsal.obstacles", question)
+        reply = self.fleet.call({asked: call}, _ASKING)[asked]
         self._require_consent(checks, reply)
         if not reply.ok:
             nodes = listed({*gone, *(name for batch in batches for name in batch)})

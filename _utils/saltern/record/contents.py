@@ -1,7 +1,7 @@
 """A whole record in memory: the state, the keyring and what each node was assigned."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -37,9 +37,10 @@ class Assignments:
         )
         return Assignments(current, previous)
 
-    def with_settings_id(self, settings_id: str) -> "Assignments":
+    def with_settings_id(self, settings_id: str, held_back: Collection[str] = ()) -> "Assignments":
         current = {
-            name: replace(held, settings_id=settings_id) for name, held in self.current.items()
+            name: held if name in held_back else replace(held, settings_id=settings_id)
+            for name, held in self.current.items()
         }
         return replace(self, current=current)
 
@@ -56,6 +57,11 @@ class Record:
 
     def assigned(self, node: str) -> Mapping[str, Assignment]:
         return self.assignments.get(node, Assignments()).current
+
+    def versions(self, component: str) -> dict[str, str]:
+        """By node, the version that it was given."""
+        held = {node: self.assigned(node).get(component) for node in self.state.nodes}
+        return {node: str(each.spec.version) for node, each in held.items() if each}
 
     def check(self) -> None:
         invariants.check_state(self.state)

@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 from saltern.common.errors import NewerFormat
 
-Kind = Literal["cluster", "keyring", "node", "serial", "step", "drained", "watch", "history"]
+Kind = Literal[
+    "cluster", "keyring", "node", "serial", "step", "drained", "watch", "reviewed", "history"
+]
 Data = dict[str, Any]
 
 

@@ -9,6 +9,7 @@ step.json        the actions of the step that is running
 step-ID.json     the same, for a node of that step that has left the record
 drained.json     the nodes whose `after_return` hooks have yet to pass
 watch.json       since when each minion has been silent, for `saltern.heal`
+reviewed.json    the effects of the last plan that was run by its digest
 history/JID.json one flow: who ran it, its plan and its result
 snapshots/       what `saltern.snapshot` has brought here
 replaced/JID/    the files that a restore found damaged, or was told to replace
@@ -274,6 +275,16 @@ class Store:
 
     def save_watch(self, watch: Watch) -> None:
         self._write(self.directory / "watch.json", watch.to_dict())
+
+    def reviewed(self) -> list[str]:
+        try:
+            path = self.directory / "reviewed.json"
+            return self._read("reviewed", path, lambda data: list(map(str, data["effects"])))
+        except Lost:
+            return []  # the plan has to be reviewed again
+
+    def save_reviewed(self, effects: Collection[str]) -> None:
+        self._write(self.directory / "reviewed.json", {"effects": sorted(effects)}, indent=None)
 
     def hand_over(self, path: Path) -> None:
         ownership.hand_over(path, self.directory.parent)

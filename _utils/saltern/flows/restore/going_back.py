@@ -14,7 +14,7 @@ from saltern.record.contents import Record
 
 def is_asked(observed: ObservedState, source: Source) -> bool:
     """Whether the pillar has the snapshot's minor version where the cluster runs another."""
-    running, then = _versions(observed.record), _versions(source.record)
+    running, then = _versions(observed.record, -1), _versions(source.record, 0)
     wanted = {section: observed.pillar.settings[section]["version"] for section in then}
     differing = [key for key in then if not _same(wanted[key], running.get(key, then[key]))]
     if differing and all(_same(wanted[key], then[key]) for key in differing):
@@ -50,8 +50,8 @@ def settings(observed: ObservedState, source: Source) -> Settings:
 
 def warnings(observed: ObservedState, source: Source) -> Iterator[str]:
     """For a restore that keeps today's versions."""
-    running = _versions(observed.record)
-    for section, version in _versions(source.record).items():
+    running = _versions(observed.record, -1)
+    for section, version in _versions(source.record, 0).items():
         if not _same(version, running.get(section, version)):
             yield (
                 f"The snapshot is from {section} {version}, and the cluster stays on "
@@ -59,14 +59,10 @@ def warnings(observed: ObservedState, source: Source) -> Iterator[str]:
             )
 
 
-def _versions(record: Record) -> dict[str, str]:
-    """By section of the pillar, the newest that may have written to etcd."""
-    held = list(map(record.assigned, record.state.nodes))
-    found = {
-        section: [str(each[name].spec.version) for each in held if name in each]
-        for name, section in ONE_WAY.items()
-    }
-    return {section: max(own, key=versions.release) for section, own in found.items() if own}
+def _versions(record: Record, which: int) -> dict[str, str]:
+    """By section of the pillar, the oldest (0) or the newest (-1). The oldest can read the data."""
+    found = {section: record.versions(name).values() for name, section in ONE_WAY.items()}
+    return {key: sorted(own, key=versions.release)[which] for key, own in found.items() if own}
 
 
 def _same(one: str, other: str) -> bool:

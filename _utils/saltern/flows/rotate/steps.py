@@ -162,9 +162,8 @@ class Rotation:
     def _check_unused(self, keyring: Keyring) -> Iterator[Step]:
         observed, timeout = self._observed, self._observed.timeout("step")
         if keys.ENCRYPTION_KEY in self.what:
-            yield Step(
-                "rewrite every Secret", {observed.kubectl_node: [actions.RewriteSecrets()]}, timeout
-            )
+            rewrite = actions.RewriteSecrets(keyring.encryption_key_name)
+            yield Step("rewrite every Secret", {observed.kubectl_node: [rewrite]}, timeout)
             work = {observed.data_holders[0]: [actions.VerifySecrets(keyring.encryption_key_name)]}
             yield Step("check that no Secret needs the old key", work, timeout)
         if self._pod_hosts:

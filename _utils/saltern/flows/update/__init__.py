@@ -18,7 +18,7 @@ from saltern.config import hooks, values
 from saltern.config import nodes as node_config
 from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.flows import renew
-from saltern.flows.update import cancellation, etcd_port, quota, restarts
+from saltern.flows.update import canary, cancellation, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
 from saltern.flows.update.patching import Patching, require_no_minor, require_same_patching
 from saltern.observe.state import ObservedState
@@ -55,7 +55,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     earlier = observed.state.unfinished.get(KEY)
     patching = Patching(observed, arguments, earlier)
     progress = {**patching.progress, **restarts.progress(observed, arguments, scope, earlier)}
-    upgrades = _upgrades(observed, earlier)
+    upgrades = _upgrades(observed, scope, earlier)
     flow = Unfinished(KEY, arguments, {**progress, "upgrades": upgrades})
     desired = _desired(observed, [nodes[name] for name in scope], flow, is_whole)
 
@@ -73,7 +73,8 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     risks_data = patches or any(
         change.live and change.component in ("etcd", "apiserver") for change in changes
     )
-    label = BEFORE_UPGRADE if upgrades and changes and not _has_upgraded_some(observed) else ""
+    # Once a component runs the new version everywhere, only an earlier snapshot undoes that.
+    label = BEFORE_UPGRADE if upgrades and changes and not unfinished.new_minors(observed) else ""
     steps = in_phases(
         {
             "install": rollout.installs(),
@@ -117,32 +118,22 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
             *_warnings(desired, changes, is_whole),
             *patching.warnings,
         ],
-        notes=inventory.edits(observed.pillar, done),
+        notes=[
+            *([canary.note(observed, scope)] if desired.held_back else []),
+            *inventory.edits(observed.pillar, done),
+        ],
         cancel=unfinished.cancel_command(observed, flow),
         upgrades=upgrades,
         rolls_back=True,
         new_settings=desired.new_settings,
+        held_back=desired.held_back,
     )
 
 
-def _upgrades(observed: ObservedState, earlier: Unfinished | None) -> bool:
-    """Whether it brings a new minor version. The last run of that update may only be a check."""
-    old, new = observed.state.settings, observed.pillar.settings
-    return bool(earlier and earlier.only_check_left and earlier.progress.get("upgrades")) or any(
-        versions.minor(new[section]["version"]) > versions.minor(old[section]["version"])
-        for section in unfinished.ONE_WAY.values()
-    )
-
-
-def _has_upgraded_some(observed: ObservedState) -> bool:
-    """Whether an earlier run began the upgrade. Its snapshot is the one that undoes it."""
-    settings = observed.state.settings
-    return any(
-        versions.minor(str(held[name].spec.version)) > versions.minor(settings[section]["version"])
-        for held in map(observed.record.assigned, observed.state.nodes)
-        for name, section in unfinished.ONE_WAY.items()
-        if name in held
-    )
+def _upgrades(observed: ObservedState, scope: Collection[str], earlier: Unfinished | None) -> bool:
+    """Whether only a restore undoes it. The last run of that update may only be a check."""
+    was_one = earlier and earlier.only_check_left and earlier.progress.get("upgrades")
+    return bool(was_one or unfinished.new_minors(observed, scope))
 
 
 def _checked(
@@ -177,6 +168,7 @@ def _desired(
         state.with_unfinished(KEY, flow),
         replace(topology_of(state), old_etcd_ports=etcd_port.old_in_use(observed)),
         new_settings=dict.fromkeys(entries, settings_id(settings)),
+        held_back=() if is_whole else canary.held_back(observed, entries),
         renew=flow.arguments.get("renew_certificates", False),
         restart=frozenset(flow.progress.get("restart", ())),
     )
@@ -204,14 +196,7 @@ def _selected(nodes: Mapping[str, Node], only: Collection[str] | None) -> set[st
 
 def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None:
     old, new = observed.state.settings, observed.pillar.settings
-    recorded = {
-        component: [
-            str(assigned[component].spec.version)
-            for assigned in map(observed.record.assigned, observed.state.nodes)
-            if component in assigned
-        ]
-        for component in ("apiserver", "etcd")
-    }
+    recorded = {name: observed.record.versions(name).values() for name in unfinished.ONE_WAY}
     problems = [
         *config.obstacles(observed.pillar),
         *config.fixed_changes(old, new),
@@ -258,7 +243,8 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
     observed, found = desired.observed, []
     restarted = {change.component for change in changes if change.live and change.needs_restart}
     for component, name in (("etcd", "etcd member"), ("apiserver", "API server")):
-        if any(change.component == component and change.changes_minor for change in changes):
+        is_changed = any(each.component == component and each.changes_minor for each in changes)
+        if is_changed and component in unfinished.new_minors(observed, desired.new_settings):
             found.append(
                 f"Once the last {name} runs the new minor version, the only way back is a "
                 "restore. The result prints that command."
@@ -274,6 +260,8 @@ def _warnings(desired: DesiredState, changes: list[Change], is_whole: bool) -> l
             f"Dex's issuer moves from {before.external_name} to {after.external_name}, so "
             f"everybody needs a new `{runner('kubeconfig')}`, and logs in again."
         )
+    if desired.held_back:
+        found.append(canary.warning(observed, desired.new_settings))
     if not is_whole:
         found.append(
             "Other nodes and new nodes keep the old settings until an update without `only`."
@@ -307,6 +295,7 @@ FLOW = Flow(
         "reboot": values.flag,
         "restart": partial(values.names, reader=_daemon),
         "evict_bare_pods": values.flag,
+        "plan": values.matching(r"d[0-9a-f]+", "the digest of a preview"),
         "cancel": values.flag,
     },
     validate=_validate,

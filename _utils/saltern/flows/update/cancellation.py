@@ -50,11 +50,12 @@ def plan(observed: ObservedState) -> Plan:
 
 def marked(desired: DesiredState, steps: Sequence[Step]) -> list[Step]:
     """An update's steps, of which none is `cancellable` from its point of no return on."""
+    one_way = unfinished.new_minors(desired.observed, desired.new_settings)
     last = {
         change.component: number
         for number, step in enumerate(steps)
         for change in (step.changes if isinstance(step, Converge) else ())
-        if change.component in unfinished.ONE_WAY and change.changes_minor
+        if change.component in one_way and change.changes_minor
     }
     points = [*last.values()]
     if desired.topology.old_etcd_ports:

@@ -38,11 +38,12 @@ class Drain:
         return self._work(Workloads.read(self.kubectl, self.deadline))
 
     def require_controllers(self, work: dict[str, Work]) -> None:
+        """A Pod that runs once is waited for instead."""
         bare = [
             f"{objects.title(pod)} on {name} has no controller, so nothing would bring it back."
             for name, one in work.items()
             for pod in one.evict
-            if workloads.is_bare(pod)
+            if workloads.is_bare(pod) and not workloads.runs_once(pod)
         ]
         if bare and not self.evict_bare_pods:
             raise SalternError("\n".join([*bare, "Delete such Pods, or give evict_bare_pods."]))
@@ -58,7 +59,7 @@ class Drain:
             work = self._work(seen)
             self.require_controllers(work)
             for name in work:
-                evicted.note(kubectl, deadline, seen, name, seen.schedulable_nodes(self.names))
+                evicted.note(kubectl, deadline, seen, name, self.names)
             until(deadline, f"the drain of {', '.join(work)}", lambda: self._evict(work), POLL)
             for name in work:
                 evicted.wait_detached(kubectl, deadline, name)
@@ -72,9 +73,9 @@ class Drain:
         ]
 
     def _work(self, seen: Workloads) -> dict[str, Work]:
-        others, work = seen.schedulable_nodes(self.names), {}
+        work = {}
         for name in filter(seen.nodes.__contains__, self.names):
-            node, evict = seen.nodes[name], seen.to_evict(name, others)
+            node, evict = seen.nodes[name], seen.to_evict(name, self.names)
             last_node = len(evict) < len(workloads.evictable(seen.on(name)))
             cordon = not node["spec"].get("unschedulable")
             work[name] = Work(cordon, objects.is_ready(node), evict, last_node)
@@ -134,4 +135,6 @@ def _obstacle(pod: Object, budgets: list[Object]) -> str:
     ]
     if covering:
         return f"{subject} is held by {' and '.join(covering)}."
+    if workloads.is_bare(pod):
+        return f"{subject} has no controller, and has not ended. See evict_bare_pods."
     return f"{subject} is still there."

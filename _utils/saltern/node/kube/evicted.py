@@ -5,7 +5,7 @@ The drain notes that in an annotation of the Node, where a flow that was killed 
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
 from saltern.common.deadline import Deadline, until
@@ -13,7 +13,7 @@ from saltern.common.errors import NotYet, TimedOut
 from saltern.node.kube import nodes, objects, pods, probe
 from saltern.node.kube.kubectl import Kubectl, Object
 from saltern.node.kube.objects import controller, name_of, namespace_of
-from saltern.node.kube.workloads import Workloads
+from saltern.node.kube.workloads import Workloads, runs_once
 
 _FORMAT = 1
 _POLL = 1.0
@@ -46,10 +46,10 @@ class Evicted:
 
 
 def note(
-    kubectl: Kubectl, deadline: Deadline, seen: Workloads, node: str, others: Sequence[Object]
+    kubectl: Kubectl, deadline: Deadline, seen: Workloads, node: str, drained: Collection[str]
 ) -> None:
     """What an earlier drain noted stands: it counted the Pods before any of them was evicted."""
-    leaving, earlier = seen.to_evict(node, others), Evicted.of(seen.nodes[node])
+    leaving, earlier = seen.to_evict(node, drained), Evicted.of(seen.nodes[node])
     ready = _ready_by_controller(seen.pods)
     workloads = {
         owner["uid"]: Workload(
@@ -57,11 +57,11 @@ def note(
             namespace_of(pod),
             owner["name"],
             ready[owner["uid"]],
-            seen.can_move(pod, others),
+            seen.can_move(pod, drained),
         )
         for pod in leaving
         if (owner := controller(pod))
-        and owner["kind"] != "Job"
+        and not runs_once(pod)
         and objects.is_ready(pod)
         and probe.LABEL not in objects.labels(pod)
     }

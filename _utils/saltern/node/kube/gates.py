@@ -36,7 +36,7 @@ def api_server_works(
         name for name, node in nodes.read(own, deadline).items() if objects.is_ready(node)
     )
     with probe.running(own, deadline, image) as running:
-        template = running.server(next(iter(ready), "none"))
+        template = running.server(next(iter(ready), probe.NO_NODE))
         items = [running.pod(template), running.deployment(template), running.service()]
         pod, *_ = own.apply(deadline, items, "--dry-run=server")
         if not any("projected" in volume for volume in pod["spec"]["volumes"]):

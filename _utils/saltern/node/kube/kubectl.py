@@ -26,6 +26,11 @@ POLL = 0.5
 REQUEST_TIMEOUT = 15
 # A call that starts at the deadline gets this long, so that a wait can say what it last saw.
 LAST_CALL = 5
+# The server refuses unknown fields anyway, so kubectl need not load the OpenAPI schema.
+APPLY = (
+    *("apply", "--server-side", "--field-manager=saltern", "--force-conflicts"),
+    *("--validate=false", "--filename=-"),
+)
 
 # kubectl exits with 1 whatever went wrong, so only its words tell what is worth another try.
 _TRANSIENT = re.compile(
@@ -148,7 +153,7 @@ class Kubectl:
             printed = json.loads(output)
         except ValueError as error:
             raise KubectlFailed(verb, f"it printed {output[:200]!r}, not JSON") from error
-        return list(printed["items"]) if printed["kind"].endswith("List") else [printed]
+        return list(printed["items"]) if "items" in printed else [printed]
 
     def get(self, deadline: Deadline, kind: str, name: str) -> Object | None:
         """A cluster-wide object, or None when the API says that there is none."""
@@ -158,26 +163,8 @@ class Kubectl:
         return found[0] if found else None
 
     def apply(self, deadline: Deadline, objects: list[Object], *options: str) -> list[Object]:
-        """Apply on the server, and return the objects as they then are.
-
-        The server refuses unknown fields anyway, so kubectl need not load the OpenAPI schema.
-        """
-        return self.apply_text(
-            deadline, "\n".join(map(json.dumps, objects)), *options, "--validate=false"
-        )
-
-    def apply_text(self, deadline: Deadline, manifest: str, *options: str) -> list[Object]:
-        return self.objects(
-            deadline,
-            "apply",
-            "--server-side",
-            "--field-manager=saltern",
-            "--force-conflicts",
-            "--validate=strict",
-            "--filename=-",
-            *options,
-            stdin=manifest,
-        )
+        """Apply on the server, and return the objects as they then are."""
+        return self.objects(deadline, *APPLY, *options, stdin="\n".join(map(json.dumps, objects)))
 
     def delete(self, deadline: Deadline, item: Object) -> None:
         """Ask for an object to go. On a dead node a Pod never does, so this does not wait."""

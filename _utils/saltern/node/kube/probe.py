@@ -21,6 +21,7 @@ LABEL = "saltern/check"
 PART = f"{LABEL}-part"
 PORT = 8080
 NOBODY = 65534
+NO_NODE = "saltern-no-node"  # for a dry run
 # Seconds, beyond the deadline, for deleting the objects.
 CLEANUP = 20
 
@@ -38,14 +39,17 @@ class NoRoom(SalternError):
         self.node = node
 
 
+def account(name: str) -> Object:
+    return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, name)}
+
+
 @contextlib.contextmanager
 def running(kubectl: Kubectl, deadline: Deadline, image: str) -> Iterator["Probe"]:
     """After the block, delete all objects of this probe and of any earlier, killed one."""
     name = f"saltern-check-{secrets.token_hex(4)}"
     try:
-        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, name)}
-        (account,) = kubectl.apply(deadline, [account])
-        yield Probe(kubectl, deadline, image, account)
+        (created,) = kubectl.apply(deadline, [account(name)])
+        yield Probe(kubectl, deadline, image, created)
     except BaseException:
         # The first failure is the one to report, and the next run deletes what is left.
         with contextlib.suppress(SalternError):
@@ -209,7 +213,8 @@ class Probe:
 
     def _tolerations(self, name: str) -> list[Object]:
         """Tolerations for this node's taints. It may be a control plane, or cordoned."""
-        spec = (self.kubectl.get(self.deadline, "node", name) or {}).get("spec", {})
+        node = None if name == NO_NODE else self.kubectl.get(self.deadline, "node", name)
+        spec = node["spec"] if node else {}
         taints = [*spec.get("taints", []), *[objects.CORDON_TAINT] * spec.get("unschedulable", 0)]
         return [
             {"key": key, "operator": "Exists", "effect": effect}

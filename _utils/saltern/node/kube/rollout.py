@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from saltern.common.deadline import Deadline, until
 from saltern.common.errors import NotYet, SalternError
+from saltern.common.wording import listed
 from saltern.node.kube import pods
 from saltern.node.kube.kubectl import POLL, Kubectl, Object
 from saltern.node.kube.objects import (
@@ -27,6 +28,8 @@ from saltern.node.kube.objects import (
 )
 
 WORKLOADS = ("DaemonSet", "Deployment")
+# An operator's own kind may be called Job or StatefulSet too.
+_VERSIONS = ("apps/v1", "batch/v1", "apiextensions.k8s.io/v1")
 # Read in this order, so that what a controller has made is at least as new as its own status.
 _KINDS = "daemonsets,deployments,controllerrevisions,replicasets,pods,nodes"
 _REVISION = "deployment.kubernetes.io/revision"
@@ -58,11 +61,15 @@ def wait(
 
     With `anywhere`, a DaemonSet for which no node is eligible is not ready.
     """
-    for item in objects:
+    own = [item for item in objects if item["apiVersion"] in _VERSIONS]
+    _wait_for_status(kubectl, deadline, [item for item in own if item["kind"] in _BY_STATUS])
+    for item in own:
         if item["kind"] in WORKLOADS:
             _wait_for(kubectl, deadline, item, ignore_nodes, anywhere)
-        elif item["kind"] in _BY_STATUS:
-            _wait_for_status(kubectl, deadline, item)
+
+
+def is_workload(item: Object) -> bool:
+    return item["apiVersion"] == "apps/v1" and item["kind"] in WORKLOADS
 
 
 def ready_of_wanted(workload: Object) -> list[int]:
@@ -72,16 +79,20 @@ def ready_of_wanted(workload: Object) -> list[int]:
     return [status.get("readyReplicas", 0), workload["spec"]["replicas"]]
 
 
-def _wait_for_status(kubectl: Kubectl, deadline: Deadline, item: Object) -> None:
+def _wait_for_status(kubectl: Kubectl, deadline: Deadline, items: list[Object]) -> None:
     def attempt() -> None:
-        options = ("--ignore-not-found", "--filename=-")
-        for live in kubectl.objects(deadline, "get", *options, stdin=json.dumps(item)):
-            if (failure := condition(live, "Failed")).get("status") == "True":
+        stubs = ({key: item[key] for key in ("apiVersion", "kind", "metadata")} for item in items)
+        options, text = ("--ignore-not-found", "--filename=-"), "\n".join(map(json.dumps, stubs))
+        live = kubectl.objects(deadline, "get", *options, stdin=text)
+        for item in live:
+            if (failure := condition(item, "Failed")).get("status") == "True":
                 raise SalternError(f"{title(item)} has failed: {failure.get('message')}")
-            if not _BY_STATUS[item["kind"]](live):
-                raise NotYet(f"its status is {json.dumps(live.get('status'))[:500]}")
+        items[:] = [item for item in live if not _BY_STATUS[item["kind"]](item)]
+        for item in items:
+            raise NotYet(f"{title(item)} has the status {json.dumps(item.get('status'))[:500]}")
 
-    until(deadline, f"{title(item)} to be ready", attempt, POLL)
+    if items:
+        until(deadline, f"{listed(map(title, items))} to be ready", attempt, POLL)
 
 
 def _is_rolled_out(stateful_set: Object) -> bool:

@@ -1,13 +1,16 @@
 """What would become of the Pods on nodes that are emptied."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, TypedDict
 
 from saltern.common.deadline import Deadline
-from saltern.node.kube import objects, probe
+from saltern.node.kube import objects, placement, probe
 from saltern.node.kube.kubectl import Kubectl, Object
+from saltern.node.kube.label_index import LabelIndex
 from saltern.node.kube.objects import labels, name_of, namespace_of, node_of
+from saltern.node.kube.placement import Placement
 
 # Pods with this label stay when no other node could take them. CoreDNS has it: its budget would
 # otherwise block the drain of a cluster's only node for ever.
@@ -17,6 +20,7 @@ _KINDS = "nodes,pods,poddisruptionbudgets,persistentvolumeclaims,persistentvolum
 
 Kind = Literal[
     "no-controller",
+    "runs-once",  # it has no controller either, and may end by itself
     "closed-budget",  # it allows no eviction even with every Pod healthy
     "spent-budget",  # it allows none now
     "two-budgets",  # the Eviction API rejects such a Pod
@@ -60,6 +64,11 @@ def is_bare(pod: Object) -> bool:
     return not objects.controller(pod) and not objects.terminating(pod)
 
 
+def runs_once(pod: Object) -> bool:
+    """Whatever owns such a Pod, nothing says that it makes another."""
+    return bool(pod["spec"].get("restartPolicy", "Always") != "Always")
+
+
 def budgets_of(pod: Object, budgets: Iterable[Object]) -> list[Object]:
     return [
         budget
@@ -78,18 +87,18 @@ class Workloads:
         for item in everything:
             by_kind[item["kind"]].append(item)
         self.nodes = {name_of(node): node for node in by_kind["Node"]}
-        self._schedulable = {
-            name: node
-            for name, node in self.nodes.items()
-            if objects.is_ready(node) and not node["spec"].get("unschedulable")
-        }
         self.pods = by_kind["Pod"]
-        self._budgets = by_kind["PodDisruptionBudget"]
         self._on_node: dict[str, list[Object]] = defaultdict(list)
-        self._in_namespace: dict[str, list[Object]] = defaultdict(list)
+        in_namespace: dict[str, LabelIndex] = defaultdict(LabelIndex)
         for pod in self.pods:
             self._on_node[node_of(pod)].append(pod)
-            self._in_namespace[namespace_of(pod)].append(pod)
+            in_namespace[namespace_of(pod)].add(pod)
+        self._placement = Placement(self.nodes, in_namespace)
+        self._budgets: dict[str, list[Object]] = defaultdict(list)  # by the UID of a Pod
+        for budget in by_kind["PodDisruptionBudget"]:
+            selector = budget["spec"].get("selector", {})
+            for pod in in_namespace[namespace_of(budget)].candidates(selector):
+                self._budgets[objects.uid(pod)] += budgets_of(pod, [budget])
         volumes = {name_of(volume): volume for volume in by_kind["PersistentVolume"]}
         self._volumes = volumes
         self._ephemeral = {
@@ -107,19 +116,16 @@ class Workloads:
     def read(cls, kubectl: Kubectl, deadline: Deadline) -> "Workloads":
         return cls(kubectl.objects(deadline, "get", _KINDS, "--all-namespaces"))
 
-    def schedulable_nodes(self, without: Collection[str]) -> list[Object]:
-        return [node for name, node in self._schedulable.items() if name not in without]
-
     def on(self, node: str) -> list[Object]:
         return self._on_node[node]
 
-    def to_evict(self, node: str, others: Sequence[Object]) -> list[Object]:
+    def to_evict(self, node: str, without: Collection[str]) -> list[Object]:
         """The Pods to evict. A node that is not Ready has none: Kubernetes evicts those itself."""
         if not objects.is_ready(self.nodes[node]):
             return []
         pods = evictable(self.on(node))
         staying = [pod for pod in pods if STAYS_ON_LAST_NODE in labels(pod)]
-        if all(self.can_move(pod, others) for pod in staying):
+        if all(self.can_move(pod, without) for pod in staying):
             return pods
         return [pod for pod in pods if pod not in staying]
 
@@ -134,16 +140,9 @@ class Workloads:
         keys = ((namespace_of(pod), claim) for claim in claims)
         return {key[1]: self._claims[key] for key in keys if key in self._claims}
 
-    def can_move(self, pod: Object, others: Sequence[Object]) -> bool:
-        """By selectors, taints, anti-affinity and volumes. Free resources are not counted."""
-        taken = set(self._taken_domains(pod))
-        volumes = self._lasting_volumes(pod).values()
-        return any(
-            objects.fits(pod["spec"], node)
-            and taken.isdisjoint(labels(node).items())
-            and all(_reaches(node, volume) for volume in volumes)
-            for node in others
-        )
+    def can_move(self, pod: Object, without: Collection[str]) -> bool:
+        """Whether it could run on a Node that is not in `without`."""
+        return self._placement.can_move(pod, list(self._lasting_volumes(pod).values()), without)
 
     def obstacles(
         self, batches: Sequence[Sequence[str]], leaving: Collection[str], joining: Sequence[Object]
@@ -151,15 +150,17 @@ class Workloads:
         """For draining each batch in turn. A node that leaves undrained still takes its volumes."""
         drained = {name for batch in batches for name in batch}
         found: list[Obstacle] = []
+        for new in joining:
+            self._placement.schedulable.add(new)
         for batch in [*batches, sorted(set(leaving) - drained)]:
-            others = [*self.schedulable_nodes({*batch, *leaving}), *joining]
+            without = {*batch, *leaving}
             for node in filter(self.nodes.__contains__, batch):
-                found += self._obstacles_on(node, others, node in drained)
+                found += self._obstacles_on(node, without, node in drained)
         return [*found, *self.left_behind(leaving)]
 
     def left_behind(self, leaving: Collection[str]) -> Iterator[Obstacle]:
         """What must not run twice, and the data that is only there, on Nodes that never return."""
-        staying = [node for name, node in self.nodes.items() if name not in leaving]
+        staying = LabelIndex(node for name, node in self.nodes.items() if name not in leaving)
         for name in sorted(self.nodes.keys() & {*leaving}):
             for pod in evictable(self.on(name)):
                 if objects.controller(pod).get("kind") == "StatefulSet":
@@ -178,54 +179,55 @@ class Workloads:
                 for volume in sorted(names):
                     yield Obstacle(kind=kind, node=name, namespace="", pod="", cause=volume)
 
-    def _only_on(self, node: str, staying: Sequence[Object]) -> set[str]:
+    def _only_on(self, node: str, staying: LabelIndex) -> set[str]:
         """The claimed volumes that only these Nodes can mount, even if no Pod uses them now."""
         mounted = (each for pod in self.on(node) for each in self._lasting_volumes(pod).values())
         return {
             name_of(volume)
             for volume in mounted
-            if "nodeAffinity" not in volume["spec"] and _is_local(volume, staying)
+            if "nodeAffinity" not in volume["spec"] and placement.is_local(volume, staying, ())
         } | {
             name
             for name, volume in self._volumes.items()
             if "claimRef" in volume["spec"]
             and name not in self._ephemeral
             and _is_on_a_host(volume)
-            and _reaches(self.nodes[node], volume)
-            and _is_local(volume, staying)
+            and placement.reaches(self.nodes[node], volume)
+            and placement.is_local(volume, staying, ())
         }
 
-    def _obstacles_on(self, node: str, others: Sequence[Object], drained: bool) -> list[Obstacle]:
-        evicted = set(map(objects.uid, self.to_evict(node, others) if drained else ()))
+    def _obstacles_on(self, node: str, without: Collection[str], drained: bool) -> list[Obstacle]:
+        evicted = set(map(objects.uid, self.to_evict(node, without) if drained else ()))
         return [
             Obstacle(kind=kind, node=node, namespace=namespace_of(pod), pod=name_of(pod), cause=why)
             for pod in evictable(self.on(node))
             if probe.LABEL not in labels(pod)
-            for kind, why in self._troubles(pod, others, objects.uid(pod) in evicted)
+            for kind, why in self._troubles(pod, without, objects.uid(pod) in evicted)
         ]
 
     def _troubles(
-        self, pod: Object, others: Sequence[Object], is_evicted: bool
+        self, pod: Object, without: Collection[str], is_evicted: bool
     ) -> Iterator[tuple[Kind, str]]:
         local = [
             claim
             for claim, volume in self._lasting_volumes(pod).items()
-            if _is_local(volume, others)
+            if placement.is_local(volume, self._placement.schedulable, without)
         ]
         yield from (("local-volume", claim) for claim in local)
         if not is_evicted or objects.terminating(pod):
             return
         yield from self._budget_troubles(pod)
         if is_bare(pod):
-            yield "no-controller", ""
+            yield "runs-once" if runs_once(pod) else "no-controller", ""
         elif objects.tolerates(pod["spec"], objects.CORDON_TAINT):
             yield "tolerates-cordon", ""
-        elif not local and not self.can_move(pod, others):
+        elif not local and not self.can_move(pod, without):
             yield "no-other-node", ""
 
     def _budget_troubles(self, pod: Object) -> Iterator[tuple[Kind, str]]:
         """What disruption budgets would block, by the rules of the Eviction API."""
-        budgets = [] if pod["status"].get("phase") == "Pending" else budgets_of(pod, self._budgets)
+        is_pending = pod["status"].get("phase") == "Pending"
+        budgets = [] if is_pending else self._budgets.get(objects.uid(pod), [])
         if len(budgets) > 1:
             yield "two-budgets", " and ".join(sorted(map(name_of, budgets)))
         elif budgets and not _allows(budget := budgets[0], pod):
@@ -242,21 +244,20 @@ class Workloads:
         }
         return {claim: volume for claim, volume in self.volumes_of(pod).items() if claim in named}
 
-    def _taken_domains(self, pod: Object) -> Iterator[tuple[str, str]]:
-        """The node labels that its required anti-affinity rules out, within its namespace."""
-        terms = pod["spec"].get("affinity", {}).get("podAntiAffinity", {}).get(objects.REQUIRED, [])
-        for term in terms:
-            key = term["topologyKey"]
-            for other in self._in_namespace[namespace_of(pod)] if "labelSelector" in term else ():
-                host = self.nodes.get(node_of(other))
-                if (
-                    host
-                    and node_of(other) != node_of(pod)
-                    and not objects.finished(other)
-                    and key in labels(host)
-                    and objects.selects(term["labelSelector"], other)
-                ):
-                    yield key, labels(host)[key]
+
+def foresee(
+    kubectl: Kubectl,
+    deadline: Deadline,
+    batches: Sequence[Sequence[str]],
+    leaving: Collection[str],
+    joining: Sequence[Object],
+) -> list[Obstacle]:
+    """Python's collector would walk a large cluster's objects again and again, to find no cycle."""
+    gc.disable()
+    try:
+        return Workloads.read(kubectl, deadline).obstacles(batches, leaving, joining)
+    finally:
+        gc.enable()
 
 
 def _allows(budget: Object, pod: Object) -> bool:
@@ -278,19 +279,8 @@ def _attached(node: Object) -> set[str]:
 def _is_on_a_host(volume: Object) -> bool:
     """A network disk that is tied to a zone outlives the last node there."""
     spec = volume["spec"]
-    terms = spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", [])
-    keys = [rule["key"] for term in terms for rules in term.values() for rule in rules]
+    keys = [
+        rule["key"] for term in placement.terms(volume) for rules in term.values() for rule in rules
+    ]
     is_zonal = all(key.endswith(("/zone", "/region")) for key in keys)
     return bool(keys) and ("local" in spec or "hostPath" in spec or not is_zonal)
-
-
-def _reaches(node: Object, volume: Object) -> bool:
-    required = volume["spec"].get("nodeAffinity", {}).get("required")
-    return not required or objects.matches_node(required, node)
-
-
-def _is_local(volume: Object, others: Sequence[Object]) -> bool:
-    """A hostPath with no affinity mounts anywhere, but its data is on one host."""
-    if "nodeAffinity" not in volume["spec"]:
-        return "hostPath" in volume["spec"]
-    return not any(_reaches(node, volume) for node in others)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from saltern import components
 from saltern.common.commands import orchestrate, runner
 from saltern.common.wording import listed
+from saltern.node.kube import admission
 from saltern.node.kube.control_plane import Leader
 from saltern.observe.observation import Api
 from saltern.observe.state import ObservedState
@@ -25,6 +26,7 @@ def problems(observed: ObservedState) -> Iterator[Problem]:
     yield from _leaders(observed)
     yield from _removed_servers(observed, api)
     yield from _addons(api)
+    yield from _admission(api.admission)
 
 
 def _without_answer(observed: ObservedState) -> list[str]:
@@ -81,6 +83,17 @@ def _removed_servers(observed: ObservedState, api: Api) -> Iterator[Problem]:
                 f"{node.address}. It must be powered off. If its minion comes back, clean it:"
             )
             yield Problem(ERROR, what, orchestrate("removal", target=name))
+
+
+def _admission(complaint: str | None) -> Iterator[Problem]:
+    if complaint is None:
+        yield Problem(UNKNOWN, "Could not tell whether the API admits Pods.", runner("status"))
+    elif complaint:
+        kinds = (f"{kind}webhookconfigurations" for kind in ("mutating", "validating"))
+        command = f"kubectl get {','.join(kinds)},validatingadmissionpolicybindings"
+        severity = ERROR if admission.FAILED_WEBHOOK in complaint else WARNING
+        what = f"The API does not admit the Pods of Saltern's checks: {complaint}"
+        yield Problem(severity, what, command)
 
 
 def _addons(api: Api) -> Iterator[Problem]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from saltern import components
 from saltern.checks import clocks, inventory, pending, unfinished
 from saltern.checks import record as record_checks
-from saltern.common import pki
+from saltern.common import pki, versions
 from saltern.common.commands import orchestrate, runner
 from saltern.common.wording import duration, listed
 from saltern.observe.master import Master
@@ -39,6 +39,7 @@ def find(
         *kubernetes.problems(observed),
         *_recovery_key(observed, master.records),
         *([] if flow_runs else _copies(observed)),
+        *_canary(observed),
         *_pending(observed, templates),
         *_snapshot(observed, snapshot_age),
     ]
@@ -124,6 +125,20 @@ def _record(observed: ObservedState) -> Iterator[Problem]:
         cancel = unfinished.cancel_command(observed, flow)
         choice = cancel and f" Cancel it with `{cancel}`, or finish it:"
         yield Problem(ERROR, f"The {key} has not {lacks}.{choice}", flow.command)
+
+
+def _canary(observed: ObservedState) -> Iterator[Problem]:
+    running = observed.record.versions("apiserver")
+    old = min(running.values(), key=versions.release, default="")
+    ahead = {
+        node: own for node, own in running.items() if versions.minor(own) > versions.minor(old)
+    }
+    if ahead and not observed.state.is_unfinished("update"):
+        what = (
+            f"The API server on {listed(ahead)} is a canary for {max(ahead.values())}, and the "
+            f"others run {old}. An update finishes that, or undoes it if the pillar has {old}."
+        )
+        yield Problem(WARNING, what, orchestrate("update"))
 
 
 def _pending(observed: ObservedState, templates: Sequence[str]) -> Iterator[Problem]:

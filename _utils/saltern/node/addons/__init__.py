@@ -1,0 +1,1 @@
+"""The site's own add-ons: manifests and helm charts, as an admin node applies them."""
