@@ -22,6 +22,7 @@ from tests.faults import (
     kubeadm,
     maintenance,
     metrics,
+    network,
     partition,
     patching,
     platforms,
@@ -47,7 +48,7 @@ SCENARIOS = [
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
         *(disasters, way_back, stale, release, site),
-        *(settings, charts, addons, platforms, heal, maintenance, metrics),
+        *(settings, network, charts, addons, platforms, heal, maintenance, metrics),
         *(steady, virtual_ip, admin, care, rotation, kubeadm),
     )
     for scenario in module.SCENARIOS

@@ -387,3 +387,16 @@ def test_a_node_deletes_only_the_files_that_it_was_given(tmp_path):
         path.touch()
     placed.keep_only(tmp_path, [str(kept)])
     assert sorted(it.name for it in tmp_path.iterdir()) == ["files.json", "kept", "theirs"]
+
+
+def test_a_new_mtu_says_which_pods_keep_the_old_one(tmp_path):
+    [warning] = bootstrapped(tmp_path).edit(flannel={"mtu": 1400}).run("update").warnings
+    assert "New Pods get an MTU of 1350" in warning
+    assert "keep an MTU of 1450" in warning
+
+
+def test_ipv6_nodes_cannot_keep_their_subnets_in_etcd(tmp_path):
+    in_etcd = {"subnet_manager": "etcd", "give_every_node_full_etcd_access": True}
+    assert "the same subnet" in World(tmp_path, cluster(**IPV6, flannel=in_etcd)).refusal(
+        "bootstrap"
+    )

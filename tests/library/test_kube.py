@@ -120,6 +120,7 @@ def busybox():
     [
         ({}, 0, "^$"),
         ({"POD_URL": "{url}missing", "ANSWER": "NXDOMAIN"}, network_check.POD_LINK, "404"),
+        ({"POD_URL": "{url}small/"}, network_check.MTU_LINK, "an MTU of"),
         ({"SERVICE_URL": "{url}other"}, network_check.SERVICE_LINK, "another server"),
         ({"ANSWER": "Address: 10.96.0.77"}, network_check.DNS_LINK, "10.96.0.77"),
         ({"TOKEN_FILE": "/nowhere"}, network_check.API_LINK, "no token is mounted"),
@@ -129,6 +130,9 @@ def busybox():
 )
 def test_the_client_script_stops_at_the_first_broken_link(busybox, tmp_path, broken, status, seen):
     (tmp_path / "index.html").write_text("token\n")
+    (tmp_path / "large").write_bytes(bytes(32768))
+    (tmp_path / "small").mkdir()
+    (tmp_path / "small/index.html").write_text("token\n")
     (tmp_path / "other").write_text("another server\n")
     port, closed = apiserver.free_ports(2)
     url = f"http://127.0.0.1:{port}/"

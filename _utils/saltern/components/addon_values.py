@@ -61,6 +61,15 @@ _REDIRECTING = (
     *("oauth", "oidc", "openshift", "saml"),
 )
 
+# By backend, what flannel takes off the MTU, and its devices. host-gw has neither.
+TUNNELS = {"vxlan": (50, "flannel.1 flannel-v6.1"), "wireguard": (80, "flannel-wg flannel-wg-v6")}
+# flanneld and the bridge plugin leave a device that exists at its old MTU.
+_SET_MTU = """\
+mtu=$(sed 's/.*"MTU": *//; s/[^0-9].*//' /etc/kube-flannel/net-conf.json)
+for device in {1} cni0; do
+  ip link show dev "$device" >/dev/null 2>&1 || continue
+  ip link set dev "$device" mtu $((mtu - {0})) || exit
+done"""
 _CNI_CONFIG = {
     "name": "flannel",
     "cniVersion": "0.3.1",
@@ -156,7 +165,7 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
     flannel = settings["flannel"]
     in_etcd = flannel["subnet_manager"] == "etcd"
     network = json.dumps(flannel_network(cluster, mtu), sort_keys=True)
-    cni_config = json.dumps(_CNI_CONFIG)
+    cni_config, tunnel = json.dumps(_CNI_CONFIG), TUNNELS.get(flannel["backend"])
     return {
         "enabled": True,
         "image": images.to_pull(settings, flannel["image"]),
@@ -166,6 +175,7 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
         "readiness_path": _flannel_readiness(flannel["image"]),
         "network": network,
         "cni_config": cni_config,
+        "set_mtu": tunnel and _SET_MTU.format(*tunnel).replace("$", "$$"),
         "digest": _digest(network, cni_config),
         "cni_binaries_directory": paths.CNI_BINARIES,
         "cni_config_directory": paths.CNI_CONFIG,

@@ -97,6 +97,15 @@ def _rewire_flannel(recorded: Spec, rendered: Spec) -> Spec:
     return repointing.copying(pattern)(recorded, rendered)
 
 
+def pod_mtu(flannel: Spec) -> int | None:
+    """What that manifest gives new Pods. None if they get the MTU of the host's interface."""
+    text = flannel.files[paths.manifest(FLANNEL.name)].text
+    for backend, (overhead, _) in addon_values.TUNNELS.items():
+        if f'\\"Type\\": \\"{backend}' in text and (found := re.search(_FLANNEL_MTU, text)):
+            return int(found[0].split()[-1]) - overhead
+    return None
+
+
 def _addon(
     name: str, label: str, repoint: Callable[[Spec, Spec], Spec] = Component.repoint
 ) -> Component:

@@ -107,6 +107,11 @@ def _network(settings: Settings) -> Iterator[str]:
     if settings["kube_proxy"]["mode"] == "none":
         yield "kube_proxy.mode: with 'none' and flannel, no Service works. Use cni.plugin: none."
     is_from_nodes = settings["flannel"]["subnet_manager"] == "kubernetes"
+    if not is_from_nodes and ":" in settings["kubernetes"]["pod_cidr"]:
+        yield (
+            "flannel.subnet_manager: with 'etcd', flannel knows a node by its IPv4 address, so all "
+            "IPv6 nodes would get the same subnet. Use 'kubernetes'."
+        )
     given = {"allocate-node-cidrs": "true", **settings["controller_manager"]["extra_args"]}
     if is_from_nodes and (flags.is_false(given, flag := "allocate-node-cidrs") or not given[flag]):
         yield f"controller_manager.extra_args.{flag}: flannel needs the Nodes' ranges. Remove it."

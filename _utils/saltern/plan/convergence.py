@@ -1,13 +1,14 @@
 """Bring every node to what it should run: the work that flows share."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from saltern import components
 from saltern.common import versions
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
+from saltern.components import addons
 from saltern.plan import access, kubernetes, teardown
-from saltern.plan.desired import DesiredState
+from saltern.plan.desired import Change, DesiredState
 from saltern.plan.final_check import has_pod_network
 from saltern.plan.steps import Step
 
@@ -86,6 +87,17 @@ def warnings(desired: DesiredState, skipped: Collection[str]) -> list[str]:
             "Install your network, then run this again."
         )
     return found
+
+
+def mtu_warnings(changes: Iterable[Change]) -> Iterator[str]:
+    for change in changes:
+        if change.component == addons.FLANNEL.name and change.recorded:
+            old, new = addons.pod_mtu(change.recorded.spec), addons.pod_mtu(change.spec)
+            if old and new and old != new:
+                yield (
+                    f"New Pods get an MTU of {new}. Those that run now, except on the host's "
+                    f"network, keep an MTU of {old} until they are replaced."
+                )
 
 
 def require_version_skew(desired: DesiredState, new_settings: Collection[str]) -> None:

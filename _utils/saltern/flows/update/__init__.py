@@ -115,6 +115,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
         warnings=[
             *config.warnings(observed.pillar),
             *convergence.warnings(desired, skipped),
+            *convergence.mtu_warnings(changes),
             *_warnings(desired, changes, is_whole),
             *patching.warnings,
         ],

@@ -16,9 +16,14 @@ PATIENCE = 10
 
 # The Pod network comes first, because Services depend on it, and the others on both.
 # A client that starts with the server has to ask the Service for the server's address first.
-NO_SERVER, POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK = 10, 11, 12, 13, 14
+NO_SERVER, POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK, MTU_LINK = range(10, 16)
 CLIENT = f"""set -f
 fetch() {{ seen=$(timeout "${{2:-2}}" wget -q -O - "$1" 2>&1) && [ "${{seen%% *}}" = "$TOKEN" ]; }}
+fetch_large() {{  # both the request and its answer fill several packets, even jumbo ones
+  pad=$(printf 'X-Pad: %04000d' 0)
+  seen="an MTU of $(cat /sys/class/net/eth0/mtu 2>/dev/null)"
+  timeout 3 wget -q -O /dev/null --header "$pad" --header "$pad" --header "$pad" "$1" 2>/dev/null
+}}
 resolve() {{
   seen=$(timeout 3 nslookup "$1" 2>&1)
   for word in $seen; do [ "$word" = "$SERVICE_IP" ] && return; done
@@ -38,6 +43,7 @@ link() {{
 }}
 [ -n "$POD_URL" ] || {{ link {NO_SERVER} fetch "$SERVICE_URL" 1; POD_URL=${{seen#* }}; }}
 link {POD_LINK} fetch "$POD_URL"
+link {MTU_LINK} fetch_large "${{POD_URL}}large"
 link {SERVICE_LINK} fetch "$SERVICE_URL"
 [ -n "$SERVICE_NAME" ] || exit 0
 link {DNS_LINK} resolve "$SERVICE_NAME"
@@ -143,6 +149,8 @@ class _Check:
             NO_SERVER: f"A Pod on {here} cannot reach one on {there} through {self.address}.",
             POD_LINK: f"The Pod network between {here} and {there} is broken: a Pod on {here} "
             f"cannot reach {server['status']['podIP']}. Check the network add-on and firewalls.",
+            MTU_LINK: f"Large packets are lost between {here} and {there}, and small ones pass. "
+            "Lower flannel.mtu, or your own network's, to what the path between them carries.",
             SERVICE_LINK: f"Services are broken on {here}: a Pod there reaches another directly, "
             f"but not through {self.address}. Check kube-proxy.",
             DNS_LINK: f"DNS is broken on {here}: a Pod there cannot resolve {self.dns_name} "

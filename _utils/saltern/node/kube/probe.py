@@ -26,6 +26,7 @@ NO_NODE = "saltern-no-node"  # for a dry run
 CLEANUP = 20
 
 _SERVER = f"""case $POD_IP in *:*) POD_IP="[$POD_IP]"; esac
+head -c 32768 /dev/zero > /tmp/large
 echo "$TOKEN http://$POD_IP:{PORT}/" > /tmp/index.html && exec httpd -f -p {PORT} -h /tmp"""
 # Owners first, or they would replace what is deleted.
 _KINDS = "deployments,replicasets,jobs,pods,services,serviceaccounts"

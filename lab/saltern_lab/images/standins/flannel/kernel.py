@@ -104,7 +104,7 @@ class Vxlan:
         self.mtu = (config.mtu or interface.mtu) - VXLAN_OVERHEAD
 
     def start(self, previous: Host | None) -> dict[str, Any] | None:
-        """Keep a device that fits, so that a restart drops no packet, and keep the MAC anyway."""
+        """As flanneld does, keep a device that fits, with its old MTU. Keep the MAC anyway."""
         config, interface, family = self._config, self._interface, self._family
         wanted = {"id": config.vni, "port": config.port, family.vxlan_local: interface.address}
         links = show("ip", "-details", "link", "show", "type", "vxlan")
@@ -119,9 +119,10 @@ class Vxlan:
             tunnel = f"id {config.vni} dstport {config.port} local {interface.address} nolearning"
             add = f"link add {self._device} address {mac} type vxlan {tunnel} dev {interface.name}"
             _batch("ip", [add])
-        # The kernel caps a new device like this. Pods are still told `self.mtu`.
-        mtu = min(self.mtu, interface.mtu - family.vxlan_headers)
-        call("ip", "link", "set", self._device, "mtu", mtu, "up")
+            # The kernel caps a new device like this. Pods are still told `self.mtu`.
+            mtu = min(self.mtu, interface.mtu - family.vxlan_headers)
+            call("ip", "link", "set", self._device, "mtu", mtu)
+        call("ip", "link", "set", self._device, "up")
         return {"VNI": config.vni, "VtepMAC": mac}
 
     def adopt(self, subnet: Network) -> None:
