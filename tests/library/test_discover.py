@@ -1,9 +1,13 @@
 """`saltern.discover`, on the files that the real kubeadm writes."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import yaml
 
 from saltern import config
+from saltern.common import pki
 from saltern.common.errors import Refused
 from saltern.flows.adopt import corefile
 from saltern.node.host import kubeadm
@@ -115,6 +119,50 @@ def test_no_secret_is_printed_and_nothing_is_dropped_in_silence(world):
     }
 
 
+def test_a_nodes_own_marks_a_corefiles_extras_and_host_aliases_are_listed(world):
+    fleet = world.fleet
+    assert len(world.discover()[0]["left_out"]) == 3
+    fleet.marks = {"w1": {"gpu": "1", "kubernetes.io/os": "linux"}}
+    text = COREFILE.replace("cluster.local", "cluster.local second.test")
+    fleet.objects["coredns"]["corefile"] = text.replace("max_concurrent 1000", "force_tcp")
+    fleet.edit_pod("apiserver", lambda spec, _: spec.update(hostAliases=[{"ip": "192.0.2.9"}]))
+    said = "\n".join(world.discover()[0]["left_out"])
+    for words in ("taints gpu stay on w1", "`force_tcp` and zone second.test", "has hostAliases"):
+        assert words in said
+    assert "Set metrics.enabled" in said
+
+
+def test_the_files_that_an_admission_configuration_names_are_carried_beside_it(world):
+    flag = "admission-control-config-file"
+    plugins = [
+        {"name": "EventRateLimit", "path": "limits.yaml"},
+        {"name": "PodSecurity", "path": f"/site/{flag}/pods.yaml"},
+    ]
+    outer = Path(mounted(world, "apiserver", flag, yaml.safe_dump({"plugins": plugins})))
+    for name in ("limits", "pods"):
+        outer.with_name(f"{name}.yaml").write_text(f"kind: {name}")
+    world.described().run("adopt")
+    host = world.fleet.hosts["m1"]
+    written = Path(host.flag("apiserver", flag))
+    named = (it["path"] for it in yaml.safe_load(host.text("apiserver", str(written)))["plugins"])
+    texts = [host.text("apiserver", str(written.parent / path)) for path in named]
+    assert texts == ["kind: limits", "kind: pods"]
+
+
+def test_a_kubelet_may_name_its_socket_and_its_driver_in_either_way(world):
+    kubelet = world.fleet.kubelets["w1"]
+    kubelet["config"] |= {"containerRuntimeEndpoint": "/run/containerd/containerd.sock"}
+    kubelet["config"]["cgroupDriver"], kubelet["flags"]["cgroup-driver"] = None, ["systemd"]
+    found, _ = world.discover()
+    assert (found["obstacles"], "pools" in found["saltern"]) == ([], False)
+
+
+def test_a_kubelets_certificate_names_its_node_too(world):
+    world.run("adopt")
+    certificate = world.fleet.hosts["w1"].text("kubelet", "/etc/saltern/kubelet/server.crt")
+    assert sorted(pki.host_names(certificate)) == ["192.0.2.21", "w1"]
+
+
 def test_kubelets_that_differ_get_pools(world):
     for name, kubelet in world.fleet.kubelets.items():
         kubelet["config"] |= {"maxPods": 50 if name.startswith("w") else 20, "oomScoreAdj": 0}
@@ -155,7 +203,18 @@ OBSTACLES = {
     "etcd-prefix": lambda it: it.fleet.add_flag("apiserver", "--etcd-prefix=/other"),
     "keeps its data in /data": lambda it: it.fleet.add_flag("etcd", "--data-dir=/data"),
     "anonymous-auth": lambda it: it.fleet.add_flag("apiserver", "--anonymous-auth=false"),
-    "cgroupDriver": lambda it: it.fleet.kubelets["w1"]["config"].update(cgroupDriver="cgroupfs"),
+    "m2 is a copy of a Pod": lambda it: shutil.copy(
+        path := it.directory / "hosts/m2/manifests/etcd.yaml", f"{path}.bak"
+    ),
+    "is dual stack": lambda it: it.fleet.add_flag(
+        "apiserver", "--service-cluster-ip-range=10.96.0.0/12,fd00:2::/112"
+    ),
+    "w2 uses cgroupfs": lambda it: it.fleet.kubelets["w2"]["flags"].update(
+        {"cgroup-driver": ["cgroupfs"]}
+    ),
+    "w1 uses cgroupfs": lambda it: it.fleet.kubelets["w1"]["config"].update(
+        cgroupDriver="cgroupfs"
+    ),
     "unix:///crio.sock": lambda it: it.fleet.kubelets["w1"]["config"].update(
         containerRuntimeEndpoint="unix:///crio.sock"
     ),
@@ -196,7 +255,8 @@ def test_a_corefile_gives_upstreams_and_stub_zones():
     stubs = "a.test:53 b.test. {\n  forward . 192.0.2.54 # {\n}\n"
     found = corefile.read(COREFILE.replace("/etc/resolv.conf", "192.0.2.53") + stubs)
     zones = {name: ["192.0.2.54"] for name in ("a.test", "b.test")}
-    assert found == corefile.Corefile(["192.0.2.53"], zones, [])
+    assert found == corefile.Corefile(["192.0.2.53"], zones, [], found.domains)
+    assert found.dropped("cluster.local") == set()
 
 
 def test_flags_are_read_in_every_form():

@@ -96,6 +96,7 @@ class KubeadmFleet(StandInFleet):
         }
         self.without_proxy_pod, self.has_tokens = set(), True
         self.etcd_clients = set()
+        self.marks = {}  # by Node, the site's own labels
         self.secrets = {"identity"}
         self.objects = {
             "name": "lab",
@@ -213,7 +214,8 @@ class KubeadmFleet(StandInFleet):
         kept_free = {name: [_CONTROL_PLANE] * name.startswith("m") for name in self.nodes}
         return copy.deepcopy(self.objects) | {
             "nodes": {name: self.kube_node(name) for name in self.nodes},
-            "labels": {name: dict.fromkeys(keys, "") for name, keys in kept_free.items()},
+            "labels": {name: dict.fromkeys(keys, "") for name, keys in kept_free.items()}
+            | self.marks,
             "taints": kept_free,
         }
 

@@ -104,7 +104,10 @@ def _kubelet(context: RenderContext) -> Spec:
         "client": Identity(
             "kubernetes", kubelet_user(node), "system:nodes", more_groups=(host_group(node),)
         ),
-        "server": Identity("kubernetes", "kubelet", hosts=(node.address,), client=False),
+        # An API server may be told to prefer the Node's name to its address.
+        "server": Identity(
+            "kubernetes", "kubelet", hosts=(node.address, node.node_name), client=False
+        ),
     }
     files |= render.api_client(context, "kubelet")
     spec = daemon.kubernetes(context, "kubelet", section, flags, files, identities)

@@ -40,7 +40,7 @@ _WIRING = {
     "kubelet": (
         *("config", "kubeconfig", "bootstrap-kubeconfig", "hostname-override", "node-ip"),
         *("container-runtime-endpoint", "pod-infra-container-image", "register-with-taints"),
-        *("rotate-certificates", "rotate-server-certificates"),
+        *("rotate-certificates", "rotate-server-certificates", "cgroup-driver"),
     ),
 }
 _ELECTED = ("bind-address=127.0.0.1", "bind-address=::1", "leader-elect=true")
@@ -64,13 +64,12 @@ _DEFAULTS = {
 _KUBELET_WIRING = re.compile(
     r"apiVersion|kind|authentication\.x509\..*|cluster(DNS|Domain)|containerRuntimeEndpoint"
     r"|healthz(BindAddress|Port)|tls(Cert|PrivateKey)File|staticPodPath|registerWithTaints"
-    r"|rotateCertificates|serverTLSBootstrap"
+    r"|rotateCertificates|serverTLSBootstrap|cgroupDriver"
 )
 _KUBELET_DEFAULTS = {
     "authentication.anonymous.enabled": False,
     "authentication.webhook.enabled": True,
     "authorization.mode": "Webhook",
-    "cgroupDriver": "systemd",
     "resolvConf": "/run/systemd/resolve/resolv.conf",
 }
 # Saltern's kube-proxy takes flags. By field of its configuration, the flag that says the same.

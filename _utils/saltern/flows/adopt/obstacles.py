@@ -12,13 +12,17 @@ from saltern.flows.adopt import corefile
 from saltern.flows.adopt.live import Live
 from saltern.node.host.kubeadm import MANIFESTS
 
-_SOCKETS = ("unix:///run/containerd/containerd.sock", "unix:///var/run/containerd/containerd.sock")
+_SOCKETS = ("/run/containerd/containerd.sock", "/var/run/containerd/containerd.sock")
 _DNS_SELECTOR = {"matchLabels": {"k8s-app": "kube-dns"}}
 
 
 def of_cluster(live: Live, pillar: Mapping[str, Any]) -> list[str]:
     """`pillar` is the one that describes it."""
-    found = [*_nodes(live), *_etcd(live), *_keys(live), *_endpoint(live), *_dns(live)]
+    found = [
+        problem
+        for part in (_nodes, _control_plane, _etcd, _keys, _endpoint, _dns)
+        for problem in part(live)
+    ]
     try:
         cluster = config.load(pillar)
     except InvalidInput as error:
@@ -45,9 +49,20 @@ def _nodes(live: Live) -> Iterator[str]:
             and live.minions[name] not in live.control_planes
         ):
             yield f"Node {name} is labelled control-plane, and has no kube-apiserver.yaml."
+
+
+def _control_plane(live: Live) -> Iterator[str]:
     for minion in live.control_planes:
         if lacking := {"controller_manager", "scheduler"} - live.described[minion]["pods"].keys():
             yield f"{minion} has no {listed(MANIFESTS[name] for name in lacking)} among its Pods."
+        for name in live.described[minion]["copies"]:
+            yield (
+                f"{paths.STATIC_PODS}/{name} on {minion} is a copy of a Pod of kubeadm's, which "
+                "the kubelet would go on running. Move it out of that directory."
+            )
+    ranges = (("apiserver", "service-cluster-ip-range"), ("controller_manager", "cluster-cidr"))
+    if any("," in (live.flag(*each) or "") for each in ranges):
+        yield "The cluster is dual stack. Saltern runs IPv4 or IPv6, and not both."
     for flag in ("secure-port", "service-cluster-ip-range"):
         if len({flags.last(given, flag) for given in live.flags("apiserver").values()}) > 1:
             yield f"kube-apiserver's --{flag} differs between the nodes."
@@ -115,9 +130,10 @@ def _kubelets(live: Live, dns: str) -> Iterator[str]:
         given = kubelet["config"]
         flagged = flags.last(kubelet["flags"], "container-runtime-endpoint")
         runtime = flagged or given.get("containerRuntimeEndpoint") or _SOCKETS[0]
-        if runtime not in _SOCKETS:
+        if runtime.removeprefix("unix://") not in _SOCKETS:
             yield f"The runtime on {minion} is {runtime}. Saltern needs containerd."
-        if given.get("cgroupDriver") is None:
+        driver = flags.last(kubelet["flags"], "cgroup-driver") or given.get("cgroupDriver")
+        if driver != "systemd":
             yield f"The kubelet on {minion} uses cgroupfs. Saltern needs the systemd driver."
         if given.get("clusterDNS") != [dns]:
             servers = listed(given.get("clusterDNS") or ())

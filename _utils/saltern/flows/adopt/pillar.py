@@ -1,6 +1,7 @@
 """The pillar that describes a kubeadm cluster, and what no pillar can say of it."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import reduce
@@ -35,6 +36,11 @@ _SECTIONS = {
     "scheduler": "scheduler",
 }
 _PROXY_MODES = {"": "iptables", "iptables": "iptables", "nftables": "nftables"}
+# The labels and taints that Kubernetes or Saltern gives a new node too.
+_USUAL_MARKS = re.compile(
+    r"(beta\.)?kubernetes\.io/(arch|hostname|os)|node\.kubernetes\.io/(not-ready|un\w+|\w+-pressure)"
+    rf"|{ROLE_LABEL}({CONTROL_PLANE}|{ETCD}|{WORKER})|{ZONE_LABEL}|saltern/.*"
+)
 
 
 class Described:
@@ -42,7 +48,9 @@ class Described:
         self._live = live
         self.left_out = [
             "Signing requests are no longer signed, and bootstrap tokens are deleted. Saltern "
-            "renews the kubelets' certificates, and `saltern.kubeconfig` issues those of people."
+            "renews the kubelets' certificates, and `saltern.kubeconfig` issues those of people.",
+            "The control plane's Pods go, so whatever finds it by their labels, such as "
+            "Prometheus, loses it. Set metrics.enabled, and scrape Saltern's Services.",
         ]
         kubernetes = self._kubernetes()
         daemons = {key: self._daemon(component) for component, key in _SECTIONS.items()}
@@ -93,7 +101,13 @@ class Described:
 
     def _kubernetes(self) -> dict[str, Any]:
         live = self._live
-        pod_cidr = live.flag("controller_manager", "cluster-cidr")
+        pod_cidr, service_cidr = (
+            ranges and ranges.partition(",")[0]  # a second family is an obstacle
+            for ranges in (
+                live.flag("controller_manager", "cluster-cidr"),
+                live.flag("apiserver", "service-cluster-ip-range"),
+            )
+        )
         sizes = (f"node-cidr-mask-size{family}" for family in ("", "-ipv4", "-ipv6"))
         prefix = next(filter(None, (live.flag("controller_manager", size) for size in sizes)), None)
         if not pod_cidr:
@@ -104,7 +118,7 @@ class Described:
             "version": version_of(live, "apiserver"),
             "pod_cidr": pod_cidr,
             "node_prefix": int(prefix or (64 if ":" in (pod_cidr or "") else 24)),
-            "service_cidr": live.flag("apiserver", "service-cluster-ip-range"),
+            "service_cidr": service_cidr,
             "dns_domain": live.cluster["dns_domain"],
         }
         return overlay.without_nulls(found)
@@ -152,6 +166,11 @@ class Described:
             else:
                 name = section["extra_args"][flag] = flag + PurePosixPath(str(value)).suffix
                 section["files"][name] = _without_kubeconfig(text) if flag == "config" else text
+        for name in sorted({name for pod in pods.values() for name in pod["included"]}):
+            texts = [pod["included"].get(name) for pod in pods.values()]
+            section["files"][name] = next(filter(None, texts), "")
+            if len({*texts}) > 1:
+                self.left_out.append(f"{program}'s {name} differs between the nodes. One is kept.")
         self.left_out += _host_files(program, section)
         if extras := {extra for pod in pods.values() for extra in pod["extras"]}:
             self.left_out.append(f"{program}'s Pod has {listed(extras, most=20)}.")
@@ -201,6 +220,8 @@ class Described:
             "CoreDNS gets Saltern's Corefile and Pod template, with its image, replicas, upstreams "
             "and stub zones kept. Its Pods are replaced."
         )
+        if dropped := own.dropped(self._live.cluster["dns_domain"]):
+            self.left_out.append(f"The Corefile's {listed(dropped, most=20)}.")
         kept = {key: seen[key] for key in ("image", "replicas")}
         return {**kept, "upstreams": own.upstreams, "zones": own.zones}
 
@@ -209,6 +230,16 @@ class Described:
         for name in live.node_names:
             if pods := live.described[name]["other_pods"]:
                 yield f"The static Pods {listed(pods)} stay on {name}. A new node lacks them."
+        marked = defaultdict(list)
+        for name, labels in sorted(live.cluster["labels"].items()):
+            keys = (*labels, *live.cluster["taints"][name])
+            if own := frozenset(key for key in keys if not _USUAL_MARKS.fullmatch(key)):
+                marked[own].append(name)
+        for own, names in marked.items():
+            yield (
+                f"The labels and taints {listed(own, most=20)} stay on {listed(names)}. "
+                "A new node gets only those in the pillar."
+            )
         if live.endpoint[0] and not any(map(live.is_load_balancer, live.described)):
             yield f"Whatever serves {live.endpoint[0]} is yours to update after a replacement."
         if (registry := live.cluster["registry"]) != "registry.k8s.io":

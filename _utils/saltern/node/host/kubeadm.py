@@ -25,9 +25,10 @@ MANIFESTS = {
     "scheduler": "kube-scheduler.yaml",
 }
 ENCRYPTION = "encryption-provider-config"
+_ADMISSION = "admission-control-config-file"
 # The flags whose files hold no credential. No other file's text leaves the host.
 PUBLIC_FILES = (
-    *("admission-control-config-file", "audit-policy-file", "authentication-config"),
+    *(_ADMISSION, "audit-policy-file", "authentication-config"),
     *("authorization-config", "config", "oidc-ca-file", "tracing-config-file"),
 )
 # By CA, the API server's flag that names its certificate. kubeadm keeps the key beside it.
@@ -43,6 +44,7 @@ class StaticPod(TypedDict):
     image: str
     flags: Given  # with paths as the host has them
     files: dict[str, str]  # by flag
+    included: dict[str, str]  # by name, the files that the admission configuration names
     extras: list[str]  # what it has beside its command
 
 
@@ -68,6 +70,7 @@ class Pki(TypedDict):
 class Description(TypedDict):
     pods: dict[str, StaticPod]  # by component
     other_pods: list[str]
+    copies: list[str]  # those of them that are kubeadm's own under another name
     kubelet: Kubelet | None
     haproxy: Proxy | None
     pki: Pki | None
@@ -81,11 +84,12 @@ def describe() -> Description:
         for name, file in MANIFESTS.items()
         if (directory / file).exists()
     }
-    present = (path.name for path in directory.glob("[!.]*"))
+    others = sorted({path.name for path in directory.glob("[!.]*")} - {*MANIFESTS.values()})
     api = pods["apiserver"]["flags"] if "apiserver" in pods else None
     return Description(
         pods=pods,
-        other_pods=sorted(set(present) - set(MANIFESTS.values())),
+        other_pods=others,
+        copies=[name for name in others if _is_copy(directory / name)],
         kubelet=_kubelet(),
         haproxy=_haproxy(),
         pki=_pki(api) if api else None,
@@ -126,15 +130,38 @@ def _static_pod(path: Path) -> StaticPod:
     given = parsed([*container.get("command", ()), *container.get("args", ())])
     flags = {name: [_on_host(value, mounts) for value in given[name]] for name in given}
     sidecars = (*others, *(spec.get("initContainers") or ()))
+    files = {name: _text(flags[name][-1]) for name in PUBLIC_FILES if any(flags.get(name, ()))}
+    included = dict[str, str]()
+    if _ADMISSION in files:
+        outer, directory = (
+            _document(flags[_ADMISSION][-1]),
+            PurePosixPath(given[_ADMISSION][-1]).parent,
+        )
+        for plugin in (each for each in outer.get("plugins") or () if each.get("path")):
+            text = _text(_on_host(os.path.normpath(directory / plugin["path"]), mounts))
+            # A relative path is beside the outer file, wherever that is put.
+            plugin["path"] = f"admission-{plugin['name']}.yaml"
+            included[plugin["path"]], files[_ADMISSION] = text, yaml.safe_dump(outer)
     return StaticPod(
         image=container["image"],
         flags=flags,
-        files={name: _text(flags[name][-1]) for name in PUBLIC_FILES if any(flags.get(name, ()))},
+        files=files,
+        included=included,
         extras=[
             *(f"the variable {each['name']}" for each in container.get("env") or ()),
             *(f"the container {each['name']}" for each in sidecars),
+            *(field for field in ("hostAliases", "dnsConfig") if spec.get(field)),
         ],
     )
+
+
+def _is_copy(path: Path) -> bool:
+    """The kubelet reads a file such as etcd.yaml.bak too."""
+    try:
+        metadata = _document(path).get("metadata")
+    except SalternError:
+        return False
+    return isinstance(metadata, dict) and f"{metadata.get('name')}.yaml" in MANIFESTS.values()
 
 
 def _on_host(value: str, mounts: Mapping[str, str]) -> str:
