@@ -110,3 +110,10 @@ def test_a_removed_host_with_its_old_data_is_cleaned_first(tmp_path):
     world.fleet.power_on("w1")
     refusal = world.refusal("removal", target="m1", replacement="w1")
     assert advice.commands(refusal) == [("removal", {"target": "w1"})]
+
+
+@pytest.mark.parametrize("edit", [None, {"roles": ["control-plane"]}, {"address": "192.0.2.99"}])
+def test_with_no_spare_the_removal_that_an_edit_calls_for_is_accepted(tmp_path, edit):
+    world = bootstrapped(tmp_path).edit(nodes={"s1": None, "m1": edit})
+    flow, given = advice.commands(world.refusal("update"))[-1]
+    assert (flow, advice.refusal_of(world, flow, given)) == ("removal", "")

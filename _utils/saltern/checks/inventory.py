@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from saltern.checks import fencing
 from saltern.checks.situation import removal_command
@@ -18,24 +19,23 @@ _SKIPPABLE = frozenset({ADMIN, WORKER})
 _SKIPPING = ("bootstrap", "update")  # the flows that take `skip`
 
 
-def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
+def contradictions(observed: ObservedState, state: State) -> Iterator[Refused]:
     """Edits to the pillar that no flow can follow."""
-    nodes = state.wanted_by(pillar)
+    nodes = state.wanted_by(observed.pillar)
     for name, entry in sorted(state.nodes.items()):
         was, now = entry.node, nodes.get(name)
-        removal = orchestrate("removal", target=name)
+        removal = partial(removal_command, observed, name)
         if not was.roles:
             continue
         if now is None:
             reason = f"the pillar no longer lists {name}, which is a node of the cluster."
-            yield Refused(reason, "Put it back, or remove it first:", removal)
+            yield Refused(reason, "Put it back, or remove it first:", removal())
         elif dropped := was.roles - now.roles:
             reason = f"the pillar takes {listed(dropped)} from {name}, which still has it."
             if dropped == was.roles:
-                yield Refused(reason, "Put it back, or remove the node:", removal)
+                yield Refused(reason, "Put it back, or remove the node:", removal())
             else:
-                taking = orchestrate("removal", target=name, roles=sorted(dropped))
-                yield Refused(reason, "Put it back, or take it off the node:", taking)
+                yield Refused(reason, "Put it back, or take it off the node:", removal(dropped))
         elif (was.address, was.node_name) != (now.address, now.node_name):
             key = "address" if was.address != now.address else "node_name"
             reason = f"{name}'s {key} changes from {getattr(was, key)} to {getattr(now, key)}."
@@ -43,11 +43,11 @@ def contradictions(pillar: Cluster, state: State) -> Iterator[Refused]:
                 "Put it back, and remove the node with the command below. Then make the change, "
                 f"and add the node again with `{orchestrate('bootstrap', target=name)}`."
             )
-            yield Refused(reason, advice, removal)
+            yield Refused(reason, advice, removal())
 
 
-def require_consistent(pillar: Cluster, state: State) -> None:
-    for refusal in contradictions(pillar, state):
+def require_consistent(observed: ObservedState, state: State) -> None:
+    for refusal in contradictions(observed, state):
         raise refusal
 
 

@@ -75,18 +75,19 @@ def situation_of(observed: ObservedState, arguments: Mapping[str, Any]) -> remov
     )
 
 
-def removal_command(observed: ObservedState, node: str) -> str:
+def removal_command(observed: ObservedState, node: str, roles: frozenset[str] = frozenset()) -> str:
     """A removal that is accepted even if only a worker could take over the node's etcd."""
-    if node in observed.state.holders(ETCD):
-        seen = situation_of(observed, {"target": node})
+    arguments = {"target": node, **({"roles": sorted(roles)} if roles else {})}
+    if node in observed.state.holders(ETCD) and ETCD in (roles or {ETCD}):
+        seen = situation_of(observed, arguments)
         # Status does not ask the spares, and one that is down is no reason to shrink.
         silent = frozenset(name for name in seen.silent if seen.nodes[name].roles)
         with contextlib.suppress(Refused):
             try:
-                choose(replace(seen, silent=silent), removal.Request(node))
+                choose(replace(seen, silent=silent), removal.Request(node, roles=roles))
             except MustShrink as refusal:
                 return refusal.command
-    return orchestrate("removal", target=node)
+    return orchestrate("removal", **arguments)
 
 
 def spare_for(observed: ObservedState, node: str) -> str | None:

@@ -87,7 +87,7 @@ def _checked(
     etcd_checks.require_one_cluster(observed)
     unfinished.require_none(observed, harmless=[KEY])
     state = _readmit(observed, _starting_point(observed), arguments.get("target"))
-    inventory.require_consistent(observed.pillar, state)
+    inventory.require_consistent(observed, state)
     if not state.established and (problems := config.obstacles(observed.pillar)):
         raise Refused("\n".join(problems))
     nodes = state.wanted_by(observed.pillar)

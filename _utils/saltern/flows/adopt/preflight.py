@@ -24,7 +24,7 @@ def nodes(observed: ObservedState) -> dict[str, Node]:
     state = observed.state
     if problems := config.obstacles(observed.pillar):
         raise Refused("\n".join(problems))
-    for found in inventory.contradictions(observed.pillar, state):
+    for found in inventory.contradictions(observed, state):
         raise Refused(found.reason, "Put that back in the pillar until every node is adopted.")
     names = state.nodes or [name for name, node in observed.pillar.nodes.items() if node.roles]
     return {name: observed.pillar.nodes[name] for name in sorted(names)}

@@ -112,9 +112,7 @@ def _require_no_other_flow(
     if not (member.healthy if member else observed.is_intact(target)):
         return
     alone = replace(state, nodes={target: state.nodes[target]})
-    is_obstacle = target not in observed.hosts or any(
-        inventory.contradictions(observed.pillar, alone)
-    )
+    is_obstacle = target not in observed.hosts or any(inventory.contradictions(observed, alone))
     held_up = [
         key
         for key, flow in state.unfinished.items()
@@ -148,7 +146,7 @@ def _warnings(observed: ObservedState, target: str) -> list[str]:
     """Name where the pillar or etcd differs from the record. That must not block a recovery."""
     others = {name: entry for name, entry in observed.state.nodes.items() if name != target}
     differences = [
-        *inventory.contradictions(observed.pillar, replace(observed.state, nodes=others)),
+        *inventory.contradictions(observed, replace(observed.state, nodes=others)),
         *(etcd_checks.stranger(observed, member) for member in observed.strangers),
     ]
     return [f"The record is followed, although {difference.reason}" for difference in differences]

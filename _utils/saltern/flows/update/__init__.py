@@ -143,7 +143,7 @@ def _checked(
     """The nodes that an update can reach and those to skip, or a refusal."""
     unfinished.require_none(observed, harmless=[KEY])
     require_same_patching(observed, arguments, observed.state.unfinished.get(KEY))
-    inventory.require_consistent(observed.pillar, observed.state)
+    inventory.require_consistent(observed, observed.state)
     nodes = {name: entry.node for name, entry in observed.state.nodes.items() if entry.node.roles}
     skipped = inventory.skipped(observed.state, nodes, arguments.get("skip", ()))
     nodes = {name: node for name, node in nodes.items() if name not in skipped}

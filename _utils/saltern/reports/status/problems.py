@@ -142,7 +142,7 @@ def _canary(observed: ObservedState) -> Iterator[Problem]:
 
 
 def _pending(observed: ObservedState, templates: Sequence[str]) -> Iterator[Problem]:
-    for refusal in inventory.contradictions(observed.pillar, observed.state):
+    for refusal in inventory.contradictions(observed, observed.state):
         what = f"No flow can apply the pillar: {refusal.reason} {refusal.advice}"
         yield Problem(WARNING, what, refusal.command or orchestrate("update"))
     roles = [f"nodes.{name}.roles" for name in pending.new_roles(observed)]
