@@ -4,7 +4,10 @@ Every job imports this anew, so what only some need is imported where it is used
 """
 
 import base64
-from collections.abc import Mapping, Sequence
+import contextlib
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,7 @@ __opts__: dict[str, Any]
 __salt__: dict[str, Any]
 
 _API_TIMEOUT = 30
+_REHEARSAL_TIMEOUT = 90  # the master waits a little longer
 
 
 def observe(
@@ -103,6 +107,51 @@ def neighbour(address: str) -> str | None:
         return virtual_ip.neighbour(address)
 
 
+def obstacles(
+    batches: Sequence[Sequence[str]] = (),
+    leaving: Sequence[str] = (),
+    joining: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Sequence[Mapping[str, Any]]:
+    """Say what stands in the way of draining these batches of Nodes. Nothing is changed.
+
+    The Nodes in ``leaving`` never come back. ``joining`` has the labels and taints of new ones.
+    """
+    from saltern.node.kube import nodes, workloads
+
+    new = [nodes.joining(*each) for each in (joining or {}).items()]
+    with _rehearsing() as api:
+        return workloads.foresee(*api, batches, leaving, new)
+
+
+def try_addons(encrypted: str, has_new_rules: bool = False) -> Sequence[object]:
+    """Say what the API would refuse of the add-ons' files, which are ``encrypted`` for this minion.
+
+    With ``has_new_rules``, the API servers change first, and may then accept more.
+    """
+    from saltern.node.addons.dry_run import DryRun
+    from saltern.node.host import secrets
+
+    with _rehearsing() as api:
+        files = json.loads(zlib.decompress(secrets.decrypt(__opts__["pki_dir"], encrypted)))
+        return list(DryRun(*api, has_new_rules).objections(files))
+
+
+def try_secrets() -> Sequence[object]:
+    """Say what the API would refuse, if every Secret were written again."""
+    from saltern.node.kube import rotation
+
+    with _rehearsing() as api:
+        return list(rotation.objections(*api))
+
+
+def removed_apis(servers: Sequence[str], version: str) -> list[str]:
+    """List the APIs that these API servers have been asked for, and that ``version`` lacks."""
+    from saltern.node.kube import deprecations
+
+    with _rehearsing() as api:
+        return deprecations.removed_by(*api, servers, version)
+
+
 def baseline(names: Sequence[str]) -> Mapping[str, Mapping[str, Any]]:
     """Describe these Nodes and their Pods, for a gate to compare with after a restart."""
     from saltern.node.kube import gates, kubectl
@@ -139,6 +188,14 @@ def journal(units: Sequence[str], lines: int | None = None) -> str:
 def read_record(offset: int = 0) -> str:
     """Return as much of the sealed copy from ``offset`` on as fits in an event, in base64."""
     return base64.b64encode(record_copy.read()[1][offset : offset + chunks.FOR_EVENTS]).decode()
+
+
+@contextlib.contextmanager
+def _rehearsing() -> Iterator[tuple[Any, Deadline]]:
+    from saltern.node.kube.kubectl import Kubectl
+
+    with errors.raised_as(salt.exceptions.CommandExecutionError):
+        yield Kubectl(), Deadline(_REHEARSAL_TIMEOUT)
 
 
 def _containerd_package() -> str:

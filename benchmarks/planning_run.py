@@ -29,7 +29,10 @@ class RecordedFleet:
 
     def call(self, calls: Mapping[str, Call], timeout: float) -> dict[str, Reply]:
         functions = {call.function for call in calls.values()}
-        if all(name.startswith("saltern_rehearsal.") for name in functions):  # it has no workloads
+        if functions & {
+            "saltern_host.obstacles",
+            "saltern_host.removed_apis",
+        }:  # nothing runs there
             return dict.fromkeys(calls, Reply([], True))
         if functions == {SYNC.function}:
             return dict.fromkeys(calls, Reply([], True))

@@ -86,7 +86,7 @@ def test_drift_is_repaired_on_its_node_alone(cluster):
     assert [host for host in before if before[host] != after[host]] == [worker]
 
 
-def test_other_tools_find_roots_kubeconfig(lab, cluster):
+def test_other_tools_find_roots_kubeconfig(cluster):
     """As helm does, this kubectl gets no KUBECONFIG from Saltern's wrapper."""
-    found = lab.run("admin", ["sh", "-c", "HOME=/root /opt/saltern/kubernetes/*/kubectl get nodes"])
-    assert found.returncode == 0, found.stderr
+    command = "HOME=/root /opt/saltern/kubernetes/*/kubectl get nodes"
+    assert "Ready" in cluster.output("admin", "sh", "-c", command)

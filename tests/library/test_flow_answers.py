@@ -50,7 +50,7 @@ def test_a_node_gets_the_masters_identities_whatever_it_sends(tmp_path, monkeypa
         if isinstance(extension.value, x509.SubjectAlternativeName)
         for name in extension.value
     ]
-    assert names == ["192.0.2.21"]
+    assert names == ["192.0.2.21", "w1"]
 
 
 @pytest.mark.parametrize(

@@ -289,7 +289,7 @@ def test_a_preview_is_the_real_plan_and_changes_nothing(lab):
     shown = lab.flow("removal", target="m1").preview().render()
     assert lab.on_disk() == before
     asked = {call.function for _, call in lab.fleet.calls}
-    assert asked == {"saltern_host.observe", "saltern_rehearsal.obstacles"}
+    assert asked == {"saltern_host.observe", "saltern_host.obstacles"}
     lab.run("removal", target="m1")
     assert lab.said[0].strip() == shown
 

@@ -187,7 +187,9 @@ def test_the_first_flow_migrates_the_record_and_keeps_the_old_one(tmp_path):
         "controller_manager",
         "scheduler",
         "kubelet",
+        "addon_flannel",
         "addon_coredns",
+        "addon_dex",
     ]
 
 

@@ -34,6 +34,7 @@ CONNECTOR = ldap(bindPW="connector-secret")
 EVERYTHING_ON = {
     "dex": {"connectors": [CONNECTOR]},
     "profile": "cis",
+    "metrics": {"enabled": True},
     "api": {"virtual_ip": "192.0.2.100"},
     "containerd": {"version": "2.1.4"},
     "registries": {
@@ -78,6 +79,10 @@ def played(tmp_path_factory):
         world.fleet.hosts["w1"].binaries.add("/opt/saltern/cni/0.1")
         daemons = ["etcd", "api", "controller_manager", "scheduler", "kubelet", "kube_proxy"]
         world.run("update", restart=daemons)
+        world.fleet.power_off("w2")
+        world.run("heal", target="w2", powered_off=["w2"])
+        world.fleet.power_on("w2")
+        world.run("heal", target="w2")
         world.fleet.alarms = ["NOSPACE"]
         world.run("defrag")
         world.run("rotate", confirm="lab")

@@ -327,12 +327,12 @@ class StandInFleet:
             or (it["node"] in leaving and it["kind"] in (*IN_USE, LOST, "local-volume"))
         ]
 
-    def _addons(self, host, encrypted, has_new_rules):
+    def _try_addons(self, host, encrypted, has_new_rules):
         self._require_api(host)
         self.tried = json.loads(zlib.decompress(encrypted))
         return [(it, each) for it in self.tried for each in self.objections.get(Path(it).stem, ())]
 
-    def _secrets(self, host):
+    def _try_secrets(self, host):
         self._require_api(host)
         return self.objections.get("secrets", [])
 

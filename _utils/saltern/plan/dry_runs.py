@@ -63,7 +63,7 @@ class DryRuns:
 
     def _secrets(self, node: str) -> Iterator[Finding]:
         if self._nodes_with(actions.RewriteSecrets):
-            found, unknown = self._ask(node, Call("saltern_rehearsal.secrets"), "Secrets")
+            found, unknown = self._ask(node, Call("saltern_host.try_secrets"), "Secrets")
             yield from unknown
             for each in found:
                 yield Finding("the Secrets", each["text"], "rewritten" * each["is_certain"])
@@ -82,7 +82,7 @@ class DryRuns:
             change.component == "apiserver" and change.alters_spec for change in self.plan.changes
         )
         packed = zlib.compress(json.dumps(files).encode())
-        call = Call("saltern_rehearsal.addons", {"has_new_rules": has_new_rules}, secret=packed)
+        call = Call("saltern_host.try_addons", {"has_new_rules": has_new_rules}, secret=packed)
         found, unknown = self._ask(node, call, "add-ons")
         yield from unknown
         for path, each in found:
@@ -108,7 +108,7 @@ class DryRuns:
                 if name in self.observed.hosts
                 and "kube-apiserver" in self.observed.hosts[name].running
             ]
-            call = Call("saltern_rehearsal.removed_apis", {"servers": servers, "version": version})
+            call = Call("saltern_host.removed_apis", {"servers": servers, "version": version})
             found, unknown = self._ask(node, call, "deprecated APIs")
             yield from unknown
             if found:

@@ -70,7 +70,7 @@ class Rehearsal:
             if not (observed.api and name in observed.api.nodes)
         }
         question = {"batches": batches, "leaving": gone, "joining": joining}
-        call = Call("saltern_rehearsal.obstacles", question)
+        call = Call("saltern_host.obstacles", question)
         reply = self.fleet.call({asked: call}, _ASKING)[asked]
         self._require_consent(checks, reply)
         if not reply.ok:

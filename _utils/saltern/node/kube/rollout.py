@@ -88,8 +88,9 @@ def _wait_for_status(kubectl: Kubectl, deadline: Deadline, items: list[Object]) 
             if (failure := condition(item, "Failed")).get("status") == "True":
                 raise SalternError(f"{title(item)} has failed: {failure.get('message')}")
         items[:] = [item for item in live if not _BY_STATUS[item["kind"]](item)]
-        for item in items:
-            raise NotYet(f"{title(item)} has the status {json.dumps(item.get('status'))[:500]}")
+        if items:
+            status = json.dumps(items[0].get("status"))[:500]
+            raise NotYet(f"{title(items[0])} has the status {status}")
 
     if items:
         until(deadline, f"{listed(map(title, items))} to be ready", attempt, POLL)

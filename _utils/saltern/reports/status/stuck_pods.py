@@ -23,7 +23,7 @@ def problems(observed: ObservedState, fleet: Fleet) -> Iterator[Problem]:
     }
     if not (down and observed.api_node):
         return
-    call = Call("saltern_rehearsal.obstacles", {"batches": [], "leaving": [*down], "joining": {}})
+    call = Call("saltern_host.obstacles", {"batches": [], "leaving": [*down], "joining": {}})
     [reply] = fleet.call({observed.api_node: call}, _ASKING).values()
     if not reply.ok:
         what = f"Whether Pods are stuck on {listed(down.values())}: {reply.silence or reply.value}"
