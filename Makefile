@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 .PHONY: help env system-packages demo test lint $(TIERS) faults bench lab-down clean
 
 help:
-	@echo 'make demo    boot the lab, bootstrap a cluster and replace a control-plane node'
+	@echo 'make demo    boot the lab, bootstrap a cluster and replace a control-plane node; takes ARGS=...'
 	@echo 'make test    lint, then every test; or one of: lint $(TIERS)'
 	@echo 'make faults  run flows in the lab while breaking things; takes ARGS=...'
 	@echo 'make bench   measure speed against baselines; ARGS=... names the benchmarks'
@@ -29,7 +29,7 @@ $(ENV): setup.cfg | system-packages
 	touch $@
 
 demo: $(ENV)
-	$(AS_ROOT) $(BIN)/saltern demo
+	$(AS_ROOT) $(BIN)/saltern demo $(ARGS)
 
 # The Salt tier mostly waits, so the quick checks run beside it. The lab gets the machine to itself.
 test: $(ENV)

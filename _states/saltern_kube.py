@@ -27,6 +27,7 @@ from saltern.node.kube import (
     manifests,
     network_check,
     objects,
+    pod_cidrs,
     pods,
     rollout,
     workloads,
@@ -368,24 +369,44 @@ def pods_restarted(
 
 
 @states.explained
+def pod_cidrs_added(
+    name: str, nodes: Sequence[str], prefixes: pod_cidrs.Prefixes, **connection: Any
+) -> states.Result:
+    """Make anew each of these Nodes that has one Pod subnet, with one in each of two ranges."""
+    api, deadline = _connect(**connection)
+    due = pod_cidrs.missing(kube_nodes.read(api, deadline).values(), nodes, prefixes)
+    if not due:
+        return states.succeeded(name, "No Node lacks a subnet.")
+    if __opts__["test"]:
+        return states.pending(name, "Would be added.", due)
+    for node, subnet in due.items():
+        pod_cidrs.add(api, deadline, node, subnet)
+    return states.succeeded(name, "Added.", due)
+
+
+@states.explained
 def pod_network_works(
     name: str,
     nodes: Sequence[str],
     image: str,
     dns_domain: str,
     also: Sequence[str] = (),
+    dual_stack: bool = False,
     **connection: Any,
 ) -> states.Result:
     """Have a Job reach a Deployment on another node, its Service by name, and the API.
 
     Two of ``nodes`` are used, the earlier ones by preference. Each of ``also`` must pass as a
-    client too, unless it is full. ``image`` is a busybox. Test mode starts no Pod.
+    client too, unless it is full. ``image`` is a busybox. With ``dual_stack``, both IP families
+    must work. Test mode starts no Pod.
     """
     api, deadline = _connect(**connection)
     nodes = arguments.texts("nodes", nodes)
     server, clients = network_check.places(nodes, also)
     if not __opts__["test"]:
-        server, clients = network_check.check(api, deadline, nodes, also, image, dns_domain)
+        server, clients = network_check.check(
+            api, deadline, nodes, also, image, dns_domain, dual_stack
+        )
     route = f"from {', '.join(clients)} to {server}"
     if __opts__["test"]:
         return states.succeeded(name, f"Would check the Pod network, Services and DNS {route}.")

@@ -12,6 +12,7 @@ saltern_library.use_beside(__file__)
 from saltern.common import states
 from saltern.common.deadline import Deadline
 from saltern.node.host import takeover
+from saltern.node.host.kubeadm import ca_keys_left
 from saltern.node.kube import access, kubeadm, nodes
 
 __opts__: dict[str, Any]
@@ -65,6 +66,19 @@ def working(name: str, node_names: Sequence[str], timeout: float = 60) -> str:
     kubectl.run(deadline, "get", "--raw=/readyz")
     nodes.wait_ready(kubectl, deadline, node_names)
     return "It is ready, and so are the Nodes."
+
+
+@states.explained
+def ca_keys_absent(name: str) -> states.Result:
+    """Delete the keys of kubeadm's CAs, which are in the record."""
+    if not (left := ca_keys_left()):
+        return states.succeeded(name, "It has none.")
+    changes = {"deleted": list(map(str, left))}
+    if __opts__["test"]:
+        return states.pending(name, "Would be deleted.", changes)
+    for path in left:
+        path.resolve().unlink()
+    return states.succeeded(name, "Deleted.", changes)
 
 
 def credentials_absent(name: str) -> states.Result:

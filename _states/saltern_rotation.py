@@ -23,12 +23,15 @@ __pillar__: dict[str, Any]
 
 
 @states.explained
-def published(name: str, key_id: str, timeout: float = 300) -> states.Result:
+def published(
+    name: str, key_id: str, signers: Sequence[str] = (), timeout: float = 300
+) -> states.Result:
     """Wait until the cluster hands out this node's CAs, and long-lived tokens from ``key_id``."""
     if __opts__["test"]:
         return states.pending(name, "Would be published.")
     deadline = Deadline(timeout)
-    rotation.publish_cas(Kubectl(), deadline, Path(paths.certificate("admin", "ca")).read_text())
+    bundle = Path(paths.certificate("admin", "ca")).read_text()
+    rotation.publish_cas(Kubectl(), deadline, bundle, signers)
     if not (reissued := rotation.reissue_tokens(Kubectl(), deadline, key_id)):
         return states.succeeded(name, "They are published.")
     warning = f"New tokens, which their users must fetch again: {listed(reissued, most=20)}."

@@ -1,9 +1,10 @@
 kubernetes:
   # Required, in quotes: '1.33.4'.
   version: null
+  # For dual stack, give both ranges as lists of two, the primary family first.
   pod_cidr: 10.244.0.0/16
-  # Prefix length of each node's share of pod_cidr.
-  node_prefix: 24
+  # Prefix length of each node's share of pod_cidr. null means 24 for IPv4, and 64 for IPv6.
+  node_prefix: null
   service_cidr: 10.96.0.0/16
   dns_domain: cluster.local
   pause_image: registry.k8s.io/pause:3.10

@@ -50,7 +50,8 @@ def _summary(cluster: Cluster) -> Iterator[str]:
     yield f"Cluster {cluster.name} is valid."
     yield ""
     yield f"  versions  Kubernetes {kubernetes['version']}, etcd {settings['etcd']['version']}"
-    yield f"  ranges    Pods {kubernetes['pod_cidr']}, Services {kubernetes['service_cidr']}"
+    pods = kubernetes["pod_cidr"] or "(your own)"
+    yield f"  ranges    Pods {pods}, Services {kubernetes['service_cidr']}"
     yield f"  network   {network}"
     yield f"  API       {https_url(cluster.external_name, settings['api']['port'])}"
     yield f"  Dex       {dex}"
@@ -59,7 +60,12 @@ def _summary(cluster: Cluster) -> Iterator[str]:
 def _node_table(cluster: Cluster) -> Iterator[str]:
     nodes = sorted(cluster.nodes.values(), key=lambda node: (not node.roles, sorted(node.roles)))
     rows = [("node", "address", "zone", "roles")] + [
-        (node.name, node.address, node.zone or "-", ", ".join(sorted(node.roles)) or "(spare)")
+        (
+            node.name,
+            ",".join(node.addresses),
+            node.zone or "-",
+            ", ".join(sorted(node.roles)) or "(spare)",
+        )
         for node in nodes[:_LISTED_NODES]
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         lambda text: print(text, end="", flush=True),
         debian=arguments.debian,
         ipv6=arguments.ipv6,
+        dual_stack=arguments.dual_stack,
     )
     return 0
 

@@ -62,6 +62,9 @@ def add_platform_options(parser: argparse.ArgumentParser) -> None:
         "--debian", type=int, choices=(12, 13), default=12, help="the hosts' release (default: 12)"
     )
     parser.add_argument("--ipv6", action="store_true", help="give hosts and Pods only IPv6")
+    parser.add_argument(
+        "--dual-stack", action="store_true", help="give them both families; with --ipv6, that first"
+    )
 
 
 def open_lab() -> "Lab":
@@ -83,6 +86,7 @@ def _up(arguments: argparse.Namespace) -> int:
         salt_3006=arguments.salt_3006,
         debian=arguments.debian,
         ipv6=arguments.ipv6,
+        dual_stack=arguments.dual_stack,
         kubeadm=arguments.kubeadm,
     )
     if arguments.kubeadm:

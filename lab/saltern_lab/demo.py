@@ -52,7 +52,15 @@ class Findings:
             yield "Every Node should be Ready."
 
 
-def run(lab: Lab, saltern: str, say: Echo, *, debian: int = DEBIAN, ipv6: bool = False) -> None:
+def run(
+    lab: Lab,
+    saltern: str,
+    say: Echo,
+    *,
+    debian: int = DEBIAN,
+    ipv6: bool = False,
+    dual_stack: bool = False,
+) -> None:
     """`saltern` is how the reader runs that command. The lab stays up, whatever the flows do."""
     if lab.is_up:
         raise SalternError(
@@ -60,7 +68,13 @@ def run(lab: Lab, saltern: str, say: Echo, *, debian: int = DEBIAN, ipv6: bool =
             f"  {saltern} lab down"
         )
     say("== Boot the lab\n\n")
-    lab.up(report=lambda step: say(f"{step}\n"), care=True, debian=debian, ipv6=ipv6)
+    lab.up(
+        report=lambda step: say(f"{step}\n"),
+        care=True,
+        debian=debian,
+        ipv6=ipv6,
+        dual_stack=dual_stack,
+    )
     try:
         findings = _bootstrap_and_replace(Operator(lab), say)
         say(f"\n== What the client saw, and what is there now\n\n{_indented(findings.lines())}\n")

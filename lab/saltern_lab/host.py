@@ -10,6 +10,7 @@ from saltern.common.errors import NotYet, SalternError
 from saltern_lab.cgroups import Group
 from saltern_lab.layout import DATA, STATE
 from saltern_lab.network import Network
+from saltern_lab.options import Options
 from saltern_lab.programs import DIES_WITH_PARENT, SYSTEM_PATH, detach, tail
 
 ROOT_ENVIRONMENT = {
@@ -73,11 +74,12 @@ class Host:
         """Start booting, with each of `shared` mounted read-only at its key."""
         self.power_off()
         mac = "02:00:" + ipaddress.ip_address(self.address).packed[-4:].hex(":")
-        subnet = self._network.subnet
+        subnets = Options.load().subnets
+        addresses = " ".join(f"{it.address(self.address)}/{it.length}" for it in subnets)
         binds = [f"--bind-ro={_escaped(source)}:{target}" for target, source in shared.items()]
         boot = self._group.command(
             *("unshare", "--net", "sh", DATA / "plug-in.sh", str(self._network.pid), self._port),
-            *(mac, f"{self.address}/{subnet.length}", subnet.gateway),
+            *(mac, addresses, " ".join(subnet.gateway for subnet in subnets)),
             *("setsid", "--fork", "unshare", "--mount", "--cgroup", "--pid", "--fork"),
             *("--mount-proc", "sh", DATA / "boot.sh"),
             *(self.name, self.directory, debian),

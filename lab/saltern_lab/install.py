@@ -48,7 +48,13 @@ def pillar(checksums: dict[str, str]) -> dict[str, object]:
     downloads = {"mirror": f"http://{layout.MIRROR_NAME}", "checksums": checksums}
     if Options.load().kubeadm:
         described = yaml.safe_load((layout.DATA / "kubeadm/cluster.sls").read_text())["saltern"]
-        return {"saltern": {**layout.cluster(), **described, "downloads": downloads}}
+        return {
+            "saltern": {
+                **layout.cluster(*Options.load().subnets),
+                **described,
+                "downloads": downloads,
+            }
+        }
     user = {
         "email": "admin@lab.test",
         "username": "admin",
@@ -63,7 +69,7 @@ def pillar(checksums: dict[str, str]) -> dict[str, object]:
     }
     return {
         "saltern": {
-            **layout.cluster(Options.load().subnet),
+            **layout.cluster(*Options.load().subnets),
             "downloads": downloads,
             "api": {"external_fqdn": layout.API_NAME},
             "cni": {"version": mirror.CNI_VERSION},

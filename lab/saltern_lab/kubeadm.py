@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from string import Template
@@ -18,6 +18,7 @@ from saltern_lab import layout
 from saltern_lab.lab import Lab
 from saltern_lab.layout import MASTER
 from saltern_lab.operator import Operator
+from saltern_lab.options import Options
 from saltern_lab.programs import tail
 from saltern_lab.software import KUBEADM_PREFIX
 
@@ -33,10 +34,14 @@ _PATIENCE = "--timeout=240s"
 class Kubeadm:
     """For a lab that was booted with `kubeadm=True`."""
 
-    def __init__(self, lab: Lab, api_flags: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, lab: Lab, api_flags: Mapping[str, str] | None = None, names: Sequence[str] = ()
+    ) -> None:
+        """`names` are more for the API's certificate."""
+        self._names = [lab.hosts[MASTER], *names]
         self._api_flags = {"event-ttl": "2h", **(api_flags or {})}
         self._lab, self._kubectl = lab, Operator(lab).kubectl
-        self._cluster = config.load(layout.cluster())
+        self._cluster = config.load(layout.cluster(*Options.load().subnets))
         self._token = f"{secrets.token_hex(3)}.{secrets.token_hex(8)}"
         self._certificate_key = secrets.token_hex(32)
         self.control_planes, self.workers = (
@@ -61,6 +66,11 @@ class Kubeadm:
             self._write(host, f"{units}/{name}", (_DATA / Path(name).name).read_text())
         programs = (KUBEADM_PREFIX / name for name in ("kubeadm", "kubectl", "kubelet"))
         self._run(host, "ln", "--symbolic", *programs, "/usr/bin")
+        if (node := self._cluster.nodes[host]).second_address:
+            flag = f"--node-ip={','.join(node.addresses)}"
+            self._write(host, "/etc/default/kubelet", f"KUBELET_EXTRA_ARGS={flag}\n")
+            self._run(host, "sysctl", "net.ipv6.conf.all.forwarding=1")
+            self._run(host, "sysctl", "net.bridge.bridge-nf-call-ip6tables=1")
         self._run(host, "systemctl", "enable", "kubelet")
 
     def bootstrap(self) -> None:
@@ -103,7 +113,7 @@ class Kubeadm:
             certificate_key=self._certificate_key,
             api_flags=json.dumps(flags),
             endpoint=_ENDPOINT,
-            balancer=self._lab.hosts[MASTER],
+            names=json.dumps(self._names),
             kubernetes=settings["kubernetes"]["version"],
             etcd=settings["etcd"]["version"],
             coredns=settings["coredns"]["image"].rpartition(":")[2],

@@ -59,6 +59,7 @@ class Lab:
         salt_3006: Sequence[str] = (),
         debian: int = layout.DEBIAN,
         ipv6: bool = False,
+        dual_stack: bool = False,
         kubeadm: bool = False,
     ) -> None:
         """Boot every host and wait for its minion. `images` is a directory of image archives.
@@ -67,12 +68,13 @@ class Lab:
         takes no snapshot and renews nothing unasked, so only the caller changes the cluster. With
         `site`, it runs as `salt` and has work of its own. The hosts in `salt_3006` run that Salt.
         `debian` is the hosts' release. With `ipv6`, they have no IPv4 address but loopback.
+        With `dual_stack` they have both families, and `ipv6` makes that one the primary.
         With `kubeadm`, they have what `Kubeadm(lab).build()` needs.
         """
         prerequisites.check()
-        options = Options(site, list(salt_3006), care, debian, ipv6, kubeadm)
+        options = Options(site, list(salt_3006), care, debian, ipv6, kubeadm, dual_stack)
         if kubeadm and ipv6:
-            raise SalternError("The lab's kubeadm cluster has only IPv4.")
+            raise SalternError("The lab's kubeadm cluster has IPv4 as its primary family.")
         if debian not in layout.SUITES:
             releases = " and ".join(map(str, layout.SUITES))
             raise SalternError(f"The lab has Debian {releases}, not {debian}.")

@@ -1,6 +1,9 @@
 """The lab's names, addresses and directories."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +26,7 @@ REGISTRY_NAME = "registry.lab.test"
 PROXIED_MIRROR_NAME = "mirror.outside.test"
 PROXIED_REGISTRY_NAME = "registry.outside.test"
 SITE_HOSTS = {"storage": "192.0.2.50"}  # minions of a site that are in no cluster
-IPV6_RANGES = {
-    "pod_cidr": "fd00:10:244::/56",
-    "node_prefix": 64,
-    "service_cidr": "fd00:10:96::/112",
-}
+IPV6_RANGES = {"pod_cidr": "fd00:10:244::/56", "service_cidr": "fd00:10:96::/112"}
 
 
 @dataclass(frozen=True)
@@ -41,21 +40,28 @@ class Subnet:
     def gateway(self) -> str:
         return self.address(GATEWAY)
 
-    def address(self, ipv4: str) -> str:
-        return self.prefix + ipv4.rpartition(".")[2]
+    def address(self, in_either_family: str) -> str:
+        return self.prefix + re.split("[.:]", in_either_family)[-1]
 
 
 IPV4 = Subnet("192.0.2.", PREFIX_LENGTH)
 IPV6 = Subnet("2001:db8::", 64)
 
 
-def cluster(subnet: Subnet = IPV4) -> dict[str, Any]:
-    """What `cluster.sls` has under `saltern:`, moved to that subnet's family."""
+def cluster(*subnets: Subnet) -> dict[str, Any]:
+    """What `cluster.sls` has under `saltern:`, moved to these subnets' families."""
     settings: dict[str, Any] = yaml.safe_load((DATA / "cluster.sls").read_text())["saltern"]
+
+    def each(value_in: Callable[[Subnet], str]) -> str | list[str]:
+        values = list(map(value_in, subnets or [IPV4]))
+        return values if values[1:] else values[0]
+
     for node in settings["nodes"].values():
-        node["address"] = subnet.address(node["address"])
-    if subnet == IPV6:
-        settings["kubernetes"] |= IPV6_RANGES
+        node["address"] = each(partial(Subnet.address, in_either_family=node["address"]))
+    for key, ipv6 in IPV6_RANGES.items():
+        settings["kubernetes"][key] = each(
+            {IPV4: settings["kubernetes"][key], IPV6: ipv6}.__getitem__
+        )
     return settings
 
 

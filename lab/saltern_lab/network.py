@@ -46,7 +46,8 @@ class Network:
         ETC_HOSTS.write_text(layout.etc_hosts(self.subnet))
         holder = self._holder.command("unshare", "--net", "setsid", "--fork", "sleep", "infinity")
         detach(holder, STATE / "network.log")
-        call(*self.command("sh", DATA / "bridge.sh", f"{self.gateway}/{self.subnet.length}"))
+        gateways = (f"{subnet.gateway}/{subnet.length}" for subnet in Options.load().subnets)
+        call(*self.command("sh", DATA / "bridge.sh", *gateways))
 
     def serve(self, directory: Path, log: Path) -> None:
         server = (sys.executable, "-m", "http.server", "--bind", self.gateway)

@@ -18,6 +18,7 @@ class Options:
     debian: int = layout.DEBIAN
     ipv6: bool = False
     kubeadm: bool = False
+    dual_stack: bool = False  # the other family too
 
     @classmethod
     def load(cls) -> "Options":
@@ -31,6 +32,11 @@ class Options:
     @property
     def subnet(self) -> layout.Subnet:
         return layout.IPV6 if self.ipv6 else layout.IPV4
+
+    @property
+    def subnets(self) -> list[layout.Subnet]:
+        other = layout.IPV4 if self.ipv6 else layout.IPV6
+        return [self.subnet, other] if self.dual_stack else [self.subnet]
 
     @property
     def hosts(self) -> dict[str, str]:

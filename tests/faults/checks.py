@@ -74,11 +74,11 @@ def api_answers(rig):
     )
 
 
-def ask_api_server(rig, host, path):
+def ask_api_server(rig, host, path, *identity):
     port = rig.pillar().get("api", {}).get("backend_port", 6444)
     server = f"--server={https_url(rig.lab.hosts[host], port)}"
     options = (server, "--tls-server-name=kubernetes", "--request-timeout=5s")
-    return rig.operator.kubectl(*options, "get", "--raw", path)
+    return rig.operator.kubectl(*options, *identity, "get", "--raw", path)
 
 
 def objects(rig, *arguments):

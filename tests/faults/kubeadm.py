@@ -1,6 +1,7 @@
 """A cluster that the real kubeadm has built is adopted, and then lives like any other."""
 
 import base64
+import json
 import re
 import secrets
 
@@ -9,7 +10,7 @@ import yaml
 from saltern import config
 from saltern_lab.kubeadm import ADMIN_CONF, Kubeadm
 from saltern_lab.layout import MASTER
-from tests.faults import checks, disasters, upgrade, web
+from tests.faults import checks, disasters, signing, upgrade, web
 from tests.faults.replacement import Replacement
 from tests.faults.rig import SHORT_TIMEOUTS, expect
 from tests.faults.trial import Scenario
@@ -18,6 +19,14 @@ MANIFESTS = "/etc/kubernetes/manifests"
 STATIC_ETCD = f"{MANIFESTS}/etcd.yaml"
 OLD_ADMIN = "/root/old-admin.conf"
 ENCRYPTION = "/etc/kubernetes/pki/encryption.yaml"  # in a directory that kubeadm mounts
+SYSTEM = ("--namespace", "kube-system")
+SECOND_ADDRESS, SITE_DNS = "192.0.2.111", "10.96.0.3"
+BACKUP_JOB = (
+    *("curl", "--fail", "--cacert", "/etc/kubernetes/pki/etcd/ca.crt"),
+    *("--cert", "/etc/kubernetes/pki/etcd/healthcheck-client.crt"),
+    *("--key", "/etc/kubernetes/pki/etcd/healthcheck-client.key"),
+    "https://127.0.0.1:2379/health",
+)
 HAPROXY = "/etc/haproxy/haproxy.cfg"
 
 
@@ -27,7 +36,7 @@ def play(trial):
     _build(rig)
     url = web.deploy(rig)
     token = rig.operator.kubectl("create", "token", "default", "--duration=24h").strip()
-    before = _containers(rig)
+    before, key = _containers(rig), rig.output("m1", "cat", "/etc/kubernetes/pki/ca.key")
 
     with trial.case("discovered") as row:
         row.happened = _discover(rig)
@@ -44,7 +53,7 @@ def play(trial):
         expect(row.happened.startswith("killed"), "The adoption ended before it could be killed.")
     with trial.case("adopted") as row, web.calling(rig, url, row):
         rig.finish("adopt")
-        _require_adopted(rig, token)
+        _require_adopted(rig, token, key.splitlines()[3])
         expect(_containers(rig) == before, "A workload's container has restarted.")
         row.happened = (
             "exit 0; no workload or flannel container restarted; the flag is kept, and the old "
@@ -101,16 +110,62 @@ def encrypted(trial):
         expect(rig.holders("admin") == ["m1"], printed)
         rig.finish("adopt")
         _require_secret(rig)
-        disasters.write_secret(rig, "after")
-        for name, prefix in {"before": "aescbc:v1:site", "after": "secretbox"}.items():
-            stored = f"etcdctl get /registry/secrets/default/{name} | grep -aq k8s:enc:{prefix}"
-            expect(rig.succeeds("m1", "sh", "-c", stored), f"{name} is not stored with {prefix}.")
+        _require_keys_and_secrets_safe(rig)
         expect(rig.lab.path(MASTER, HAPROXY).read_text() == balancer, "haproxy.cfg has changed.")
         disasters.require_healthy_status(rig)
         row.happened = (
-            "exit 0; a Secret under the site's aescbc key reads; m1 is the admin node, and the "
-            "site's load balancer is untouched"
+            "exit 0; a Secret under the site's aescbc key is rewritten; m1 is the admin node, "
+            "and the site's load balancer is untouched"
         )
+
+
+def dual_stack(trial):
+    """With DNS where Kubespray puts it, and a second address in the API's certificate."""
+    rig = trial.rig
+    rig.replace_lab(kubeadm=True, dual_stack=True)
+    rig.output("m1", "ip", "address", "add", f"{SECOND_ADDRESS}/24", "dev", "eth0")
+    _build(rig, names=[SECOND_ADDRESS])
+    _move_dns(rig)
+    url, before = web.deploy(rig), _containers(rig)
+    with trial.case("dual-stack") as row, web.calling(rig, url, row):
+        printed = disasters.runner(rig, "discover", "m1").stdout
+        (rig.logs / "discovered-dual-stack.sls").write_text(printed)
+        found = yaml.safe_load(printed)["saltern"]
+        expect(found["coredns"] == {"managed": False}, printed)
+        rig.write_pillar({**found, "downloads": rig.pillar()["downloads"]})
+        rig.finish("adopt")
+        expect(_containers(rig) == before, "A workload's container has restarted.")
+        _require_keys_and_secrets_safe(rig)
+        signing.require_issued(rig)
+        for host in rig.holders("etcd"):
+            rig.output(host, *BACKUP_JOB)
+        for address in (SECOND_ADDRESS, "[2001:db8::11]"):
+            server = f"--server=https://{address}:6443"
+            rig.operator.kubectl(f"--kubeconfig={OLD_ADMIN}", server, "get", "nodes")
+        disasters.require_healthy_status(rig)
+        row.happened = (
+            "exit 0; a signing request is issued; etcd answers kubeadm's certificate on loopback, "
+            "and the API at m1's other addresses; the site's DNS stays"
+        )
+
+
+def _move_dns(rig):
+    service = json.loads(rig.operator.kubectl("get", "service/kube-dns", *SYSTEM, "--output=json"))
+    spec = {key: service["spec"][key] for key in ("ports", "selector")} | {"clusterIP": SITE_DNS}
+    moved = {**service, "metadata": {"name": "coredns"}, "spec": spec}
+    rig.operator.kubectl("create", *SYSTEM, "--filename=-", input=json.dumps(moved))
+    rig.operator.kubectl("delete", "service/kube-dns", *SYSTEM)
+    for host in rig.holders("control-plane", "worker"):
+        rig.output(host, "sed", "-i", f"s/10.96.0.10/{SITE_DNS}/", "/var/lib/kubelet/config.yaml")
+        rig.output(host, "systemctl", "restart", "kubelet")
+
+
+def _require_keys_and_secrets_safe(rig):
+    for host in rig.holders("control-plane"):
+        left = rig.output(host, "find", "/etc/kubernetes", "-name", "*ca.key")
+        expect(not left, f"{host} still has {left}.")
+    stored = "etcdctl get /registry/secrets/default/before | grep -aq k8s:enc:secretbox"
+    expect(rig.succeeds("m1", "sh", "-c", stored), "An older Secret is stored as it was.")
 
 
 def quorum_lost(trial):
@@ -135,9 +190,9 @@ def quorum_lost(trial):
         rig.delete_from_pillar(host)
 
 
-def _build(rig, api_flags=None):
+def _build(rig, api_flags=None, names=()):
     rig.spend()
-    Kubeadm(rig.lab, api_flags).build()
+    Kubeadm(rig.lab, api_flags, names).build()
     rig.write(MASTER, OLD_ADMIN, rig.output("m1", "cat", ADMIN_CONF))
     disasters.write_secret(rig, "before")
 
@@ -178,7 +233,7 @@ def _fail_the_first_node(rig):
     return f"a kubelet flag that does not exist: exit 1; {back[0]} is back on its static Pods"
 
 
-def _require_adopted(rig, token):
+def _require_adopted(rig, token, key):
     checks.require_health(rig)
     _require_secret(rig)
     as_pod = (
@@ -194,7 +249,7 @@ def _require_adopted(rig, token):
         expect("--event-ttl=2h" in unit, f"The site's flag is gone on {host}.")
     system = checks.objects(rig, "secrets,daemonsets", "--namespace=kube-system")
     expect(not system, f"Left in kube-system: {[it['metadata']['name'] for it in system]}")
-    key = rig.output("m1", "cat", "/etc/kubernetes/pki/ca.key").splitlines()[3]
+    _require_keys_and_secrets_safe(rig)
     found = rig.lab.run(MASTER, ["grep", "-rlF", "--", key, "/var/cache/salt", "/var/log"])
     expect(found.returncode == 1, f"The CA's key is in {found.stdout}")
     disasters.require_healthy_status(rig)
@@ -224,5 +279,6 @@ CASES = [
 SCENARIOS = [
     Scenario("kubeadm", CASES, play, fresh=True, spends_lab=True),
     Scenario("kubeadm", ["encrypted"], encrypted, fresh=True, spends_lab=True),
+    Scenario("kubeadm", ["dual-stack"], dual_stack, fresh=True, own_lab=True),
     Scenario("kubeadm", ["quorum-lost"], quorum_lost, own_lab=True, loses_writes=True),
 ]

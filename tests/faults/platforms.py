@@ -1,10 +1,11 @@
-"""The demo's two flows on other hosts: Debian 13, and a network with only IPv6."""
+"""The demo's two flows on other hosts: Debian 13, IPv6 alone, and dual stack in either order."""
 
 import json
 from functools import partial
 from ipaddress import ip_address
 
 from tests.faults import checks
+from tests.faults.dual_stack import require_both
 from tests.faults.replacement import Replacement
 from tests.faults.rig import expect
 from tests.faults.trial import Scenario
@@ -45,8 +46,10 @@ def _require_only_ipv6(rig):
 PLATFORMS = {
     "debian-13": partial(bootstrap_and_replace, {"debian": 13}, _require_debian_13),
     "ipv6": partial(bootstrap_and_replace, {"ipv6": True}, _require_only_ipv6),
+    "dual-stack": partial(bootstrap_and_replace, {"dual_stack": True}, require_both),
+    "ipv6-first": partial(bootstrap_and_replace, {"dual_stack": True, "ipv6": True}, require_both),
 }
 SCENARIOS = [
-    Scenario("platforms", [case], play, fresh=True, spends_lab=True)
+    Scenario("platforms", [case], play, fresh=True, own_lab=True)
     for case, play in PLATFORMS.items()
 ]

@@ -4,7 +4,7 @@ import base64
 
 from saltern.common.deadline import Deadline
 from saltern_lab.layout import MASTER
-from tests.faults import checks, disasters, web
+from tests.faults import checks, disasters, signing, web
 from tests.faults.replacement import ROLES, Replacement
 from tests.faults.rig import expect
 from tests.faults.trial import Scenario
@@ -39,6 +39,7 @@ def rotation(trial):
         disasters.write_secret(rig, "before")
         tokens, snapshot = _issue(rig), disasters.snapshot(rig)
         expect(all(_opens(rig, tokens).values()), f"Before: {_opens(rig, tokens)}")
+        signed = signing.require_issued(rig, "before")
         preview = rig.attempt("rotate", ALL, test=True).output
         expect("This kubeconfig stops working: alice in dev" in preview, preview)
         row.happened = "a dead host's removal advises a rotation; its credentials still open all"
@@ -55,6 +56,8 @@ def rotation(trial):
         opened = _opens(rig, tokens)
         expect(not any(opened.values()), f"After: {opened}")
         expect(_accepts(rig, _legacy_token(rig)), "The Secret's new token is refused.")
+        expect(not rig.succeeds(MASTER, "kubectl", *signed, "get", "--raw=/api"), "It is trusted.")
+        signing.require_issued(rig, "after")
         _require_secrets(rig)
         disasters.require_healthy_status(rig)
         row.happened = f"exit 0; refused now: {', '.join(opened)}; every Secret reads"

@@ -16,6 +16,7 @@ from tests.faults import (
     damage,
     dead,
     disasters,
+    dual_stack,
     heal,
     hosts,
     kills,
@@ -48,7 +49,7 @@ SCENARIOS = [
         *(kills, hosts, partition, dead, workloads),
         *(updates, damage, space, upgrade, patching),
         *(disasters, way_back, stale, release, site),
-        *(settings, network, charts, addons, platforms, heal, maintenance, metrics),
+        *(settings, network, dual_stack, charts, addons, platforms, heal, maintenance, metrics),
         *(steady, virtual_ip, admin, care, rotation, kubeadm),
     )
     for scenario in module.SCENARIOS

@@ -1,12 +1,14 @@
 """Who may do what: a person with a token, and a worker with ambitions."""
 
 import json
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 
+from saltern.common import pki
 from saltern_lab.layout import MASTER
-from tests.faults import checks
+from tests.faults import checks, signing
 
 KUBELET = "/etc/saltern/kubelet"
 
@@ -21,19 +23,25 @@ def as_person(cluster):
     text = cluster.output(MASTER, "salt-run", "saltern.kubeconfig")
     config = yaml.safe_load(text)
     login = dict(it[2:].split("=", 1) for it in config["users"][0]["user"]["exec"]["args"][2:])
-    form = {
-        "grant_type": "password",
-        "client_id": login["oidc-client-id"],
-        "scope": "openid email groups",
-        "username": "admin@lab.test",
-        "password": "password",
-    }
-    answer = cluster.output(
-        MASTER,
-        *("curl", "--silent", "--show-error", "--fail", "--cacert", "/etc/saltern/admin/ca.crt"),
-        *(word for key, value in form.items() for word in ("--data-urlencode", f"{key}={value}")),
-        f"{login['oidc-issuer-url']}/token",
+    issuer = login["oidc-issuer-url"]
+
+    def curl(url, *options, **form):
+        fields = (word for key in form for word in ("--data-urlencode", f"{key}={form[key]}"))
+        strict = ("--silent", "--show-error", "--fail", "--cacert", "/etc/saltern/admin/ca.crt")
+        return cluster.output(MASTER, "curl", *strict, *options, *fields, url)
+
+    client = {"client_id": login["oidc-client-id"], "redirect_uri": "http://localhost:8000"}
+    browser = ("--output", "/dev/null", "--write-out")
+    page = curl(
+        f"{issuer}/auth",
+        *("--get", "--location", *browser, "%{url_effective}"),
+        **client,
+        response_type="code",
+        scope="openid email groups",
     )
+    back = curl(page, *browser, "%{redirect_url}", login="admin@lab.test", password="password")
+    [code] = parse_qs(urlsplit(back).query)["code"]
+    answer = curl(f"{issuer}/token", **client, grant_type="authorization_code", code=code)
     assert "PRIVATE KEY" not in text
     config["users"][0]["user"] = {"token": json.loads(answer)["id_token"]}
     cluster.write(MASTER, "/root/person", yaml.safe_dump(config))
@@ -129,3 +137,31 @@ def test_no_node_holds_a_key_that_could_sign_a_request(cluster):
     assert holders == "/var/lib/saltern/lab/keyring.json"
     for host in cluster.lab.hosts:
         assert cluster.lab.run(host, [*grep, "/etc", "/var/cache/salt"]).stdout == ""
+
+
+def test_an_approved_signing_request_is_issued_and_opens_only_the_api(cluster):
+    certificate, key = (it.partition("=")[2] for it in signing.require_issued(cluster))
+    etcd = f"https://{cluster.lab.hosts[cluster.holders('etcd')[0]]}:2379/health"
+    asked = cluster.lab.run(
+        MASTER, ["curl", "--insecure", "--cert", certificate, "--key", key, etcd]
+    )
+    assert "health" not in asked.stdout
+    assert asked.returncode not in (0, 7)  # it has connected
+    for host in cluster.lab.hosts:
+        found = cluster.lab.run(host, ["find", "/etc/saltern", "-name", "signer-ca.key"]).stdout
+        assert bool(found) == (host in cluster.holders("control-plane"))
+
+
+def test_a_kubelets_own_request_is_not_approved_even_with_kubeadms_binding(cluster):
+    kubectl = cluster.operator.kubectl
+    role = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"
+    kubectl(
+        "create", "clusterrolebinding", "renew", f"--clusterrole={role}", "--group=system:nodes"
+    )
+    user, signer = f"system:node:{worker(cluster)}", "kube-apiserver-client-kubelet"
+    text = signing.request("own", pki.new_private_key(), signer, user, "system:nodes")
+    kubectl("create", f"--as={user}", "--as-group=system:nodes", "--filename=-", input=text)
+    signing.issue(cluster, "later")
+    status = kubectl("get", "csr", "own", "--output=jsonpath={.status}")
+    kubectl("delete", "clusterrolebinding/renew", "csr/own")
+    assert status == "{}"

@@ -48,16 +48,15 @@ def test_flannel_network(flannel, backend):
 def test_ipv6_alone():
     nodes = {name: {"address": f"2001:db8::{i}"} for i, name in enumerate(lab_pillar()["nodes"], 1)}
     ranges = {"pod_cidr": "fd00:1::/56", "service_cidr": "fd00:2::/112", "node_prefix": 64}
-    six = cluster(nodes=nodes, kubernetes=ranges, flannel={**IN_ETCD, "backend": "wireguard"})
+    six = cluster(nodes=nodes, kubernetes=ranges, flannel={"backend": "wireguard"})
     assert addon_values.flannel_network(six, 1500) == {
         "EnableIPv4": False,
         "EnableIPv6": True,
         "IPv6Network": "fd00:1::/56",
-        "IPv6SubnetLen": 64,
         "Backend": {"Type": "wireguard", "ListenPortV6": 51820, "MTU": 1500},
     }
     assert addon_values.dex_issuer(six) == "https://[2001:db8::1]:32000"
-    assert values(nodes=nodes, kubernetes=ranges)["coredns"]["address"] == "fd00:2::a"
+    assert values(nodes=nodes, kubernetes=ranges)["coredns"]["addresses"] == ["fd00:2::a"]
 
 
 def test_flannel_uses_the_interface_with_the_nodes_address_unless_told():

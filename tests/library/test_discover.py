@@ -1,5 +1,6 @@
 """`saltern.discover`, on the files that the real kubeadm writes."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -121,7 +122,7 @@ def test_no_secret_is_printed_and_nothing_is_dropped_in_silence(world):
 
 def test_a_nodes_own_marks_a_corefiles_extras_and_host_aliases_are_listed(world):
     fleet = world.fleet
-    assert len(world.discover()[0]["left_out"]) == 3
+    assert len(world.discover()[0]["left_out"]) == 4
     fleet.marks = {"w1": {"gpu": "1", "kubernetes.io/os": "linux"}}
     text = COREFILE.replace("cluster.local", "cluster.local second.test")
     fleet.objects["coredns"]["corefile"] = text.replace("max_concurrent 1000", "force_tcp")
@@ -196,6 +197,88 @@ def set_image(world, image):
     world.fleet.edit_pod("apiserver", lambda _, container: container.update(image=image))
 
 
+def dual_stack(world):
+    world.fleet.add_flag("apiserver", "--service-cluster-ip-range=10.96.0.0/12,fd00:2::/112")
+    world.fleet.add_flag("controller_manager", "--cluster-cidr=10.244.0.0/16,fd00:1::/56")
+    world.fleet.add_flag("controller_manager", "--node-cidr-mask-size-ipv6=68")
+    world.fleet.objects["kube_proxy"]["clusterCIDR"] = "10.244.0.0/16,fd00:1::/56"
+
+
+def test_a_dual_stack_cluster_is_described_with_its_hosts_second_addresses(world):
+    dual_stack(world)
+    for host in world.fleet.hosts.values():
+        host.second_address = host.address.replace("192.0.2.", "2001:db8::")
+    found, _ = world.discover()
+    assert (found["obstacles"], "kube_proxy" in found["saltern"]) == ([], False)
+    assert found["saltern"]["kubernetes"]["node_prefix"] == [24, 68]
+
+    world.described().run("adopt")
+
+    assert world.fleet.hosts["w1"].flag("kubelet", "node-ip") == "192.0.2.21,2001:db8::21"
+    assert "bind [2001:db8::11]:6443 transparent" in world.fleet.hosts["m1"].everything()
+
+
+@pytest.mark.parametrize("local", ["", "192.168.0.0/16"])
+@pytest.mark.parametrize("pod_subnet", ["", "10.244.0.0/16"])
+def test_kube_proxy_keeps_what_it_took_for_the_pods_range(world, pod_subnet, local):
+    world.fleet.add_flag("controller_manager", f"--cluster-cidr={pod_subnet}")
+    world.fleet.objects["kube_proxy"]["clusterCIDR"] = local
+
+    world.described().run("adopt")
+
+    unit = "".join(world.fleet.hosts["w1"].files["kube_proxy"].values())
+    assert re.findall(r'--cluster-cidr=([^"]*)', unit) == ([local] if local else [])
+
+
+def kubespray_dns(world):
+    for kubelet in world.fleet.kubelets.values():
+        kubelet["config"]["clusterDNS"] = ["169.254.25.10"]
+
+
+OWN_DNS = {
+    "have it at 169.254.25.10": kubespray_dns,
+    "not kubeadm's Deployment": lambda it: it.fleet.objects.update(coredns=None),
+    "Corefile uses rewrite": lambda it: it.fleet.objects["coredns"].update(
+        corefile=COREFILE.replace("reload", "rewrite name a b")
+    ),
+}
+
+
+@pytest.mark.parametrize("said", OWN_DNS)
+def test_dns_that_saltern_cannot_replace_stays_the_sites(world, said):
+    OWN_DNS[said](world)
+    had = world.fleet.kubelets["w1"]["config"]["clusterDNS"]
+    assert said in "".join(world.discover()[0]["left_out"])
+    world.described(kubelet={"config": {"clusterDNS": ["10.96.0.53"]}})
+    assert f"clusterDNS: must be {had} on w1" in world.refusal("adopt")
+
+    world.described().run("adopt")
+
+    written = world.fleet.hosts["w1"].text("kubelet", "/etc/saltern/kubelet/config.yaml")
+    assert yaml.safe_load(written)["clusterDNS"] == had
+    assert "kind:" not in "".join(world.fleet.hosts["admin"].files["addon_coredns"].values())
+
+
+def test_the_api_and_etcd_keep_their_other_addresses_or_the_loss_is_named(world):
+    addresses = dict.fromkeys(["192.0.2.11", "198.51.100.1", "127.0.0.1", "10.244.0.1"], 1500)
+    world.fleet.hosts["m1"].facts = {"addresses": addresses}
+    assert "m1 stops answering at 198.51.100.1. " in "".join(world.discover()[0]["left_out"])
+
+    world.described(api={"extra_sans": ["m1", "198.51.100.1"]}).run("adopt")
+
+    m1 = world.fleet.hosts["m1"]
+    assert "bind 198.51.100.1:6443 transparent" in m1.everything()
+    assert "https://127.0.0.1:2379" in m1.etcd_urls
+
+
+def test_kubesprays_settings_of_kube_proxy_become_flags(world):
+    given = world.fleet.objects["kube_proxy"]
+    given["clientConnection"] |= {"burst": 10, "qps": 5}
+    given |= {"configSyncPeriod": "15m0s", "nodePortAddresses": []}
+    flags = {"kube-api-burst": "10", "kube-api-qps": "5", "config-sync-period": "15m0s"}
+    assert world.discover()[0]["saltern"]["kube_proxy"] == {"extra_args": flags}
+
+
 OBSTACLES = {
     "External etcd": lambda it: remove(it, "*/manifests/etcd.yaml"),
     "External CA: m2 lacks the key of the kubernetes CA": lambda it: remove(it, "m2/pki/ca.key"),
@@ -206,9 +289,7 @@ OBSTACLES = {
     "m2 is a copy of a Pod": lambda it: shutil.copy(
         path := it.directory / "hosts/m2/manifests/etcd.yaml", f"{path}.bak"
     ),
-    "is dual stack": lambda it: it.fleet.add_flag(
-        "apiserver", "--service-cluster-ip-range=10.96.0.0/12,fd00:2::/112"
-    ),
+    "give m1, m2, m3, w1 and w2 an address in each": dual_stack,
     "w2 uses cgroupfs": lambda it: it.fleet.kubelets["w2"]["flags"].update(
         {"cgroup-driver": ["cgroupfs"]}
     ),
@@ -217,12 +298,6 @@ OBSTACLES = {
     ),
     "unix:///crio.sock": lambda it: it.fleet.kubelets["w1"]["config"].update(
         containerRuntimeEndpoint="unix:///crio.sock"
-    ),
-    "DNS at 169.254.25.10": lambda it: it.fleet.kubelets["w1"]["config"].update(
-        clusterDNS=["169.254.25.10"]
-    ),
-    "Corefile uses rewrite": lambda it: it.fleet.objects["coredns"].update(
-        corefile=COREFILE.replace("reload", "rewrite name a b")
     ),
     "m1 has a haproxy": lambda it: it.fleet.proxies.update(m1={"ports": ["80"], "servers": []}),
     "the alarm NOSPACE": lambda it: it.fleet.alarms.append("NOSPACE"),

@@ -25,8 +25,11 @@ def providers(world, node="m2"):
 
 def test_an_adopted_cluster_keeps_its_keys_and_is_like_any_other(world):
     world.described(hooks={"before_join": ["site.disks"]})
-    world.run("adopt")
     fleet, pki = world.fleet, world.directory / "hosts/m1/pki"
+    ca_key = (pki / "ca.key").read_text()
+    world.run("adopt")
+    assert fleet.without_ca_keys == {"m1", "m2", "m3"}
+    assert [key.split(":")[2] for key in fleet.secrets] == ["secretbox"]
     assert not any("site.disks" in action for _, action in fleet.log)
     assert not fleet.has_tokens
     assert not played(world, "drain", "containerd")
@@ -42,7 +45,7 @@ def test_an_adopted_cluster_keeps_its_keys_and_is_like_any_other(world):
         "etcd-peer",
     )
     assert m2.flag("apiserver", "kubelet-certificate-authority")
-    assert holding(world, (pki / "ca.key").read_text().split()[4]) == []
+    assert holding(world, ca_key.split()[4]) == []
     assert providers(world) == ["secretbox", "identity"]
     assert world.flow("adopt").preview().steps == []
 

@@ -1,6 +1,7 @@
 import re
 import socket
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
@@ -115,50 +116,67 @@ def busybox():
     return artifacts.debian_packages("bookworm", "busybox-static") / "bin/busybox"
 
 
+GOOD, SMALL, OTHER, SILENT = (f"127.0.0.{number}" for number in range(1, 5))
+# The script takes two addresses for two families.
+BOTH = {"POD_IPS": f"{GOOD} {GOOD}", "SERVICE_IPS": f"{GOOD} {GOOD}"}
+
+
 @pytest.mark.parametrize(
     ("broken", "status", "seen"),
     [
         ({}, 0, "^$"),
-        ({"POD_URL": "{url}missing", "ANSWER": "NXDOMAIN"}, network_check.POD_LINK, "404"),
-        ({"POD_URL": "{url}small/"}, network_check.MTU_LINK, "an MTU of"),
-        ({"SERVICE_URL": "{url}other"}, network_check.SERVICE_LINK, "another server"),
-        ({"ANSWER": "Address: 10.96.0.77"}, network_check.DNS_LINK, "10.96.0.77"),
+        ({"POD_IPS": ""}, 0, "^$"),
+        ({"POD_IPS": "", "SERVICE_IPS": SILENT}, network_check.NO_SERVER, "refused"),
+        ({"POD_IPS": SILENT, "ANSWER": "NXDOMAIN"}, network_check.POD_LINK, "refused"),
+        ({"POD_IPS": SMALL}, network_check.MTU_LINK, "an MTU of"),
+        ({"SERVICE_IPS": OTHER}, network_check.SERVICE_LINK, "another server"),
+        ({"ANSWER": "Address: 127.0.0.11"}, network_check.DNS_LINK, "127.0.0.11"),
         ({"TOKEN_FILE": "/nowhere"}, network_check.API_LINK, "no token is mounted"),
         ({"KUBERNETES_SERVICE_PORT": "{closed}"}, network_check.API_LINK, "refused"),
         ({"SERVICE_NAME": "", "ANSWER": "NXDOMAIN"}, 0, "^$"),
+        ({"POD_IPS": f"{GOOD} {SILENT}"}, 0, "^$"),
+        (BOTH, 0, "^$"),
+        ({**BOTH, "POD_IPS": GOOD}, network_check.ONE_FAMILY, f"only {GOOD}"),
+        ({**BOTH, "POD_IPS": f"{GOOD} {SILENT}"}, network_check.POD_LINK, f"^at {SILENT} "),
+        ({**BOTH, "POD_IPS": f"{GOOD} {SMALL}"}, network_check.MTU_LINK, f"^at {SMALL} "),
+        ({**BOTH, "SERVICE_IPS": f"{GOOD} {OTHER}"}, network_check.SERVICE_LINK, f"^at {OTHER} "),
+        ({**BOTH, "SERVICE_IPS": f"{GOOD} {SMALL}"}, network_check.DNS_LINK, f"^at {SMALL} "),
     ],
 )
 def test_the_client_script_stops_at_the_first_broken_link(busybox, tmp_path, broken, status, seen):
-    (tmp_path / "index.html").write_text("token\n")
-    (tmp_path / "large").write_bytes(bytes(32768))
-    (tmp_path / "small").mkdir()
-    (tmp_path / "small/index.html").write_text("token\n")
-    (tmp_path / "other").write_text("another server\n")
+    pages = {GOOD: f"token {GOOD}", SMALL: f"token {SMALL}", OTHER: "another server"}
+    for address, text in pages.items():
+        (tmp_path / address).mkdir()
+        (tmp_path / address / "index.html").write_text(f"{text}\n")
+    (tmp_path / GOOD / "large").write_bytes(bytes(32768))
     port, closed = apiserver.free_ports(2)
-    url = f"http://127.0.0.1:{port}/"
     variables = {
         "TOKEN": "token",
         "PATIENCE": "0",
-        "POD_URL": url,
-        "SERVICE_URL": url,
-        "SERVICE_IP": "10.96.0.7",
-        "ANSWER": "Address: 10.96.0.7",
+        "PORT": str(port),
+        "POD_IPS": GOOD,
+        "SERVICE_IPS": GOOD,
+        "ANSWER": f"Address: {GOOD}",
         "SERVICE_NAME": "name",
-        "TOKEN_FILE": str(tmp_path / "other"),
-        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "TOKEN_FILE": str(tmp_path / GOOD / "index.html"),
+        "KUBERNETES_SERVICE_HOST": GOOD,
         "KUBERNETES_SERVICE_PORT": str(port),
-        **{name: value.format(url=url, closed=closed) for name, value in broken.items()},
+        **{name: value.format(closed=closed) for name, value in broken.items()},
     }
     # Stand-ins: no real resolver is asked, and a loaded machine cannot cause a timeout.
     script = 'timeout() { shift; "$@"; }; nslookup() { echo "$ANSWER"; }\n' + network_check.CLIENT
-    httpd = subprocess.Popen([busybox, "httpd", "-f", "-p", f"127.0.0.1:{port}", "-h", tmp_path])
-    try:
-        apiserver.eventually("httpd", lambda: apiserver.listens(port))
+    with ExitStack() as servers:
+        for address in pages:
+            serve = [busybox, "httpd", "-f", "-p", f"{address}:{port}", "-h", tmp_path / address]
+            servers.callback(servers.enter_context(subprocess.Popen(serve)).kill)
+            apiserver.eventually("httpd", lambda it=address: listens(it, port))
         done = subprocess.run(
             [busybox, "sh", "-c", script], env=variables, capture_output=True, text=True, timeout=60
         )
-    finally:
-        httpd.kill()
-        httpd.wait()
     assert done.returncode == status
     assert re.search(seen, done.stdout)
+
+
+def listens(address, port):
+    with socket.socket() as client:
+        return client.connect_ex((address, port)) == 0

@@ -12,7 +12,8 @@ from saltern.components import addon_values
 from saltern.config import load
 from saltern_lab import layout
 from saltern_lab.images import oci
-from saltern_lab.images.standins.flannel.leases import Host, choose_subnet
+from saltern_lab.images.standins.client import Client
+from saltern_lab.images.standins.flannel.leases import Host, KubernetesLeases, choose_subnet
 from saltern_lab.images.standins.flannel.settings import parse_config, parse_flags
 from saltern_lab.images.standins.process import Fatal
 from tests.support.clusters import cluster
@@ -62,7 +63,9 @@ def test_flannel_reads_the_flags_and_config_that_saltern_writes():
 
 def test_flannel_reads_the_ipv6_config_that_saltern_writes():
     network = addon_values.flannel_network(load(layout.cluster(layout.IPV6)), 1500)
-    assert str(parse_config(json.dumps(network)).network) == "fd00:10:244::/56"
+    assert list(map(str, parse_config(json.dumps(network)).networks.values())) == [
+        "fd00:10:244::/56"
+    ]
 
 
 def test_flannel_flags_beat_variables():
@@ -83,7 +86,7 @@ def test_flannel_rejects_a_wrong_flag(flag, capsys):
         ({}, "not udp"),
         ({"Backend": {"Type": "wireguard"}}, "no WireGuard"),
         ({"Backend": {"Type": "vxlan", "Port": "8472"}}, "must be numbers"),
-        ({"EnableIPv6": True, "IPv6Network": "fd00::/56"}, "not both"),
+        ({"EnableIPv6": True}, "IPv6Network"),
     ],
 )
 def test_flannel_refuses_a_config_it_cannot_run(extra, complaint):
@@ -95,9 +98,29 @@ def test_subnets_skip_the_first_are_kept_and_run_out():
     config = parse_config('{"Network": "10.0.0.0/22", "Backend": {"Type": "host-gw"}}')
     leases = {}
     for address in ("192.0.2.1", "192.0.2.2", "192.0.2.1", "192.0.2.3"):
-        leases[choose_subnet(config, leases, address)] = Host(address, "host-gw", None)
-    assert {subnet: host.address for subnet, host in leases.items()} == {
-        IPv4Network(f"10.0.{n}.0/24"): f"192.0.2.{n}" for n in (1, 2, 3)
-    }
+        leases[choose_subnet(config, leases, address, None)] = Host(address, "host-gw", None)
+    assert set(leases) == {IPv4Network(f"10.0.{n}.0/24") for n in (1, 2, 3)}
+    assert {host.address for host in leases.values()} == {f"192.0.2.{n}" for n in (1, 2, 3)}
     with pytest.raises(Fatal, match="out of subnets"):
-        choose_subnet(config, leases, "192.0.2.4")
+        choose_subnet(config, leases, "192.0.2.4", None)
+
+
+def test_flannel_misses_a_family_that_a_peer_adds_until_it_restarts(monkeypatch, tmp_path):
+    network = addon_values.flannel_network(load(layout.cluster(layout.IPV4, layout.IPV6)), 1500)
+    (path := tmp_path / "net-conf.json").write_text(json.dumps(network))
+    flags = parse_flags([f"--net-config-path={path}", "--kube-api-url=http://127.0.0.1:1"], {})
+    monkeypatch.setenv("NODE_NAME", "own")
+    monkeypatch.setattr(Client, "request", lambda *_: {})
+
+    def peer(**annotations):
+        own = {f"flannel.alpha.coreos.com/{k.replace('_', '-')}": v for k, v in annotations.items()}
+        subnets = ["10.244.1.0/24", "fd00:10:244:1::/64"]
+        return {"metadata": {"annotations": own}, "spec": {"podCIDRs": subnets}}
+
+    first = {"backend_type": "vxlan", "public_ip": "192.0.2.2", "backend_data": "{}"}
+    both = {**first, "public_ipv6": "2001:db8::2", "backend_v6_data": "{}"}
+    running, restarted = KubernetesLeases(flags), KubernetesLeases(flags)
+    running.see("peer", peer(**first))
+    for leases in (running, restarted):
+        leases.see("peer", peer(**both))
+    assert (len(running.leases), len(restarted.leases)) == (0, 2)

@@ -182,6 +182,7 @@ def test_the_first_flow_migrates_the_record_and_keeps_the_old_one(tmp_path):
     assert world.status()["pending_templates"] == [
         "host",
         "etcd",
+        "apiserver",
         "haproxy",
         "admin",
         "controller_manager",

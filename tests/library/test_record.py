@@ -168,7 +168,9 @@ def test_a_shared_secret_reaches_only_the_roles_that_need_it(tmp_path):
     outcome = world.run("removal", target="m1")
     keyring = world.store.load().keyring
     shared = [keyring.encryption_key, keyring.service_account_key.split()[4], "connector-secret"]
-    masters_own = [it.key.split()[4] for it in keyring.authorities.values()]
+    keys = {name: it.key.split()[4] for name, it in keyring.authorities.items()}
+    shared.append(keys.pop("signer"))
+    masters_own = list(keys.values())
 
     everything = [Configure(name).for_pillar() for name in components.ALL]
     world.store.save_step(dict.fromkeys(world.fleet.hosts, everything), "token", 60)

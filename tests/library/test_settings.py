@@ -149,7 +149,7 @@ def test_what_no_update_can_roll_out_still_loads_for_a_removal(text, expected):
         ("profile: cis\nkubelet: {config: {makeIPTablesUtilChains: false}}", "CIS 4.2.6"),
         ("kubelet: {extra_args: {cgroup-driver: cgroupfs}}", "disagree on cgroups"),
         ("kubelet: {extra_args: {register-node: false}}", "never becomes a Node"),
-        ("kubelet: {extra_args: {rotate-server-certificates: true}}", "nothing signs"),
+        ("kubelet: {extra_args: {rotate-server-certificates: true}}", "does not approve"),
         ("kubelet: {extra_args: {authentication-token-webhook: false}}", "every token"),
         ("kubelet: {config: {somethingFromTheFuture: 1}}", "ignores unknown fields"),
         ("profile: cis\napi: {extra_args: {profiling: null}}", "CIS 1.2.15"),

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from saltern.common import tree
 from saltern.common.errors import InvalidInput, Refused, SalternError
 from saltern.reports import user_data
-from saltern_lab import artifacts
+from saltern_lab import artifacts, layout
 from tests.support.clusters import cluster
 from tests.support.world import bootstrapped
 
@@ -304,3 +304,12 @@ def test_the_manuals_example():
     pillar = yaml.safe_load(re.search("(?s)blank host.*?```yaml(.*?)```", page)[1])["saltern"]
     assert minion(node="w3", **pillar)["master"] == "salt.example.com"
     assert render("w3", "network", **pillar)["ethernets"]["ens3"]["addresses"] == ["192.0.2.23/24"]
+
+
+def test_a_dual_stack_host_gets_both_addresses_and_both_routes():
+    subnets = {**EVERYTHING["subnets"], **IPV6["user_data"]["subnets"]}
+    subnets = {cidr: {**own, "interface": "eth0"} for cidr, own in subnets.items()}
+    pillar = {**layout.cluster(layout.IPV4, layout.IPV6), "user_data": {"subnets": subnets}}
+    link = render("m1", "network", **pillar)["ethernets"]["eth0"]
+    assert link["addresses"] == ["192.0.2.11/24", "2001:db8::11/64"]
+    assert [route["to"] for route in link["routes"]] == ["0.0.0.0/0", "::/0"]

@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
+from saltern.common.deadline import Deadline
 from saltern.components import addon_values
-from saltern.node.kube import drain, network_check, probe
+from saltern.node.kube import admission, drain, network_check, probe
 from tests.support import apiserver
 from tests.support.clusters import cluster
 
@@ -271,7 +272,7 @@ def test_a_pod_that_belongs_on_its_node_must_get_a_successor(api, run):
     ("outcomes", "comment"),
     [
         ([network_check.DNS_LINK, 0], "work from w2 to w1"),
-        ([network_check.POD_LINK], "The Pod network between w2 and w1 is broken"),
+        ([network_check.POD_LINK], "w2 and w1 is broken: a Pod on w2 cannot reach 10.244.0.5."),
         (["ErrImagePull"], "on w2: container client: ErrImagePull"),
     ],
 )
@@ -285,7 +286,8 @@ def test_the_pod_check_retries_names_the_link_and_cleans_up(api, run, outcomes, 
         if isinstance(outcome, str):
             return apiserver.container_status(pod, "Pending", waiting={"reason": outcome})
         phase = "Failed" if outcome else "Succeeded"
-        return apiserver.container_status(pod, phase, terminated={"exitCode": outcome})
+        ended = {"exitCode": outcome, "message": "Terminated\nat 10.244.0.5 no answer\n"}
+        return apiserver.container_status(pod, phase, terminated=ended)
 
     namespace = f"/api/v1/namespaces/{probe.NAMESPACE}"
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -365,3 +367,50 @@ def test_a_node_may_leave_only_with_consent_to_what_it_has(api, run):
     assert not refused.result
     assert "volume by-a-driver and volume unused-now" in refused.comment
     assert leave("has-data", abandon_volumes=True).result
+
+
+def test_a_node_made_anew_keeps_all_that_it_had_and_whose_cordon_it_has(api, run, converge):
+    for number, name in enumerate(["w1", "w2"]):
+        taints = [{"key": "gpu", "effect": "NoSchedule"}]
+        api.add_node(name, labels={"site": "own"}, podCIDRs=[f"10.0.{number}.0/24"], taints=taints)
+    api.request("PATCH", "/api/v1/nodes/w2", {"spec": {"unschedulable": True}})
+    assert run("drained", nodes=["w1", "w2"]).result
+    prefixes = [["10.0.0.0/16", 24], ["fd00::/56", 64]]
+
+    added = converge("pod_cidrs_added", nodes=["w1", "w2"], prefixes=prefixes)
+
+    assert added == {"w1": "fd00::/64", "w2": "fd00:0:0:1::/64"}
+    assert run("uncordoned", nodes=["w1", "w2"]).result
+    w1, w2 = (api.get(f"/api/v1/nodes/{name}") for name in added)
+    assert (w1["spec"].get("unschedulable"), w2["spec"]["unschedulable"]) == (None, True)
+    assert w1["spec"]["podCIDRs"] == ["10.0.0.0/24", "fd00::/64"]
+    assert (w1["metadata"]["labels"], w1["spec"]["taints"][0]) == ({"site": "own"}, taints[0])
+
+
+def test_a_node_that_admission_would_not_take_back_is_not_deleted(api, run):
+    api.add_node("w1", podCIDRs=["10.0.0.0/24"])
+    uid = api.get("/api/v1/nodes/w1")["metadata"]["uid"]
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"]}
+    webhook = {
+        "name": "nodes.site.test",
+        "clientConfig": {"service": {"namespace": "default", "name": "gone"}},
+        "rules": [{**rule, "operations": ["CREATE"]}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    api.request("POST", webhooks, {"metadata": {"name": "nodes"}, "webhooks": [webhook]})
+    other = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}}
+    try:
+        apiserver.eventually(
+            "the webhook", lambda: admission.complaint(api.kubectl, Deadline(20), [other])
+        )
+        prefixes = [["10.0.0.0/16", 24], ["fd00::/56", 64]]
+        refused = run("pod_cidrs_added", nodes=["w1"], prefixes=prefixes)
+    finally:
+        api.request("DELETE", f"{webhooks}/nodes")
+        apiserver.eventually(
+            "its end", lambda: not admission.complaint(api.kubectl, Deadline(20), [other])
+        )
+    assert (refused.result, "so it stays" in refused.comment) == (False, True)
+    assert api.get("/api/v1/nodes/w1")["metadata"]["uid"] == uid

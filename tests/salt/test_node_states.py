@@ -18,6 +18,7 @@ from saltern import components
 from saltern.common import tree
 from saltern.observe.fleet import Call
 from saltern.plan.actions import Action, SingleState
+from saltern_lab import layout
 from tests.support.clusters import ldap
 from tests.support.etcd import NEW, Cluster, eventually
 from tests.support.fleet import StandInFleet
@@ -98,6 +99,9 @@ def played(tmp_path_factory):
         world.fleet.hosts["s1"].minion_up = False
         world.run("removal", target="s1", shrink=True)
         world.run("reset", confirm="lab")
+        widened = World(tmp_path_factory.mktemp("dual-stack"))
+        widened.run("bootstrap")
+        widened.edit(**layout.cluster(layout.IPV4, layout.IPV6)).run("update")
         adopted = KubeadmWorld.new(tmp_path_factory.mktemp("kubeadm"))
         adopted.fleet.failing.add(("w1", "kubelet"))
         adopted.attempt("adopt")

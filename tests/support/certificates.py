@@ -25,7 +25,8 @@ class Pair:
 class Authority:
     """A CA that writes to `directory`. `cert` is the path of its own certificate."""
 
-    def __init__(self, directory, name="ca"):
+    def __init__(self, directory, name="ca", key_identifiers=True):
+        self._has_key_identifiers = key_identifiers
         self._directory = Path(directory)
         self._directory.mkdir(parents=True, exist_ok=True)
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -52,7 +53,7 @@ class Authority:
     def _builder(self, name, key, valid_days):
         start, end = (datetime.now(timezone.utc) + timedelta(days=days) for days in valid_days)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        return (
+        builder = (
             x509.CertificateBuilder()
             .subject_name(_subject(name))
             .issuer_name(self._subject)
@@ -60,9 +61,11 @@ class Authority:
             .serial_number(x509.random_serial_number())
             .not_valid_before(start)
             .not_valid_after(end)
-            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
-            .add_extension(issuer, critical=False)
         )
+        if not self._has_key_identifiers:
+            return builder
+        own = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+        return builder.add_extension(own, critical=False).add_extension(issuer, critical=False)
 
     def _write(self, name, builder, key):
         pem = serialization.Encoding.PEM

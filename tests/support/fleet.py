@@ -25,7 +25,7 @@ from cryptography import x509
 from saltern import components
 from saltern.common import chunks, encryption, paths, pki, ports, tree
 from saltern.common.errors import NodeFailed, SalternError
-from saltern.common.model import is_member_name
+from saltern.common.model import https_url, is_member_name
 from saltern.components import keepalived
 from saltern.node.etcd import safety
 from saltern.node.etcd.maintenance import has_room
@@ -89,6 +89,7 @@ def _identity(certificate):
 class StandInHost:
     name: str
     address: str
+    second_address: str | None = None
     on: bool = True
     minion_up: bool = True
     facts: dict = field(default_factory=dict)  # laid over what it reports
@@ -190,6 +191,7 @@ class StandInFleet:
     def add(self, pillar):
         for name, node in pillar.nodes.items():
             self.hosts.setdefault(name, StandInHost(name, node.address))
+            self.hosts[name].second_address = node.second_address or self.hosts[name].second_address
 
     def power_off(self, *names):
         self._settle()
@@ -204,7 +206,9 @@ class StandInFleet:
         self._settle()
 
     def wipe(self, name):
-        self.hosts[name] = StandInHost(name, self.hosts[name].address)
+        self.hosts[name] = StandInHost(
+            name, self.hosts[name].address, self.hosts[name].second_address
+        )
         self._settle()
 
     @property
@@ -244,7 +248,7 @@ class StandInFleet:
     def _observe(self, host, components, adapters, etcd=(), runtime=False, kubectl=()):
         owner = json.loads(host.text("host", paths.OWNER) or "null")
         asks = "etcd" in host.files and self._answers([*host.etcd_urls, *etcd])
-        api, prefix = None, 64 if ":" in host.address else 24
+        api, addresses = None, list(filter(None, [host.address, host.second_address]))
         if host.name in kubectl and self.kubectl_works(host):
             nodes = {name: self.kube_node(name) for name in self.nodes}
             api = {"nodes": copy.deepcopy(nodes), "addons": {}, "dex_problem": ""}
@@ -257,8 +261,11 @@ class StandInFleet:
             "release": "12",
             "containerd": "1.6.20~ds1-1+deb12u1" * runtime,
             "cpu": "x86_64",
-            "addresses": dict.fromkeys([host.address, *self._virtual_ips(host)], 1500),
-            "networks": {str(ipaddress.ip_network((host.address, prefix), strict=False)): "eth0"},
+            "addresses": dict.fromkeys([*addresses, *self._virtual_ips(host)], 1500),
+            "networks": {
+                str(ipaddress.ip_network((it, 64 if ":" in it else 24), strict=False)): "eth0"
+                for it in addresses
+            },
             "generation": int(host.text("apiserver", paths.GENERATION) or 0),
             "boot_id": self._boot_id(host),
             "hostname": host.name,
@@ -534,6 +541,10 @@ class StandInFleet:
             host.node_name = host.flag("kubelet", "hostname-override")
         elif name in components.in_stages(components.Stage.ADDONS):
             self._require_api(host)
+            text = "".join(host.files[name].values())
+            if "IPv6Network" in text and "EnableIPv4" not in text:
+                families = {node["families"] for node in self.nodes.values()}
+                _require(1 not in families, "flanneld exits on a Node with one Pod subnet")
             self.addons.add(name)
         elif name == "host":
             host.install(it["sysctls"], it["downloads"])
@@ -565,9 +576,9 @@ class StandInFleet:
     def _do_gate_apiserver(self, host, step):
         self._require_writes()
         for url in filter(None, (step["peer"], step["name"])):
-            [server] = [it for it in self.hosts.values() if it.on and f"/{it.address}:" in url] or [
-                None
-            ]
+            [server] = [
+                it for it in self.hosts.values() if it.on and https_url(it.address, 0)[:-1] in url
+            ] or [None]
             _require(server and self._serves_api(server), f"{url} does not answer")
         self._require_useful(server, "apiserver")
 
@@ -820,9 +831,23 @@ class StandInFleet:
                 host.registered = True
                 new = {"unschedulable": False, "cordoned_by_saltern": False, "boot_id": "first"}
                 new["evicted"] = False
+                new["families"] = self._families_allocated()
                 self.nodes.setdefault(host.node_name, {**new, "labels": {}, "taints": []})
             if node := self.nodes.get(host.node_name):
                 node |= {"address": host.address, "version": host.version("kubelet")}
+
+    def _families_allocated(self):
+        leader = self._leaders().get("kube-controller-manager")
+        return 1 + bool(leader and "," in self._ranges_of(self.hosts[leader["host"]]))
+
+    def _ranges_of(self, host):
+        return host.flag("controller_manager", "service-cluster-ip-range")
+
+    def _do_add_pod_cidrs(self, host, step):
+        for other in self.hosts.values():
+            if other.runs("kube-controller-manager") and not self._is_lost(other):
+                assert "," in self._ranges_of(other), f"it would crash on {other.name}"
+        self._mark(host, {name: {"families": 2} for name in step["nodes"] if name in self.nodes})
 
     def _settle_data(self):
         current = {host.name for host in self._reachable()} if self.leader else ()
@@ -911,7 +936,8 @@ class StandInFleet:
         self.secrets = {keys[0] for keys in readers}
 
     def _do_replace_pods(self, host, step):
-        _require(all(self.nodes[name]["unschedulable"] for name in step["nodes"]), "not drained")
+        is_drained = all(self.nodes[name]["unschedulable"] for name in step["nodes"])
+        _require(is_drained or self.may_lose_quorum, "not drained")
 
     def _do_verify_secrets(self, host, step):
         prefix = f"k8s:enc:secretbox:v1:{step['key_name']}:"

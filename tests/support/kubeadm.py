@@ -95,7 +95,7 @@ class KubeadmFleet(StandInFleet):
             "admin": {"ports": ["6443"], "servers": [f"192.0.2.1{n}:6443" for n in "123"]}
         }
         self.without_proxy_pod, self.has_tokens = set(), True
-        self.etcd_clients = set()
+        self.etcd_clients, self.without_ca_keys = set(), set()
         self.marks = {}  # by Node, the site's own labels
         self.secrets = {"identity"}
         self.objects = {
@@ -104,7 +104,8 @@ class KubeadmFleet(StandInFleet):
             "endpoint_addresses": ["192.0.2.10"],
             "registry": "registry.k8s.io",
             "dns_domain": "cluster.local",
-            "kube_proxy": copy.deepcopy(defaults["KubeProxyConfiguration"]),
+            "kube_proxy": copy.deepcopy(defaults["KubeProxyConfiguration"])
+            | {"clusterCIDR": "10.244.0.0/16"},
             "coredns": {
                 "image": "registry.k8s.io/coredns/coredns:v1.12.0",
                 "replicas": 2,
@@ -201,6 +202,7 @@ class KubeadmFleet(StandInFleet):
         return json.loads(json.dumps(seen))
 
     def _keys(self, host, reader):
+        _require(host.name not in self.without_ca_keys, "it has no keys")
         with self._on(host):
             secret = json.dumps(kubeadm.keys()).encode()
         return base64.b64encode(encryption.encrypt(reader, secret)).decode()
@@ -214,6 +216,7 @@ class KubeadmFleet(StandInFleet):
         kept_free = {name: [_CONTROL_PLANE] * name.startswith("m") for name in self.nodes}
         return copy.deepcopy(self.objects) | {
             "nodes": {name: self.kube_node(name) for name in self.nodes},
+            "addresses": {name: [node["address"]] for name, node in self.nodes.items()},
             "labels": {name: dict.fromkeys(keys, "") for name, keys in kept_free.items()}
             | self.marks,
             "taints": kept_free,
@@ -266,6 +269,12 @@ class KubeadmFleet(StandInFleet):
 
     def _do_kubeadm_retire(self, host, step):
         self.has_tokens = False
+
+    def _do_kubeadm_delete_ca_keys(self, host, step):
+        assert not any(
+            "apiserver" in names and self.hosts[it].on for it, names in self.static.items()
+        )
+        self.without_ca_keys.add(host.name)  # the files serve each copy of this fleet
 
     def _do_verify_kubeadm(self, host, step):
         _require("apiserver" in self.static[host.name] and self._serves_api(host), "it is down")

@@ -8,7 +8,7 @@ from saltern import components
 from saltern.checks import findings, kubelets
 from saltern.common import paths, versions
 from saltern.common.errors import Refused
-from saltern.common.model import ETCD, Node, Settings
+from saltern.common.model import ETCD, Node, Settings, is_dual_stack
 from saltern.common.wording import listed
 from saltern.components import keepalived
 from saltern.components.host import platforms
@@ -101,9 +101,16 @@ def _problems(
 
 
 def _network(host: Host, node: Node, settings: Settings) -> Iterator[str]:
-    if node.address not in host.addresses:
-        yield f"does not have the address {node.address}. It has {listed(host.addresses)}."
+    addresses = node.addresses[: 1 + is_dual_stack(settings)]
+    for address in (each for each in addresses if each not in host.addresses):
+        yield f"does not have the address {address}. It has {listed(host.addresses)}."
     virtual_ip, found = settings["api"]["virtual_ip"], host.machine(node.address)
+    if is_dual_stack(settings) and node.runs_kubelet and found:
+        interfaces = {*filter(None, map(found.interface_for, addresses))}
+        if not node.second_address:
+            yield "has one address in the pillar, and dual stack needs one of each family."
+        elif len(interfaces) > 1 and settings["cni"]["plugin"] == "flannel":
+            yield f"has its addresses on {listed(interfaces)}, and flannel needs both on one."
     if (
         keepalived.KEEPALIVED.runs_on(node, settings)
         and found

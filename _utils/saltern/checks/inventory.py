@@ -8,7 +8,7 @@ from saltern.checks import fencing
 from saltern.checks.situation import removal_command
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
-from saltern.common.model import ADMIN, SURVIVOR, WORKER, Cluster, Node
+from saltern.common.model import ADMIN, SURVIVOR, WORKER, Cluster, Node, is_dual_stack
 from saltern.common.wording import listed
 from saltern.config import values
 from saltern.observe.state import ObservedState
@@ -36,14 +36,20 @@ def contradictions(observed: ObservedState, state: State) -> Iterator[Refused]:
                 yield Refused(reason, "Put it back, or remove the node:", removal())
             else:
                 yield Refused(reason, "Put it back, or take it off the node:", removal(dropped))
-        elif (was.address, was.node_name) != (now.address, now.node_name):
-            key = "address" if was.address != now.address else "node_name"
-            reason = f"{name}'s {key} changes from {getattr(was, key)} to {getattr(now, key)}."
+        elif change := _new_identity(was, now, state):
+            reason = f"{name}'s {change}."
             advice = (
                 "Put it back, and remove the node with the command below. Then make the change, "
                 f"and add the node again with `{orchestrate('bootstrap', target=name)}`."
             )
             yield Refused(reason, advice, removal())
+
+
+def _new_identity(was: Node, now: Node, state: State) -> str:
+    pairs = [("address", was.address, now.address), ("node_name", was.node_name, now.node_name)]
+    if is_dual_stack(state.settings) and was.runs_kubelet and now.second_address:
+        pairs.append(("address", str(was.second_address), now.second_address))
+    return next((f"{key} changes from {old} to {new}" for key, old, new in pairs if old != new), "")
 
 
 def require_consistent(observed: ObservedState, state: State) -> None:

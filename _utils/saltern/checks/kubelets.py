@@ -41,7 +41,7 @@ def _swap(host: Host, node: Node, settings: Settings) -> Iterator[str]:
 
 def _dns(host: Host, node: Node, settings: Settings) -> Iterator[str]:
     other_file = pod_host.kubelet_setting(settings, node, "resolv-conf", "resolvConf")
-    if settings["coredns"]["upstreams"] or other_file:
+    if settings["coredns"]["upstreams"] or other_file or not settings["coredns"]["managed"]:
         return
     if not host.nameservers:
         yield (

@@ -6,7 +6,7 @@ from saltern import components
 from saltern.common import versions
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
-from saltern.common.model import ADMIN
+from saltern.common.model import ADMIN, Settings, is_dual_stack
 from saltern.observe.state import ObservedState
 from saltern.record.state import State, Unfinished
 
@@ -108,9 +108,19 @@ def new_minors(observed: ObservedState, updated: Collection[str] = ()) -> list[s
     return found
 
 
+def begun_dual_stack(observed: ObservedState) -> Settings | None:
+    """The dual-stack settings of an API server, in a cluster that is still single stack."""
+    state = observed.state
+    held = (observed.record.assigned(node).get("apiserver") for node in state.nodes)
+    running = (state.all_settings[each.settings_id] for each in held if each)
+    return None if is_dual_stack(state.settings) else next(filter(is_dual_stack, running), None)
+
+
 def _of_update(observed: ObservedState, _: Unfinished) -> str:
     for name in new_minors(observed):
         return f"every {components.label(name)} runs the new minor version"
+    if begun_dual_stack(observed):
+        return "an API server has turned to dual stack"
     state = observed.state
     held = [observed.record.assigned(node) for node in state.nodes]
     settings = (state.all_settings[each["etcd"].settings_id] for each in held if "etcd" in each)

@@ -37,6 +37,11 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[str, ...] = ()  # as kubectl writes them: key[=value]:Effect
     pool: str | None = None  # its labels and taints are among the node's own
+    second_address: str | None = None  # in the other IP family
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.address, *filter(None, [self.second_address])]
 
     @property
     def runs_kubelet(self) -> bool:
@@ -98,7 +103,28 @@ def service_issuer(settings: Settings) -> str:
 
 def service_address(settings: Settings, index: int) -> str:
     """The API's Service takes the first address of the Service range, and DNS the tenth."""
-    return str(ipaddress.ip_network(settings["kubernetes"]["service_cidr"])[index])
+    return str(ipaddress.ip_network(ranges(settings, "service_cidr")[0])[index])
+
+
+def ranges(settings: Settings, name: str) -> list[str]:
+    """The Pods' or the Services' range in each family. Settings have them as flags do: `A,B`."""
+    written = settings["kubernetes"][name]
+    return written.split(",") if written else []
+
+
+def node_prefixes(settings: Settings) -> dict[str, int]:
+    """By Pod range, the prefix length of each node's subnet."""
+    given = settings["kubernetes"]["node_prefix"]
+    lengths = given if isinstance(given, list) else [given]
+    return dict(zip(ranges(settings, "pod_cidr"), lengths, strict=False))
+
+
+def is_dual_stack(settings: Settings) -> bool:
+    return len(ranges(settings, "service_cidr")) == 2
+
+
+def family(address_or_range: str) -> int:
+    return 6 if ":" in address_or_range else 4
 
 
 def host_port(host: str, port: int) -> str:

@@ -21,6 +21,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # Each is a circle of trust of its own: a kubelet's certificate must mean nothing to etcd.
 CAS = ("etcd", "kubernetes", "front-proxy")
+# It signs CertificateSigningRequests, and nothing of Saltern's. An update adds it to a keyring
+# from an earlier release.
+SIGNER = "signer"
 BACKDATE = timedelta(minutes=10)  # a node whose clock is a little behind must accept it at once
 _COMMON_NAME_LIMIT = 64
 _ENCRYPTION_KEY_BYTES = 32
@@ -116,7 +119,7 @@ class EncryptionKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Keyring:
-    """A cluster's own secrets. The CAs' keys never leave the master."""
+    """A cluster's own secrets. Of the CAs' keys, only the signer's leaves the master."""
 
     authorities: Mapping[str, CA]
     service_account_key: str = field(repr=False)
@@ -140,7 +143,7 @@ class Keyring:
     @classmethod
     def create(cls, cluster: str, now: datetime, days: int) -> "Keyring":
         return cls(
-            {name: CA.create(f"{name} CA of {cluster}", now, days) for name in CAS},
+            {name: CA.create(f"{name} CA of {cluster}", now, days) for name in (*CAS, SIGNER)},
             # RSA, because not everything that verifies service account tokens knows ES256.
             _private_text(rsa.generate_private_key(public_exponent=65537, key_size=2048)),
             base64.b64encode(secrets.token_bytes(_ENCRYPTION_KEY_BYTES)).decode(),
@@ -149,6 +152,11 @@ class Keyring:
     def trusted(self, name: str) -> list[CA]:
         """Every CA of that name. The first signs."""
         return [self.authorities[name], *self.other_authorities.get(name, ())]
+
+    @property
+    def signers(self) -> str:
+        """The bundle of the CAs that sign requests."""
+        return self.bundle(SIGNER) if SIGNER in self.authorities else ""
 
     def bundle(self, name: str) -> str:
         """The trusted CAs' certificates, in an order that does not depend on which one signs."""
@@ -172,7 +180,7 @@ class Keyring:
                 raise ValueError("the encryption key has the wrong length")
         for key in self.service_account_keys:
             token_key_id(key)
-        for name in CAS:
+        for name in {*CAS, *self.authorities}:
             for ca in self.trusted(name):
                 if not ca.has_its_key():
                     raise ValueError(f"the {name} CA's key does not fit its certificate")

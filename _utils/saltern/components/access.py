@@ -1,6 +1,8 @@
 """The ways in: every node's haproxy, root's kubectl, and Dex's files."""
 
+import re
 from dataclasses import replace
+from typing import Any
 
 from saltern.common import paths, ports
 from saltern.common.model import (
@@ -24,22 +26,25 @@ from saltern.components.spec import File, RenderContext, Spec, secret_file
 def _haproxy(context: RenderContext) -> Spec:
     api, servers = context.settings["api"], context.topology.api_servers
     virtual_ip = _virtual_ip(context.node, context.settings)
-    addresses = [context.loopback, *[context.node.address] * (ADMIN in context.node.roles)]
+    addresses = [context.loopback, *context.addresses * (ADMIN in context.node.roles)]
     # With one port for both, an admin node's own API server answers at its address.
     own_server = CONTROL_PLANE in context.node.roles and (context.node.address, api["backend_port"])
     services = [("api", api["port"], api["backend_port"], "/readyz")]
     if _fronts_dex(context.node, context.settings):
         port = context.settings["dex"]["node_port"]
         services.append(("dex", port, port, "/healthz"))
-    listeners = [
+    listeners: list[dict[str, Any]] = [
         {
             "name": name,
             "binds": [host_port(each, port) for each in addresses if (each, port) != own_server],
-            "virtual_bind": virtual_ip and host_port(virtual_ip, port),
+            "virtual_binds": [host_port(virtual_ip, port)] if virtual_ip else [],
             "servers": {node.node_name: host_port(node.address, backend) for node in servers},
             "check": check,
         }
         for name, port, backend, check in services
+    ]
+    listeners[0]["virtual_binds"] += [
+        bind for bind in _as_kubeadm(context) if bind not in listeners[0]["binds"]
     ]
     ca = paths.certificate("haproxy", "ca")
     health = paths.HAPROXY_HEALTH if virtual_ip else None
@@ -62,6 +67,17 @@ def _haproxy(context: RenderContext) -> Spec:
             **({"metrics": "open"} if context.has_metrics else {}),
         },
     )
+
+
+def _as_kubeadm(context: RenderContext) -> list[str]:
+    """kubeadm's API server has every address. These may be the host's, and in its certificate."""
+    api, nodes = context.settings["api"], context.cluster.nodes.values()
+    if not (context.keyring.is_adopted and CONTROL_PLANE in context.node.roles):
+        return []
+    named = {name for name in api["extra_sans"] if re.fullmatch(r"[0-9.]+|.*:.*", name)}
+    named -= {"127.0.0.1", "::1", *(each for node in nodes for each in node.addresses)}
+    addresses = {*named, *context.addresses[1:]} - {api["virtual_ip"]}
+    return [host_port(address, api["backend_port"]) for address in sorted(addresses)]
 
 
 def _metrics(context: RenderContext) -> dict[str, str | None] | None:

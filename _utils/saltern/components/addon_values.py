@@ -1,10 +1,10 @@
 """Every decision about the add-ons: the values for their manifests, and their configuration."""
 
 import hashlib
-import ipaddress
 import json
 import re
 from collections.abc import Mapping, Sequence
+from ipaddress import ip_network
 from typing import Any
 
 from saltern.common import images, overlay, paths, versions
@@ -13,9 +13,13 @@ from saltern.common.model import (
     CONTROL_PLANE,
     DNS_INDEX,
     Cluster,
+    Settings,
     dex_enabled,
+    family,
     https_url,
-    service_address,
+    is_dual_stack,
+    node_prefixes,
+    ranges,
 )
 
 # The API servers put this before every user and group from Dex, so none can be `system:masters`.
@@ -52,6 +56,7 @@ _STUB_ZONE = """\
     loop
 }}
 """
+_FLANNELD = "/opt/bin/flanneld"
 _FLANNEL_READYZ_SINCE = (0, 28, 9)
 # flannel subtracts VXLAN's overhead over IPv4 from the MTU, whatever the family.
 _LONGER_IPV6_HEADER = 20
@@ -95,22 +100,22 @@ def values(cluster: Cluster, *, etcd_endpoints: Sequence[str], mtu: int) -> dict
 
 def flannel_network(cluster: Cluster, mtu: int) -> dict[str, Any]:
     """flannel's network configuration, for its ConfigMap or for etcd."""
-    flannel, kubernetes = cluster.settings["flannel"], cluster.settings["kubernetes"]
-    cidr = kubernetes["pod_cidr"]
-    ipv6 = ipaddress.ip_network(cidr).version == 6
-    network: dict[str, Any] = (
-        {"EnableIPv4": False, "EnableIPv6": True, "IPv6Network": cidr}
-        if ipv6
-        else {"Network": cidr}
-    )
+    flannel, prefixes = cluster.settings["flannel"], node_prefixes(cluster.settings)
+    cidrs = {family(cidr): cidr for cidr in prefixes}
+    network: dict[str, Any] = {"Network": cidrs[4]} if 4 in cidrs else {"EnableIPv4": False}
+    if ipv6 := 6 in cidrs:
+        network |= {"EnableIPv6": True, "IPv6Network": cidrs[6]}
     if flannel["subnet_manager"] == "etcd":
-        network["IPv6SubnetLen" if ipv6 else "SubnetLen"] = kubernetes["node_prefix"]
+        [network["SubnetLen"]] = prefixes.values()
     # flannel subtracts its own overhead from the MTU. host-gw has none, and takes no setting.
     mtu = flannel["mtu"] or mtu
-    wireguard_port = "ListenPortV6" if ipv6 else "ListenPort"
+    wireguard_ports = {
+        {4: "ListenPort", 6: "ListenPortV6"}[version]: port
+        for port, version in enumerate(cidrs, start=flannel["wireguard_port"])
+    }
     options: dict[str, dict[str, int]] = {
         "vxlan": {"Port": flannel["port"], "MTU": mtu - _LONGER_IPV6_HEADER * ipv6},
-        "wireguard": {wireguard_port: flannel["wireguard_port"], "MTU": mtu},
+        "wireguard": {**wireguard_ports, "MTU": mtu},
         "host-gw": {},
     }
     return {**network, "Backend": {"Type": flannel["backend"], **options[flannel["backend"]]}}
@@ -170,7 +175,8 @@ def _flannel(cluster: Cluster, etcd_endpoints: Sequence[str], mtu: int) -> Value
         "enabled": True,
         "image": images.to_pull(settings, flannel["image"]),
         "cni_image": images.to_pull(settings, flannel["cni_image"]),
-        "arguments": _flannel_arguments(flannel, etcd_endpoints if in_etcd else None),
+        "command": _flannel_command(settings),
+        "arguments": _flannel_arguments(settings, etcd_endpoints if in_etcd else None),
         "healthz_port": flannel["healthz_port"],
         "readiness_path": _flannel_readiness(flannel["image"]),
         "network": network,
@@ -189,7 +195,26 @@ def _flannel_readiness(image: str) -> str:
     return "/readyz" if tag and versions.release(tag[1]) >= _FLANNEL_READYZ_SINCE else "/healthz"
 
 
-def _flannel_arguments(flannel: Mapping[str, Any], etcd: Sequence[str] | None) -> list[str]:
+def _follows_both_addresses(settings: Settings) -> bool:
+    flannel = settings["flannel"]
+    return is_dual_stack(settings) and not (
+        flannel["interface"] or "iface" in flannel["extra_args"]
+    )
+
+
+def _flannel_command(settings: Settings) -> list[str]:
+    """Left alone, flannel takes any address of the second family that the interface has."""
+    if not _follows_both_addresses(settings):
+        return [_FLANNELD]
+    # The Pod is told the node's two addresses only as one text, `A,B`.
+    parts = ("${NODE_IPS%,*}", "${NODE_IPS#*,}")
+    own = dict(zip(map(family, ranges(settings, "service_cidr")), parts, strict=True))
+    script = f'exec {_FLANNELD} --iface={own[4]} --public-ipv6={own[6]} "$@"'
+    return ["sh", "-c", script.replace("$", "$$"), "flanneld"]
+
+
+def _flannel_arguments(settings: Settings, etcd: Sequence[str] | None) -> list[str]:
+    flannel = settings["flannel"]
     flags = {"ip-masq": True, "healthz-port": flannel["healthz_port"], "v": flannel["log_level"]}
     if etcd is None:
         flags["kube-subnet-mgr"] = True
@@ -202,7 +227,8 @@ def _flannel_arguments(flannel: Mapping[str, Any], etcd: Sequence[str] | None) -
         flags["iface"] = flannel["interface"]
     flags.update(flannel["extra_args"])
     # Left alone, flannel takes the default route's interface, which need not be the node's.
-    from_address = [f"--{flag}=$(NODE_IP)" for flag in ("healthz-ip", "iface") if flag not in flags]
+    is_chosen = "iface" in flags or _follows_both_addresses(settings)
+    from_address = [f"--{flag}=$(NODE_IP)" for flag in ("healthz-ip", *["iface"] * (not is_chosen))]
     return from_address + [
         _argument(flag, value)
         for flag, given in sorted(flags.items())
@@ -218,14 +244,17 @@ def _argument(flag: str, value: object) -> str:
 
 def _coredns(cluster: Cluster) -> Values:
     settings = cluster.settings
+    if not settings["coredns"]["managed"]:
+        return {"enabled": False}
     upstreams = " ".join(settings["coredns"]["upstreams"]) or "/etc/resolv.conf"
     corefile = _COREFILE.format(domain=settings["kubernetes"]["dns_domain"], upstreams=upstreams)
     for zone, servers in settings["coredns"]["zones"].items():
         corefile += _STUB_ZONE.format(zone=zone, servers=" ".join(servers))
     return {
+        "enabled": True,
         "image": images.to_pull(settings, settings["coredns"]["image"]),
         "replicas": settings["coredns"]["replicas"],
-        "address": service_address(settings, DNS_INDEX),
+        "addresses": [str(ip_network(it)[DNS_INDEX]) for it in ranges(settings, "service_cidr")],
         "corefile": corefile,
         "digest": _digest(corefile),
     }

@@ -11,6 +11,7 @@ from saltern.common.model import (
     dex_enabled,
     https_url,
     is_cis,
+    is_dual_stack,
     service_address,
     service_issuer,
 )
@@ -30,6 +31,7 @@ def _apiserver(context: RenderContext) -> Spec:
     directory, address = paths.directory("apiserver"), context.node.address
     files = {
         f"{directory}/ca.crt": context.ca("kubernetes"),
+        f"{directory}/client-ca.crt": context.ca_with_signers(),
         f"{directory}/etcd-ca.crt": context.ca("etcd"),
         f"{directory}/front-proxy-ca.crt": context.ca("front-proxy"),
         f"{directory}/service-account.key": daemon.service_account_keys(context),
@@ -46,7 +48,7 @@ def _apiserver(context: RenderContext) -> Spec:
         "authorization-mode": "Node,RBAC",
         "enable-admission-plugins": "NodeRestriction",
         "profiling": "false",
-        "client-ca-file": f"{directory}/ca.crt",
+        "client-ca-file": f"{directory}/client-ca.crt",
         "tls-cert-file": f"{directory}/server.crt",
         "tls-private-key-file": f"{directory}/server.key",
         "etcd-servers": etcd_proxy.url(context)
@@ -95,10 +97,11 @@ def _apiserver(context: RenderContext) -> Spec:
             "audit-log-maxsize": "100",
             "audit-log-maxbackup": "10",
         }
+    families = 1 + is_dual_stack(context.settings)
     hosts = {
-        *(*service_names(context.settings), "localhost", context.loopback, address),
+        *(*service_names(context.settings), "localhost", context.loopback, *context.addresses),
         *(context.cluster.external_name, *filter(None, [api["virtual_ip"]]), *api["extra_sans"]),
-        *(node.address for node in context.topology.admins),
+        *(each for node in context.topology.admins for each in node.addresses[:families]),
     }
     identities = {
         "server": Identity("kubernetes", "kube-apiserver", None, tuple(sorted(hosts)), False),

@@ -5,29 +5,50 @@ from functools import partial
 
 from saltern.common import overlay, paths, ports
 from saltern.common.flags import Section, document, last
-from saltern.common.model import CONTROL_PLANE, Settings, https_url
-from saltern.common.pki import Identity
+from saltern.common.model import CONTROL_PLANE, Settings, family, https_url, node_prefixes
+from saltern.common.pki import SIGNER, Identity
 from saltern.components import daemon, render
 from saltern.components.descriptor import Component, Gate, Stage
-from saltern.components.spec import File, RenderContext, Spec
+from saltern.components.spec import File, RenderContext, Spec, secret_file
 
 
 def _controller_manager(context: RenderContext) -> Spec:
     kubernetes, directory = context.settings["kubernetes"], paths.directory("controller_manager")
     flags = {
         "cluster-name": context.cluster.name,
-        "allocate-node-cidrs": "true",
-        "cluster-cidr": kubernetes["pod_cidr"],
-        "node-cidr-mask-size": str(kubernetes["node_prefix"]),
+        **_node_ranges(context.settings),
         "service-cluster-ip-range": kubernetes["service_cidr"],
-        "root-ca-file": f"{directory}/ca.crt",
+        "root-ca-file": f"{directory}/root-ca.crt",
         "service-account-private-key-file": f"{directory}/service-account.key",
         "use-service-account-credentials": "true",
     }
-    files = {f"{directory}/service-account.key": daemon.service_account_keys(context)}
+    files = {
+        f"{directory}/root-ca.crt": context.ca_with_signers(),
+        f"{directory}/service-account.key": daemon.service_account_keys(context),
+    }
+    if signer := context.keyring.authorities.get(SIGNER):
+        files[f"{directory}/signer-ca.crt"] = File(signer.certificate)
+        files[f"{directory}/signer-ca.key"] = secret_file(signer.key)
+        flags |= {
+            "cluster-signing-cert-file": f"{directory}/signer-ca.crt",
+            "cluster-signing-key-file": f"{directory}/signer-ca.key",
+            # With a role binding that kubeadm has left, a kubelet could renew itself for ever.
+            "controllers": "*,-csrapproving",
+        }
     return _controller(
         context, "controller_manager", context.section("controller_manager"), flags, files
     )
+
+
+def _node_ranges(settings: Settings) -> dict[str, str]:
+    if not (prefixes := node_prefixes(settings)):
+        return {"allocate-node-cidrs": "false"}
+    # The flag that names no family is refused for dual stack.
+    sizes = {
+        "node-cidr-mask-size" + f"-ipv{family(cidr)}" * (len(prefixes) > 1): str(prefix)
+        for cidr, prefix in prefixes.items()
+    }
+    return {"allocate-node-cidrs": "true", "cluster-cidr": ",".join(prefixes), **sizes}
 
 
 def _scheduler(context: RenderContext) -> Spec:

@@ -57,10 +57,13 @@ def _member(context: RenderContext) -> Spec:
     server, etcdctl = download.programs
     url, ca = client_url(node, context.settings), paths.certificate(NAME, "ca")
     client_ports = sorted({settings["client_port"], *context.topology.old_etcd_ports})
+    listening = [https_url(node.address, port) for port in client_ports]
+    if context.keyring.is_adopted:  # where kubeadm's members listen, and backup jobs look
+        listening.append(https_url(context.loopback, settings["client_port"]))
     flags = {
         "name": node.name,
         "data-dir": paths.ETCD_DATA,
-        "listen-client-urls": ",".join(https_url(node.address, port) for port in client_ports),
+        "listen-client-urls": ",".join(listening),
         "advertise-client-urls": url,
         "listen-peer-urls": peer_url(node, context.settings),
         "initial-advertise-peer-urls": peer_url(node, context.settings),

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from saltern.common import paths, tree
-from saltern.common.model import ROLES
+from saltern.common.model import ROLES, family
 from saltern.common.sysctls import IPV4_SYSCTLS, SYSCTLS, accept_ra
 from saltern.components import keepalived, proxy, render
 from saltern.components.descriptor import Component, Stage
@@ -57,7 +57,7 @@ def _host(context: RenderContext) -> Spec:
 
 
 def _sysctls(context: RenderContext) -> dict[str, int]:
-    if ":" not in context.node.address:
+    if 6 not in map(family, context.addresses):
         return IPV4_SYSCTLS
     # These come first: otherwise, turning forwarding on deletes an advertised default route.
     return {**dict.fromkeys(map(accept_ra, context.machine.ra_interfaces), 2), **SYSCTLS}

@@ -72,7 +72,7 @@ def _kubelet(context: RenderContext) -> Spec:
         "authentication": {
             "anonymous": {"enabled": False},
             "webhook": {"enabled": True},
-            "x509": {"clientCAFile": f"{directory}/ca.crt"},
+            "x509": {"clientCAFile": f"{directory}/client-ca.crt"},
         },
         "authorization": {"mode": "Webhook"},
         "tlsCertFile": f"{directory}/server.crt",
@@ -88,7 +88,7 @@ def _kubelet(context: RenderContext) -> Spec:
         "config": f"{directory}/config.yaml",
         "kubeconfig": paths.kubeconfig("kubelet"),
         "hostname-override": node.node_name,
-        "node-ip": node.address,
+        "node-ip": ",".join(context.addresses),
     }
     if WORKER not in node.roles:
         # From its first moment, so that no Pod lands here before the admin node taints it.
@@ -106,12 +106,19 @@ def _kubelet(context: RenderContext) -> Spec:
         ),
         # An API server may be told to prefer the Node's name to its address.
         "server": Identity(
-            "kubernetes", "kubelet", hosts=(node.address, node.node_name), client=False
+            "kubernetes", "kubelet", hosts=(*context.addresses, node.node_name), client=False
         ),
     }
+    files[f"{directory}/client-ca.crt"] = context.ca_with_signers()
     files |= render.api_client(context, "kubelet")
     spec = daemon.kubernetes(context, "kubelet", section, flags, files, identities)
     return replace(spec, shown={**spec.shown, **render.shown_config(section["config"])})
+
+
+def gains_family(old: Spec, new: Spec) -> bool:
+    """Whether a kubelet turns to dual stack."""
+    before, after = (spec.shown.get("--node-ip", "").count(",") for spec in (old, new))
+    return before < after
 
 
 def _kube_proxy(context: RenderContext) -> Spec:
@@ -151,7 +158,7 @@ KUBELET = Component(
     health_url=_kubelet_health,
     gate=Gate.PODS,
     version_lag=3,
-    drains=changes_minor,
+    drains=lambda old, new: changes_minor(old, new) or gains_family(old, new),
     # These follow the node's roles, and its host if that is reinstalled.
     repoint=repointing.copying(r'--register-with-taints=|"resolvConf": ".*"'),
 )

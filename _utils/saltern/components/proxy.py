@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from saltern.common.model import Settings
+from saltern.common.model import Settings, ranges
 from saltern.components.spec import RenderContext
 
 _SCHEMES = ("http", "https")
@@ -12,8 +12,8 @@ _SCHEMES = ("http", "https")
 def variables(context: RenderContext) -> dict[str, str]:
     kubernetes = context.settings["kubernetes"]
     own = (
-        *("localhost", context.loopback, context.node.address, context.cluster.external_name),
-        *(kubernetes["pod_cidr"], kubernetes["service_cidr"]),
+        *("localhost", context.loopback, *context.addresses, context.cluster.external_name),
+        *(*ranges(context.settings, "pod_cidr"), *ranges(context.settings, "service_cidr")),
         *(".svc", f".{kubernetes['dns_domain']}"),
     )
     return _variables(context.settings, own)

@@ -12,7 +12,7 @@ from saltern.common import paths
 from saltern.components.spec import Spec
 
 _KEYRING_FILES = re.compile(
-    rf"{paths.CONFIG}/\w+/([\w-]*ca\.crt|service-account\.key|encryption\.yaml)"
+    rf"{paths.CONFIG}/\w+/([\w-]*ca\.(crt|key)|service-account\.key|encryption\.yaml)"
 )
 
 
@@ -24,6 +24,11 @@ def rekeyed(recorded: Spec, rendered: Spec) -> Spec:
         if path == paths.GENERATION or (path in recorded.files and _KEYRING_FILES.fullmatch(path))
     }
     return replace(recorded, files={**recorded.files, **files})
+
+
+def without_keys(spec: Spec) -> Spec:
+    files = {path: it for path, it in spec.files.items() if not _KEYRING_FILES.fullmatch(path)}
+    return replace(spec, files=files)
 
 
 def copying(pattern: str, *shown: str) -> Callable[[Spec, Spec], Spec]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from saltern.common import overlay, paths, versions
 from saltern.common.flags import Section
-from saltern.common.model import Cluster, Node, Settings
+from saltern.common.model import Cluster, Node, Settings, is_dual_stack
 from saltern.common.pki import Identity, Keyring
 
 
@@ -153,6 +153,10 @@ class RenderContext:
         return self.cluster.settings
 
     @property
+    def addresses(self) -> list[str]:
+        return self.node.addresses if is_dual_stack(self.settings) else [self.node.address]
+
+    @property
     def has_metrics(self) -> bool:
         return bool(self.settings["metrics"]["enabled"])
 
@@ -175,3 +179,7 @@ class RenderContext:
 
     def ca(self, name: str) -> File:
         return File(self.keyring.bundle(name))
+
+    def ca_with_signers(self) -> File:
+        """For those who accept what was issued for a CertificateSigningRequest."""
+        return File(self.keyring.bundle("kubernetes") + self.keyring.signers)

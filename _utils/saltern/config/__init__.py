@@ -2,7 +2,7 @@
 
 from saltern.common import versions
 from saltern.common.model import Cluster
-from saltern.config import limits, nodes, numbers, pools, rules, schema, sources, values
+from saltern.config import limits, nodes, numbers, pools, ranges, rules, schema, sources, values
 from saltern.config.advice import fixed_changes, obstacles, warnings
 from saltern.config.protections import has_own_encryption, token_issuers, unsafe_changes
 from saltern.config.schema import defaults, over_defaults
@@ -28,7 +28,7 @@ def load(raw: object, fetch: sources.Fetch | None = None) -> Cluster:
     limits.check_size(raw)
     given = values.mapping("saltern", raw)
     problems = values.Problems()
-    flat = schema.read(given, problems)
+    flat = ranges.with_prefixes(schema.read(given, problems), problems)
     members = nodes.read(given.get("nodes"), problems)
     if "pools" in flat:
         members = {

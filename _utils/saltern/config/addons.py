@@ -121,7 +121,8 @@ def obstacles(cluster: Cluster) -> Iterator[str]:
         yield from (f"{key}: {text}" for text in contents.ambiguities[:3])
         for item in contents.references:
             identity = item.group, item.kind, item.namespace, item.name
-            if item.namespace == "kube-system" and f"{item.kind}/{item.name}" in _SALTERNS:
+            is_dns = item.namespace == "kube-system" and f"{item.kind}/{item.name}" in _SALTERNS
+            if is_dns and cluster.settings["coredns"]["managed"]:
                 yield f"{key}: {item.title} is Saltern's. Set it under `coredns:` instead."
             elif holders.setdefault(identity, name) != name and item.kind != "Namespace":
                 yield f"{key}: {item.title} is in addons.{holders[identity]} too. Keep one."

@@ -13,10 +13,11 @@ from saltern.common.model import (
     WORKER,
     Cluster,
     Settings,
+    node_prefixes,
     stable_name,
 )
 from saltern.config import addons, conflicts, dex, kubelet, pools, protections
-from saltern.config.rules import subnet_count
+from saltern.config.ranges import subnet_count
 from saltern.config.values import show, some
 
 FIXED = (
@@ -26,6 +27,7 @@ FIXED = (
     ("kubernetes", "dns_domain"),
     ("containerd", "managed"),
     ("cni", "plugin"),
+    ("coredns", "managed"),
     ("flannel", "backend"),
     ("flannel", "port"),
     ("flannel", "wireguard_port"),
@@ -39,11 +41,16 @@ FIXED = (
 def fixed_changes(old_settings: Settings, new_settings: Settings) -> list[str]:
     """A problem for each change that a live cluster cannot take."""
     return [
-        f"{section}.{name}: changing {show(old)} to {show(new)} on a live cluster needs a "
-        f"migration, which Saltern does not do. Set it back to {show(old)}."
+        f"{section}.{name}: changing {written(old)} to {written(new)} on a live cluster needs a "
+        f"migration, which Saltern does not do. Set it back to {written(old)}."
         for section, name in FIXED
         if (old := old_settings[section][name]) != (new := new_settings[section][name])
     ]
+
+
+def written(fixed: object) -> str:
+    """The value of a fixed setting, as the pillar would have it."""
+    return "null" if fixed is None else str(fixed) if isinstance(fixed, list) else show(fixed)
 
 
 def obstacles(cluster: Cluster) -> list[str]:
@@ -60,7 +67,8 @@ def obstacles(cluster: Cluster) -> list[str]:
 
 def _nowhere_for_dns(cluster: Cluster) -> Iterator[str]:
     hosts = [node for node in cluster.nodes.values() if node.runs_kubelet]
-    if hosts and all(any(map(_repels_dns, node.taints)) for node in hosts):
+    is_managed = cluster.settings["coredns"]["managed"]
+    if is_managed and hosts and all(any(map(_repels_dns, node.taints)) for node in hosts):
         yield (
             "nodes: every node has a taint that CoreDNS does not tolerate, so DNS would run "
             "nowhere. Take the taints off one node, or give it only CriticalAddonsOnly:NoSchedule."
@@ -108,7 +116,7 @@ def _etcd(cluster: Cluster) -> Iterator[str]:
 
 
 def _nodes(cluster: Cluster) -> Iterator[str]:
-    nodes, kubernetes = cluster.nodes.values(), cluster.settings["kubernetes"]
+    nodes = cluster.nodes.values()
     if not cluster.with_role(WORKER):
         yield "nodes: no node has the worker role, so ordinary Pods have nowhere to run."
     if local := [node.name for node in nodes if ipaddress.ip_address(node.address).is_loopback]:
@@ -119,8 +127,8 @@ def _nodes(cluster: Cluster) -> Iterator[str]:
             "set api.virtual_ip, or an api.external_fqdn that leads to them all."
         )
     manager = cluster.settings["flannel"]["subnet_manager"]
-    subnets = subnet_count(kubernetes["pod_cidr"], kubernetes["node_prefix"], manager)
-    if subnets == sum(node.runs_kubelet for node in nodes):
+    subnets = (subnet_count(*each, manager) for each in node_prefixes(cluster.settings).items())
+    if sum(node.runs_kubelet for node in nodes) in subnets:
         yield "kubernetes.pod_cidr: has no subnet left for a new or replacement node."
 
 

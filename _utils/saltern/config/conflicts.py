@@ -8,7 +8,7 @@ import yaml
 
 from saltern.common import flags, paths, versions
 from saltern.common.errors import InvalidInput
-from saltern.common.model import Settings, dex_enabled
+from saltern.common.model import Settings, dex_enabled, is_dual_stack, node_prefixes
 from saltern.config import containerd, formats, kubelet, pools, sources, values
 
 DAEMONS = ("etcd", "api", "controller_manager", "scheduler", "kubelet", "kube_proxy")
@@ -19,6 +19,7 @@ _ANONYMOUS = (
     "authentication-config `anonymous: {enabled: true, conditions: [{path: /readyz}]}`."
 )
 _ETCD_WITHOUT_EXPERIMENTAL = (3, 7)
+_LAST_PORT = 65535
 _AUDIT_LEVELS = ("None", "Metadata", "Request", "RequestResponse")
 
 
@@ -29,6 +30,11 @@ def problems(settings: Settings) -> Iterator[str]:
     for key, section in pools.sections(settings, "kubelet"):
         yield from kubelet.obstacles(key, section)
         yield from _max_pods(key, section, settings)
+        if settings["coredns"]["managed"] and "clusterDNS" in section["config"]:
+            yield (
+                f"{key}.config.clusterDNS: follows kubernetes.service_cidr, unless "
+                "coredns.managed is false. Remove it."
+            )
     for key, section in pools.sections(settings, "containerd"):
         yield from containerd.obstacles(key, section, settings)
     yield from _unmanaged_runtime(settings)
@@ -109,19 +115,28 @@ def _network(settings: Settings) -> Iterator[str]:
     is_from_nodes = settings["flannel"]["subnet_manager"] == "kubernetes"
     if not is_from_nodes and ":" in settings["kubernetes"]["pod_cidr"]:
         yield (
-            "flannel.subnet_manager: with 'etcd', flannel knows a node by its IPv4 address, so all "
-            "IPv6 nodes would get the same subnet. Use 'kubernetes'."
+            "flannel.subnet_manager: 'etcd' is for IPv4 alone. flannel knows a node by its IPv4 "
+            "address there, so IPv6 nodes would get the same subnet. Use 'kubernetes'."
         )
+    if "cluster-cidr" in settings["kube_proxy"]["extra_args"]:
+        yield "kube_proxy.extra_args.cluster-cidr: with flannel, it is kubernetes.pod_cidr."
+    if is_dual_stack(settings) and settings["flannel"]["wireguard_port"] == _LAST_PORT:
+        yield "flannel.wireguard_port: the second family takes the next port. Choose a lower one."
     given = {"allocate-node-cidrs": "true", **settings["controller_manager"]["extra_args"]}
     if is_from_nodes and (flags.is_false(given, flag := "allocate-node-cidrs") or not given[flag]):
         yield f"controller_manager.extra_args.{flag}: flannel needs the Nodes' ranges. Remove it."
 
 
 def _max_pods(key: str, section: flags.Section, settings: Settings) -> Iterator[str]:
-    kubernetes, flag = settings["kubernetes"], flags.last(section["extra_args"], "max-pods")
-    most, prefix = str(flag or section["config"].get("maxPods")), kubernetes["node_prefix"]
-    addresses = 2 ** (ipaddress.ip_network(kubernetes["pod_cidr"]).max_prefixlen - prefix)
-    if settings["cni"]["plugin"] == "flannel" and most.isdecimal() and int(most) > addresses:
+    flag = flags.last(section["extra_args"], "max-pods")
+    most = str(flag or section["config"].get("maxPods"))
+    if settings["cni"]["plugin"] != "flannel" or not most.isdecimal():
+        return
+    addresses, prefix = min(
+        (2 ** (ipaddress.ip_network(cidr).max_prefixlen - prefix), prefix)
+        for cidr, prefix in node_prefixes(settings).items()
+    )
+    if int(most) > addresses:
         yield (
             f"{key}.{'extra_args.max-pods' if flag else 'config.maxPods'}: a node's /{prefix} has "
             f"only {addresses} addresses, so the other Pods would be scheduled and never start. "

@@ -51,7 +51,6 @@ RESERVED: Mapping[str, Mapping[str, str | None]] = {
     },
     "kube_proxy": {
         "hostname-override": "the node's node_name",
-        "cluster-cidr": "kubernetes.pod_cidr",
         "proxy-mode": "kube_proxy.mode",
         **dict.fromkeys(["config", "kubeconfig", "healthz-bind-address"]),
     },

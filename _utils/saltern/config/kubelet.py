@@ -51,11 +51,10 @@ _RESERVED: reserved.Table = {
     ("authentication", "webhook", "enabled"): reserved.Only(True),
     ("authorization", "mode"): reserved.Only("Webhook"),
     ("cgroupDriver",): reserved.Only("systemd"),
-    # No flow signs the requests that these would make.
+    # Saltern issues the certificates that these would ask for.
     ("rotateCertificates",): reserved.Only(False),
     ("serverTLSBootstrap",): reserved.Only(False),
     ("registerNode",): reserved.Only(True),
-    ("clusterDNS",): "kubernetes.service_cidr",
     ("clusterDomain",): "kubernetes.dns_domain",
     ("registerWithTaints",): "`taints`",
     ("authentication", "x509"): None,

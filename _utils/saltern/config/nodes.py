@@ -7,7 +7,7 @@ from typing import Any
 
 from saltern.common.errors import InvalidInput
 from saltern.common.model import ADMIN, CONTROL_PLANE, ROLES, WORKER, Node, is_member_name
-from saltern.config import formats, labels_and_taints, values
+from saltern.config import formats, labels_and_taints, ranges, values
 from saltern.config.limits import MAX_NODES
 from saltern.config.values import Problems, child, show
 
@@ -34,10 +34,10 @@ def minion_id(key: str, value: object) -> str:
     return _plain_id(key, name)
 
 
-def _address(key: str, value: object) -> str:
+def _addresses(key: str, value: object) -> list[str]:
     if value is None:
         raise InvalidInput(f"{key}: is required. Give the IP address that other nodes reach.")
-    return formats.address(key, value)
+    return ranges.one_of_each_family(key, value, formats.address)
 
 
 def _node_name(key: str, value: object) -> str:
@@ -51,7 +51,7 @@ def _node_name(key: str, value: object) -> str:
 
 
 FIELDS: Mapping[str, values.Reader[Any]] = {
-    "address": _address,
+    "address": _addresses,
     "roles": values.set_of(role),
     "zone": values.optional(labels_and_taints.word),
     "node_name": _node_name,
@@ -78,7 +78,8 @@ def read(raw: object, problems: Problems) -> dict[str, Node]:
     return {
         name: Node(
             name=name,
-            address=node["address"],
+            address=node["address"][0],
+            second_address=next(iter(node["address"][1:]), None),
             node_name=node["node_name"],
             roles=frozenset(node["roles"] or ()),
             zone=node["zone"],
@@ -110,8 +111,9 @@ def _read_fields(name: str, raw: object, problems: Problems) -> dict[str, Any]:
 def _shared(nodes: Mapping[str, Mapping[str, Any]], field: str) -> list[str]:
     holders = defaultdict(list)
     for name, node in nodes.items():
-        if node[field] is not None:
-            holders[node[field]].append(name)
+        given = node[field] if isinstance(node[field], list) else [node[field]]
+        for value in filter(None, given):
+            holders[value].append(name)
     return [
         f"nodes: {values.some(names)} have the same {field}, {value}. Give each its own."
         for value, names in holders.items()

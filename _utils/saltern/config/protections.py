@@ -65,7 +65,7 @@ _WEAKENING: dict[str, list[tuple[str, Test, str]]] = {
         (
             "rotate-server-certificates",
             _is_true,
-            "the kubelet asks for certificates that nothing signs",
+            "the kubelet asks for certificates that Saltern does not approve",
         ),
     ],
 }

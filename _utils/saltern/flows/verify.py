@@ -29,7 +29,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     state = observed.state.with_unfinished(KEY, Unfinished(KEY, arguments, only_check_left=True))
     desired, skipped = DesiredState(observed, state, topology_of(state)), arguments.get("skip", ())
     etcd_node = observed.etcd_node()
-    check = final_check.step(desired, etcd_node, _faults(desired, skipped), from_every_node=True)
+    check = final_check.step(desired, etcd_node, _faults(desired, skipped), changed=state.nodes)
     left_out = {*skipped, *state.in_maintenance}
     exception = f", apart from {listed(left_out)}" if left_out else ""
     return Plan(

@@ -305,6 +305,14 @@ class DeleteNode(SingleState):
 
 
 @dataclass(frozen=True)
+class AddPodCidrs(SingleState):
+    key = "add-pod-cidrs"
+    function = "saltern_kube.pod_cidrs_added"
+    nodes: Sequence[str]
+    prefixes: Sequence[tuple[str, int]]  # each Pod range, with the length of a node's subnet
+
+
+@dataclass(frozen=True)
 class Stop(Action):
     key = "stop"
     sls = "saltern.stopped"
@@ -389,6 +397,7 @@ class PublishKeys(SingleState):
     key = "publish-keys"
     function = "saltern_rotation.published"
     key_id: str  # of the service-account key
+    signers: Sequence[str]  # the fingerprints of those CAs
 
 
 @dataclass(frozen=True)
@@ -464,6 +473,12 @@ class RetireKubeadm(SingleState):
     function = "saltern_kubeadm.retired"
 
 
+class DeleteCaKeys(SingleState):
+    key = "kubeadm-delete-ca-keys"
+    function = "saltern_kubeadm.ca_keys_absent"
+    not_passed = ("timeout",)
+
+
 @dataclass(frozen=True)
 class VerifyKubeadm(SingleState):
     key = "verify-kubeadm"
@@ -505,6 +520,7 @@ class VerifyPods(SingleState):
     also: Sequence[str]
     image: str
     dns_domain: str
+    dual_stack: bool
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from saltern.common import addon_manifest, pki
 from saltern.common.model import ADMIN, Node, Settings
 from saltern.common.wording import listed
 from saltern.components import HOST, KUBECTL
+from saltern.components.pod_host import gains_family
 from saltern.components.spec import Assignment, RenderContext, Spec, Topology, changes_minor
 from saltern.observe.observation import Host
 from saltern.observe.state import ObservedState
@@ -72,6 +73,10 @@ class Change:
         return self.recorded is not None and drains(self.recorded.spec, self.spec)
 
     @property
+    def gains_family(self) -> bool:
+        return self.recorded is not None and gains_family(self.recorded.spec, self.spec)
+
+    @property
     def changes_minor(self) -> bool:
         return self.recorded is not None and changes_minor(self.recorded.spec, self.spec)
 
@@ -99,6 +104,12 @@ class DesiredState:
     def _renderer(self) -> Renderer:
         observed = self.observed
         return Renderer(self.state, observed.record.keyring, self.topology, observed.pillar.options)
+
+    @property
+    def settings(self) -> Settings:
+        """Those that the flow rolls out, or else the cluster's."""
+        key = next(iter(self.new_settings.values()), self.state.settings_id)
+        return self.state.all_settings[key]
 
     def node(self, name: str) -> Node:
         return self.state.nodes[name].node

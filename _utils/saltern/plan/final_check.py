@@ -1,19 +1,18 @@
 """The last step of a flow: use the cluster as its users do."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from saltern import components
 from saltern.common import images
-from saltern.common.model import ADMIN, CONTROL_PLANE, WORKER, dex_enabled
+from saltern.common.model import ADMIN, CONTROL_PLANE, WORKER, dex_enabled, is_dual_stack
 from saltern.common.wording import listed
-from saltern.components import addon_values
+from saltern.components import Stage, addon_values, addons
 from saltern.plan import actions
 from saltern.plan.desired import DesiredState
 from saltern.plan.kubernetes import node_names
-from saltern.plan.steps import Step
+from saltern.plan.steps import Converge, Step
 
-_NEWCOMERS_CHECKED = 3
 _PER_CLIENT = 1  # seconds to make a node's Pod
 
 
@@ -90,9 +89,9 @@ def step(
     faults: Faults,
     voters: Sequence[str] | None = None,
     newcomers: Collection[str] = (),
-    *,
-    from_every_node: bool = False,
+    changed: Collection[str] = (),
 ) -> Step:
+    """A Pod is tried on each of the `newcomers` and the `changed` nodes."""
     observed, faults = desired.observed, faults.excusing(desired, desired.state.in_maintenance)
     context = desired.context(observed.kubectl_node, components.KUBECTL)
     settings = context.settings
@@ -115,17 +114,34 @@ def step(
         issuer = addon_values.dex_issuer(context.cluster)
         for node in [node for node in nodes if CONTROL_PLANE in node.roles][:1]:
             work.setdefault(node.name, []).append(actions.VerifyIssuer(issuer))
+    tried = {*newcomers, *changed}
+    clients = node_names([node for node in nodes if node.name in tried])
     if nodes and faults.takes_writes and has_pod_network(desired):
-        new = [node for node in nodes if node.name in newcomers][:_NEWCOMERS_CHECKED]
-        clients = nodes if from_every_node else new
         names, domain = node_names(nodes), settings["kubernetes"]["dns_domain"]
         work[observed.kubectl_node] += [
             actions.AwaitReady(names),
-            actions.VerifyPods(names, node_names(clients), image(desired), domain),
+            actions.VerifyPods(
+                names, clients, image(desired), domain, is_dual_stack(desired.settings)
+            ),
         ]
     title = "check the cluster as its users reach it"
-    timeout = observed.timeout("check") + (len(nodes) * _PER_CLIENT if from_every_node else 0)
+    timeout = observed.timeout("check") + len(clients) * _PER_CLIENT
     return Step(title, work, timeout, kind="verify")
+
+
+def changed_by(desired: DesiredState, steps: Iterable[Step]) -> set[str]:
+    """The nodes whose Pods may have another network after these steps."""
+    found = set[str]()
+    for step in steps:
+        for change in step.changes if isinstance(step, Converge) else ():
+            if change.component == addons.FLANNEL.name:
+                return set(desired.state.nodes)
+            if components.ALL[change.component].stage == Stage.PODS:
+                found.add(change.node)
+        for node, action in step.all_actions:
+            if isinstance(action, actions.Reboot | actions.ApplyUserState):
+                found.add(node)
+    return found
 
 
 def _admins(desired: DesiredState, faults: Faults, newcomers: Collection[str]) -> list[str]:

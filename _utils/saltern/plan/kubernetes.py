@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from saltern.common.model import Node
-from saltern.common.pki import Keyring, token_key_id
+from saltern.common.model import Node, Settings, node_prefixes
+from saltern.common.pki import Keyring, fingerprints, token_key_id
 from saltern.common.wording import listed
 from saltern.components import pod_host
 from saltern.observe.state import ObservedState
@@ -29,8 +29,27 @@ def replace_pods(observed: ObservedState, nodes: Sequence[Node]) -> Step:
     return _with_kubectl(observed, nodes, title, "drain", actions.ReplacePods(node_names(nodes)))
 
 
+def add_pod_cidrs(observed: ObservedState, nodes: Sequence[Node], settings: Settings) -> Step:
+    title = f"give {listed(node.name for node in nodes)} a Pod subnet in each family"
+    action = actions.AddPodCidrs(node_names(nodes), list(node_prefixes(settings).items()))
+    return _with_kubectl(observed, nodes, title, "step", action)
+
+
+def rewrite_secrets(observed: ObservedState, keyring: Keyring, member: str) -> list[Step]:
+    name, timeout = keyring.encryption_key_name, observed.timeout("step")
+    return [
+        _with_kubectl(observed, (), "rewrite every Secret", "step", actions.RewriteSecrets(name)),
+        Step(
+            "check that no Secret needs the old key",
+            {member: [actions.VerifySecrets(name)]},
+            timeout,
+        ),
+    ]
+
+
 def publish_keys(observed: ObservedState, keyring: Keyring) -> Step:
-    publish = actions.PublishKeys(token_key_id(keyring.service_account_key))
+    signers = sorted(fingerprints(keyring.signers)) if keyring.signers else []
+    publish = actions.PublishKeys(token_key_id(keyring.service_account_key), signers)
     return _with_kubectl(observed, (), "hand out the CAs and long-lived tokens", "step", publish)
 
 

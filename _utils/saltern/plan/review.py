@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from saltern.common.errors import Refused
+from saltern.components.repointing import without_keys
 from saltern.observe.state import ObservedState
 from saltern.plan import actions
 from saltern.plan.plan import Plan
@@ -34,7 +35,8 @@ class Review:
             return hmac.new(key, text.encode(), "sha256").hexdigest()[:_LENGTH]
 
         specs = {id(change.spec): change.spec for change in plan.changes}  # nodes share most
-        contents = {address: hashed(spec) for address, spec in specs.items()}
+        # A preview cannot know a CA that the run will make.
+        contents = {address: hashed(without_keys(spec)) for address, spec in specs.items()}
         changes = {
             hashed(change.node, change.component, contents[id(change.spec)]): change
             for change in plan.changes

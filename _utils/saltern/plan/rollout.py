@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from saltern import components
 from saltern.common.model import WORKER, flannel_uses_etcd
@@ -18,6 +19,7 @@ from saltern.plan import access, actions, final_check, kubernetes, rounds, teard
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.gates import Gates
 from saltern.plan.steps import Converge, Step
+from saltern.record.state import State
 
 
 class Rollout:
@@ -90,6 +92,7 @@ class Rollout:
             for node in kubelets
             if desired.is_unregistered(node)
         ]
+        planned += self._add_pod_cidrs(self._of(Stage.PODS, live=False))
         planned += self._start(Stage.PODS)
         by_node = _by_node(self._of(Stage.PODS, live=True))
         if unchanged := [desired.node(name) for name in held if name not in by_node]:
@@ -100,6 +103,7 @@ class Rollout:
             drained = list(map(desired.node, draining))
             if drained:
                 planned.append(kubernetes.drain(observed, drained, evict_bare_pods))
+            planned += self._add_pod_cidrs(changes)
             returning = [
                 node for node in map(desired.node, batch) if node in drained or node.name in held
             ]
@@ -131,6 +135,11 @@ class Rollout:
                 title = f"apply {labels}" + (f" from {node}" if len(by_node) > 1 else "")
                 planned += converge(title, due, timeout, ignore_nodes=sorted(ignored), wait=wait)
         return planned
+
+    def _add_pod_cidrs(self, changes: Sequence[Change]) -> list[Step]:
+        desired = self._desired
+        nodes = [desired.node(change.node) for change in changes if change.gains_family]
+        return [kubernetes.add_pod_cidrs(self._observed, nodes, desired.settings)] if nodes else []
 
     def _of(self, stage: Stage, live: bool | None = None) -> list[Change]:
         return [
@@ -189,6 +198,25 @@ def step_down(desired: DesiredState, node: str) -> list[actions.Action]:
     urls = {etcd.client_url(desired.node(node), desired.context(node, "etcd").settings)}
     urls.update(member.client_urls if member else ())
     return [actions.StepDown(node, sorted(urls), sorted(desired.state.in_maintenance))]
+
+
+def replace_pods(
+    desired: DesiredState, key: str, nodes: Collection[str], evict_bare_pods: bool
+) -> Iterator[Step]:
+    """Replace every Pod on these nodes. The unfinished flow `key` notes each that is `drained`."""
+    observed, state, flow = desired.observed, desired.state, desired.state.unfinished[key]
+    done = list(flow.progress.get("drained", ()))
+
+    def recorded(count: int) -> State:
+        progress = {**flow.progress, "drained": done[:count]}
+        return state.with_unfinished(key, replace(flow, progress=progress))
+
+    for batch in batches(desired, sorted({*nodes} - {*done})):
+        own = list(map(desired.node, batch))
+        done += batch
+        yield kubernetes.drain(observed, own, evict_bare_pods)
+        yield kubernetes.replace_pods(observed, own)
+        yield replace(kubernetes.uncordon(observed, own), records=partial(recorded, len(done)))
 
 
 def batches(desired: DesiredState, nodes: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -58,7 +58,7 @@ def _held(state: State, record: Record, host: str) -> dict[str, Sequence[str]]:
 
 def _ids(keyring: Keyring) -> Mapping[str, Sequence[str]]:
     return {
-        CAS: [ca.key_id for name in pki.CAS for ca in keyring.trusted(name)],
+        CAS: [ca.key_id for name in keyring.authorities for ca in keyring.trusted(name)],
         SERVICE_ACCOUNT_KEY: list(map(pki.token_key_id, keyring.service_account_keys)),
         ENCRYPTION_KEY: [key.name for key in keyring.encryption_keys],
     }

@@ -10,6 +10,7 @@ import yaml
 from saltern.common.errors import InvalidInput, Refused
 from saltern.common.model import Cluster, Node, Settings
 from saltern.config import values
+from saltern.config.ranges import Network
 
 _REPOSITORY_KEY = "/etc/apt/keyrings/saltern-salt.asc"
 _part = values.choice("user-data", "network")
@@ -145,7 +146,24 @@ def _apt_files(settings: Settings) -> dict[str, str]:
 
 
 def _network(node: Node, settings: Settings) -> dict[str, Any]:
-    address = ipaddress.ip_address(node.address)
+    links: dict[str, dict[str, Any]] = {}
+    for address in node.addresses:
+        network, subnet = _subnet(node, address, settings)
+        link = links.setdefault(subnet["interface"], {"dhcp4": False, "dhcp6": False})
+        link.setdefault("addresses", []).append(f"{address}/{network.prefixlen}")
+        if subnet["gateway"]:
+            # Spelt out, since older releases of cloud-init cannot read `to: default`.
+            everywhere = "0.0.0.0/0" if network.version == 4 else "::/0"
+            link.setdefault("routes", []).append({"to": everywhere, "via": subnet["gateway"]})
+        for key, given in (("addresses", subnet["nameservers"]), ("search", subnet["search"])):
+            if given:
+                resolver = link.setdefault("nameservers", {})
+                resolver[key] = list(dict.fromkeys([*resolver.get(key, ()), *given]))
+    return {"version": 2, "ethernets": links}
+
+
+def _subnet(node: Node, written: str, settings: Settings) -> tuple[Network, Mapping[str, Any]]:
+    address = ipaddress.ip_address(written)
     holding = [
         subnet for subnet in map(ipaddress.ip_network, settings["subnets"]) if address in subnet
     ]
@@ -158,25 +176,13 @@ def _network(node: Node, settings: Settings) -> dict[str, Any]:
     network = max(holding, key=lambda subnet: subnet.prefixlen)
     subnet = settings["subnets"][str(network)]
     ends = (network[0], network[-1]) if network.version == 4 and network.prefixlen < 31 else ()
-    if address in ends or node.address == subnet["gateway"]:
+    if address in ends or written == subnet["gateway"]:
         use = "network or broadcast address" if address in ends else "gateway"
         raise Refused(
             f"{node.name}'s address, {address}, is the {use} of {network}.",
             "Correct the node's address, or user_data.subnets.",
         )
-    link: dict[str, Any] = {
-        "dhcp4": False,
-        "dhcp6": False,
-        "addresses": [f"{address}/{network.prefixlen}"],
-    }
-    if subnet["gateway"]:
-        # Spelt out, since older releases of cloud-init cannot read `to: default`.
-        everywhere = "0.0.0.0/0" if network.version == 4 else "::/0"
-        link["routes"] = [{"to": everywhere, "via": subnet["gateway"]}]
-    resolver = {"addresses": subnet["nameservers"], "search": subnet["search"]}
-    if any(resolver.values()):
-        link["nameservers"] = {key: given for key, given in resolver.items() if given}
-    return {"version": 2, "ethernets": {subnet["interface"]: link}}
+    return network, subnet
 
 
 class _Dumper(yaml.SafeDumper):

@@ -69,6 +69,8 @@ def _archive(label: str, name: str, parts: list[Path], runs: Mapping[str, object
 
 def _layer(recipe: layers.Recipe) -> Path:
     sources = [HERE / "layers.py", HERE / "oci.py"]
+    if recipe is layers.flannel_plugin:
+        sources.append(layers.FLANNEL_PLUGIN)
     if recipe is layers.stand_ins:
         sources += sorted(HERE.glob("standins/**/*.py"))
 

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from saltern_lab.artifacts import conda_packages, debian_packages, loader
 from saltern_lab.images.oci import Directory, Entry, File, Link
+from saltern_lab.layout import DATA
 from saltern_lab.programs import call
 
 Layer = dict[str, Entry]
 Recipe = Callable[[], Layer]
 
 PACKAGES = ("busybox-static", "coreutils", "iproute2", "iptables", "python3-cryptography")
+FLANNEL_PLUGIN = DATA / "flannel-plugin.sh"
 PYTHON = "usr/bin/python3.11"
 STANDARD_LIBRARY = "usr/lib/python3.11"
 SITE_PACKAGES = "usr/lib/python3/dist-packages"
@@ -67,7 +69,8 @@ def coredns() -> Layer:
 def flannel_plugin() -> Layer:
     """The plugin is copied to the host and runs there, so its libraries stay behind."""
     tree = debian_packages("bullseye", "containernetworking-plugins")
-    return {"flannel": _program(tree / "usr/lib/cni/flannel")}
+    script, program = FLANNEL_PLUGIN.read_bytes(), (tree / "usr/lib/cni/flannel").read_bytes()
+    return {"flannel": File(script + program, 0o755)}
 
 
 def runtime() -> Layer:

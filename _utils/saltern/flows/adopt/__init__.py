@@ -13,7 +13,7 @@ from saltern.common import encryption
 from saltern.common.commands import orchestrate
 from saltern.common.model import ADMIN, CONTROL_PLANE, Settings, https_url
 from saltern.common.pki import Keyring
-from saltern.common.wording import counted
+from saltern.common.wording import counted, listed
 from saltern.components import HOST, apiserver
 from saltern.components.spec import Assignment
 from saltern.config import values
@@ -25,7 +25,7 @@ from saltern.node.host.kubeadm import ENCRYPTION
 from saltern.observe.fleet import Fleet
 from saltern.observe.observation import Api
 from saltern.observe.state import ObservedState
-from saltern.plan import actions, convergence, final_check
+from saltern.plan import actions, convergence, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState, differences
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
@@ -161,13 +161,21 @@ def _plan(
     observed, state = desired.observed, desired.state
     members = [node.name for node in desired.topology.etcd_members]
     rollout, title = Rollout(desired, changes, gated=True), "delete kubeadm's ways to join a node"
+    keyring, servers = observed.record.keyring, state.holders(CONTROL_PLANE)
+    has_own_key = config.has_own_encryption(desired.settings)
     steps = [
         Step(title, {members[0]: [actions.RetireKubeadm()]}, observed.timeout("step")),
         *rollout.installs(),
         *rollout.daemons(),
         *convergence.register(desired, sorted(desired.new_settings)),
         *rollout.addons(members[0], ()),
+        *([] if has_own_key else kubernetes.rewrite_secrets(observed, keyring, members[0])),
         DownloadSnapshot("take a snapshot of the adopted cluster", member=members[0], prunes=False),
+        Step(
+            f"delete the keys of kubeadm's CAs from {listed(servers)}",
+            dict.fromkeys(servers, (actions.DeleteCaKeys(),)),
+            observed.timeout("step"),
+        ),
     ]
     admins = state.holders(ADMIN)
     return Plan(
@@ -177,7 +185,9 @@ def _plan(
         begin=state,
         steps=in_phases({"take-over": takeover, "protect": (step.past_return() for step in steps)}),
         done=state,
-        check=final_check.step(desired, members[0], final_check.Faults(), members, admins),
+        check=final_check.step(
+            desired, members[0], final_check.Faults(), members, admins, desired.new_settings
+        ),
         summary=(
             f"Cluster {state.name} works, and Saltern runs its {counted(len(state.nodes), 'node')}."
         ),
@@ -187,8 +197,8 @@ def _plan(
             *_pauses(desired),
         ],
         notes=[
-            "Do not run kubeadm again. Its CAs' keys stay on the control-plane nodes, and older "
-            f"Secrets are stored as they were, until `{orchestrate('rotate')}`."
+            "Do not run kubeadm again. The certificates that it issued, such as admin.conf, stay "
+            f"valid until they expire, or until `{orchestrate('rotate')}`."
         ],
         rolls_back=True,
         new_settings=desired.new_settings,

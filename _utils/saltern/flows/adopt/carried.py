@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saltern.common import overlay
+from saltern.common import flags, overlay
 from saltern.components.pod_host import EVICTION_HARD
 from saltern.node.host.kubeadm import Given, Kubelet
 
@@ -40,7 +40,7 @@ _WIRING = {
     "kubelet": (
         *("config", "kubeconfig", "bootstrap-kubeconfig", "hostname-override", "node-ip"),
         *("container-runtime-endpoint", "pod-infra-container-image", "register-with-taints"),
-        *("rotate-certificates", "rotate-server-certificates", "cgroup-driver"),
+        *("rotate-certificates", "rotate-server-certificates", "cgroup-driver", "cluster-dns"),
     ),
 }
 _ELECTED = ("bind-address=127.0.0.1", "bind-address=::1", "leader-elect=true")
@@ -74,12 +74,17 @@ _KUBELET_DEFAULTS = {
 }
 # Saltern's kube-proxy takes flags. By field of its configuration, the flag that says the same.
 _PROXY_FLAGS = {
+    "clientConnection.burst": "kube-api-burst",
+    "clientConnection.contentType": "kube-api-content-type",
+    "clientConnection.qps": "kube-api-qps",
+    "configSyncPeriod": "config-sync-period",
     "conntrack.maxPerCore": "conntrack-max-per-core",
     "conntrack.min": "conntrack-min",
     "conntrack.tcpBeLiberal": "conntrack-tcp-be-liberal",
     "conntrack.tcpCloseWaitTimeout": "conntrack-tcp-timeout-close-wait",
     "conntrack.tcpEstablishedTimeout": "conntrack-tcp-timeout-established",
     "detectLocalMode": "detect-local-mode",
+    "enableProfiling": "profiling",
     "iptables.localhostNodePorts": "iptables-localhost-nodeports",
     "iptables.masqueradeAll": "masquerade-all",
     "iptables.masqueradeBit": "iptables-masquerade-bit",
@@ -95,7 +100,8 @@ _PROXY_NULLABLE = re.compile(r"conntrack\.(m|tcp[CE]).*|iptables\.(local.*|.*Bit
 _PROXY_WIRING = re.compile(
     r"apiVersion|kind|bindAddress|clientConnection\.kubeconfig|clusterCIDR|mode|ipvs\..*"
 )
-_UNSET = (None, "", "0s", "0", 0)  # kubeadm writes every field, with Go's zero for no value
+# kubeadm writes every field, with Go's zero for no value.
+_UNSET: tuple[object, ...] = (None, "", "0s", "0", 0, [])
 
 
 def own_flags(component: str, given: Given) -> dict[str, str | list[str]]:
@@ -107,7 +113,7 @@ def own_flags(component: str, given: Given) -> dict[str, str | list[str]]:
     }
 
 
-def kubelet(seen: Kubelet, *, has_static_pods: bool) -> dict[str, Any]:
+def kubelet(seen: Kubelet, *, has_static_pods: bool, has_own_dns: bool) -> dict[str, Any]:
     """Its section of the pillar."""
     config: dict[str, Any] = {}
     for path, value in overlay.leaves(seen["config"]):
@@ -120,7 +126,13 @@ def kubelet(seen: Kubelet, *, has_static_pods: bool) -> dict[str, Any]:
         config["evictionHard"] = {**dict.fromkeys(EVICTION_HARD), **config["evictionHard"]}
     if has_static_pods:
         config["staticPodPath"] = seen["config"].get("staticPodPath")
+    if has_own_dns:
+        config["clusterDNS"] = cluster_dns(seen)
     return {"config": config, "extra_args": own_flags("kubelet", seen["flags"])}
+
+
+def cluster_dns(seen: Kubelet) -> list[str]:
+    return flags.items(seen["flags"], "cluster-dns") or list(seen["config"].get("clusterDNS") or ())
 
 
 def proxy_flags(config: Mapping[str, Any]) -> dict[str, str]:

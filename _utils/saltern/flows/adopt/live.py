@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from saltern.common import flags
 from saltern.common.errors import Refused
-from saltern.common.model import host_port
+from saltern.common.model import family, host_port
 from saltern.common.pki import CA, Keyring
 from saltern.common.wording import listed
 from saltern.node.etcd.survey import Survey
@@ -42,6 +42,22 @@ class Live:
 
     def address(self, minion: str) -> str:
         return self.cluster["nodes"][self.node_names[minion]]["address"]
+
+    def addresses(self, minion: str) -> list[str]:
+        """For dual stack, also the Node's second address, or else one of the same interface."""
+        own = self.address(minion)
+        if "," not in (self.flag("apiserver", "service-cluster-ip-range") or ""):
+            return [own]
+        host = self.hosts[minion]
+        machine = host.machine(own)
+        interface = machine and machine.interface_for(own)
+        beside = (
+            it
+            for it in sorted(host.addresses)
+            if machine and interface and machine.interface_for(it) == interface
+        )
+        known = (*self.cluster["addresses"][self.node_names[minion]], *beside)
+        return [own, *[address for address in known if family(address) != family(own)][:1]]
 
     @cached_property
     def control_planes(self) -> list[str]:
@@ -124,9 +140,10 @@ def with_keys(keyring: Keyring, live: Live, fleet: Fleet, reader: KeyReader) -> 
             "Give every control-plane node the same CAs, sa.key and encryption configuration.",
         )
     certificates = live.pki[first]["cas"]
+    cas = {name: CA(certificates[name], key) for name, key in keys["cas"].items()}
     adopted = replace(
         keyring,
-        authorities={name: CA(certificates[name], key) for name, key in keys["cas"].items()},
+        authorities={**keyring.authorities, **cas},
         service_account_key=keys["service_account"],
         is_adopted=True,
         adopted_providers=tuple(keys["providers"]),

@@ -6,21 +6,19 @@ from typing import Any
 from saltern import config
 from saltern.common import flags, paths, pki
 from saltern.common.errors import InvalidInput
-from saltern.common.model import DNS_INDEX, ROLE_LABEL, https_url, service_address
+from saltern.common.model import ROLE_LABEL, https_url
 from saltern.common.wording import listed
-from saltern.flows.adopt import corefile
 from saltern.flows.adopt.live import Live
 from saltern.node.host.kubeadm import MANIFESTS
 
 _SOCKETS = ("/run/containerd/containerd.sock", "/var/run/containerd/containerd.sock")
-_DNS_SELECTOR = {"matchLabels": {"k8s-app": "kube-dns"}}
 
 
 def of_cluster(live: Live, pillar: Mapping[str, Any]) -> list[str]:
     """`pillar` is the one that describes it."""
     found = [
         problem
-        for part in (_nodes, _control_plane, _etcd, _keys, _endpoint, _dns)
+        for part in (_nodes, _control_plane, _etcd, _keys, _endpoint)
         for problem in part(live)
     ]
     try:
@@ -34,7 +32,7 @@ def of_cluster(live: Live, pillar: Mapping[str, Any]) -> list[str]:
     return [
         *found,
         *config.obstacles(cluster),
-        *_kubelets(live, service_address(cluster.settings, DNS_INDEX)),
+        *_kubelets(live),
     ]
 
 
@@ -60,9 +58,6 @@ def _control_plane(live: Live) -> Iterator[str]:
                 f"{paths.STATIC_PODS}/{name} on {minion} is a copy of a Pod of kubeadm's, which "
                 "the kubelet would go on running. Move it out of that directory."
             )
-    ranges = (("apiserver", "service-cluster-ip-range"), ("controller_manager", "cluster-cidr"))
-    if any("," in (live.flag(*each) or "") for each in ranges):
-        yield "The cluster is dual stack. Saltern runs IPv4 or IPv6, and not both."
     for flag in ("secure-port", "service-cluster-ip-range"):
         if len({flags.last(given, flag) for given in live.flags("apiserver").values()}) > 1:
             yield f"kube-apiserver's --{flag} differs between the nodes."
@@ -114,15 +109,7 @@ def _endpoint(live: Live) -> Iterator[str]:
             yield f"{minion} has a haproxy that does more than serve the API's endpoint."
 
 
-def _dns(live: Live) -> Iterator[str]:
-    seen = live.cluster["coredns"]
-    if seen is None or seen["selector"] != _DNS_SELECTOR:
-        yield "The cluster's DNS is not kubeadm's Deployment kube-system/coredns."
-    elif others := corefile.read(seen["corefile"]).others:
-        yield f"The Corefile uses {listed(others, most=9)}, which Saltern's Corefile lacks."
-
-
-def _kubelets(live: Live, dns: str) -> Iterator[str]:
+def _kubelets(live: Live) -> Iterator[str]:
     for minion in live.node_names:
         if (kubelet := live.described[minion]["kubelet"]) is None:
             yield f"{minion} has no kubelet.service that runs."
@@ -135,6 +122,3 @@ def _kubelets(live: Live, dns: str) -> Iterator[str]:
         driver = flags.last(kubelet["flags"], "cgroup-driver") or given.get("cgroupDriver")
         if driver != "systemd":
             yield f"The kubelet on {minion} uses cgroupfs. Saltern needs the systemd driver."
-        if given.get("clusterDNS") != [dns]:
-            servers = listed(given.get("clusterDNS") or ())
-            yield f"Pods on {minion} have DNS at {servers}, and Saltern's is at {dns}."

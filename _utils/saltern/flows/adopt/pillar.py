@@ -25,7 +25,7 @@ from saltern.common.model import (
 from saltern.common.wording import listed
 from saltern.components import apiserver, daemon
 from saltern.config import conflicts
-from saltern.flows.adopt import carried, corefile
+from saltern.flows.adopt import carried, network
 from saltern.flows.adopt.live import Live
 from saltern.node.host.kubeadm import ENCRYPTION
 
@@ -35,7 +35,6 @@ _SECTIONS = {
     "controller_manager": "controller_manager",
     "scheduler": "scheduler",
 }
-_PROXY_MODES = {"": "iptables", "iptables": "iptables", "nftables": "nftables"}
 # The labels and taints that Kubernetes or Saltern gives a new node too.
 _USUAL_MARKS = re.compile(
     r"(beta\.)?kubernetes\.io/(arch|hostname|os)|node\.kubernetes\.io/(not-ready|un\w+|\w+-pressure)"
@@ -47,12 +46,19 @@ class Described:
     def __init__(self, live: Live) -> None:
         self._live = live
         self.left_out = [
-            "Signing requests are no longer signed, and bootstrap tokens are deleted. Saltern "
-            "renews the kubelets' certificates, and `saltern.kubeconfig` issues those of people.",
+            "Bootstrap tokens are deleted, and no signing request is approved unasked. Those that "
+            "you approve are signed by a new CA, which the cluster trusts.",
+            "Nothing renews the certificates in /etc/kubernetes, such as admin.conf and those that "
+            "backups of etcd use. `saltern.kubeconfig` and `etcdctl` on each member replace them.",
             "The control plane's Pods go, so whatever finds it by their labels, such as "
             "Prometheus, loses it. Set metrics.enabled, and scrape Saltern's Services.",
         ]
-        kubernetes = self._kubernetes()
+        kubernetes = {
+            "version": version_of(live, "apiserver"),
+            **network.ranges(live),
+            "dns_domain": live.cluster["dns_domain"],
+        }
+        self._has_own_dns = bool(network.why_own_dns(live))
         daemons = {key: self._daemon(component) for component, key in _SECTIONS.items()}
         kubelet, pools = self._kubelets()
         settings: dict[str, Any] = {
@@ -64,15 +70,15 @@ class Described:
             "api": self._api(daemons["api"], kubernetes),
             "kubelet": kubelet,
             "pools": {name: {"kubelet": own} for name, (own, _) in pools.items()},
-            "kube_proxy": self._kube_proxy(),
-            "coredns": self._coredns(),
+            "kube_proxy": network.kube_proxy(live, self.left_out),
+            "coredns": network.coredns(live, self.left_out),
             "containerd": {"managed": False},
             "cni": {"plugin": "none"},
         }
-        if not live.flag("controller_manager", "allocate-node-cidrs"):
+        if kubernetes["pod_cidr"] and not live.flag("controller_manager", "allocate-node-cidrs"):
             settings["controller_manager"]["extra_args"]["allocate-node-cidrs"] = "false"
         self.pillar = _without_defaults(settings, config.defaults())
-        self.left_out += self._others()
+        self.left_out += [*network.silenced(live, settings["api"]["extra_sans"]), *self._others()]
 
     def _nodes(self, pools: Mapping[str, tuple[object, list[str]]]) -> dict[str, Any]:
         live, nodes = self._live, {}
@@ -85,7 +91,7 @@ class Described:
             held = {CONTROL_PLANE: "apiserver" in pods, ETCD: "etcd" in pods}
             held[WORKER] = not (held[CONTROL_PLANE] and is_kept_free)
             fields = {
-                "address": live.address(minion),
+                "address": network.one_or_two(live.addresses(minion)),
                 "roles": [role for role, holds in held.items() if holds],
                 "node_name": name if name != minion else None,
                 "zone": live.cluster["labels"][name].get(ZONE_LABEL),
@@ -99,30 +105,6 @@ class Described:
         nodes[admin]["roles"].insert(0, ADMIN)
         return nodes
 
-    def _kubernetes(self) -> dict[str, Any]:
-        live = self._live
-        pod_cidr, service_cidr = (
-            ranges and ranges.partition(",")[0]  # a second family is an obstacle
-            for ranges in (
-                live.flag("controller_manager", "cluster-cidr"),
-                live.flag("apiserver", "service-cluster-ip-range"),
-            )
-        )
-        sizes = (f"node-cidr-mask-size{family}" for family in ("", "-ipv4", "-ipv6"))
-        prefix = next(filter(None, (live.flag("controller_manager", size) for size in sizes)), None)
-        if not pod_cidr:
-            self.left_out.append(
-                "kubeadm was given no podSubnet. Set kubernetes.pod_cidr to your CNI's range."
-            )
-        found = {
-            "version": version_of(live, "apiserver"),
-            "pod_cidr": pod_cidr,
-            "node_prefix": int(prefix or (64 if ":" in (pod_cidr or "") else 24)),
-            "service_cidr": service_cidr,
-            "dns_domain": live.cluster["dns_domain"],
-        }
-        return overlay.without_nulls(found)
-
     def _etcd(self) -> dict[str, Any]:
         urls = {"client_port": "advertise-client-urls", "peer_port": "initial-advertise-peer-urls"}
         given = {key: self._live.flag("etcd", flag) for key, flag in urls.items()}
@@ -130,7 +112,9 @@ class Described:
         return {"version": version_of(self._live, "etcd"), **ports}
 
     def _api(self, section: dict[str, Any], kubernetes: Mapping[str, Any]) -> dict[str, Any]:
-        live, settings = self._live, {"kubernetes": kubernetes}
+        live, given = self._live, kubernetes["service_cidr"]
+        primary = given[0] if isinstance(given, list) else given
+        settings = {"kubernetes": {**kubernetes, "service_cidr": primary}}
         host, port = live.endpoint
         if section["extra_args"].get("service-account-issuer") == service_issuer(settings):
             del section["extra_args"]["service-account-issuer"]
@@ -181,7 +165,7 @@ class Described:
         own = {
             name: dict(overlay.leaves(section))
             for name in self._live.node_names
-            if (section := kubelet_of(self._live, name))
+            if (section := kubelet_of(self._live, name, has_own_dns=self._has_own_dns))
         }
         common = {
             path: value
@@ -201,29 +185,6 @@ class Described:
         }
         self.left_out += _host_files("kubelet", {"extra_args": flags, "files": {}})
         return _from_leaves(common), pools
-
-    def _kube_proxy(self) -> dict[str, Any]:
-        if (given := self._live.cluster["kube_proxy"]) is None:
-            return {"mode": "none"}
-        if (mode := given.get("mode") or "") not in _PROXY_MODES:
-            self.left_out.append(f"kube-proxy's {mode} mode. Its DaemonSet stays, and is yours.")
-            return {"mode": "none"}
-        if fields := carried.proxy_fields_without_flag(given):
-            self.left_out.append(f"kube-proxy's {listed(fields, most=20)}.")
-        return {"mode": _PROXY_MODES[mode], "extra_args": carried.proxy_flags(given)}
-
-    def _coredns(self) -> dict[str, Any]:
-        if (seen := self._live.cluster["coredns"]) is None:
-            return {}
-        own = corefile.read(seen["corefile"])
-        self.left_out.append(
-            "CoreDNS gets Saltern's Corefile and Pod template, with its image, replicas, upstreams "
-            "and stub zones kept. Its Pods are replaced."
-        )
-        if dropped := own.dropped(self._live.cluster["dns_domain"]):
-            self.left_out.append(f"The Corefile's {listed(dropped, most=20)}.")
-        kept = {key: seen[key] for key in ("image", "replicas")}
-        return {**kept, "upstreams": own.upstreams, "zones": own.zones}
 
     def _others(self) -> Iterator[str]:
         live = self._live
@@ -246,11 +207,13 @@ class Described:
             yield f"The image repository {registry}. With no internet, see downloads and registry."
 
 
-def kubelet_of(live: Live, minion: str) -> dict[str, Any] | None:
+def kubelet_of(live: Live, minion: str, *, has_own_dns: bool) -> dict[str, Any] | None:
     """The pillar's section for that one kubelet, if it is kubeadm's."""
     seen = live.described[minion]
     kubelet = seen["kubelet"]
-    return kubelet and carried.kubelet(kubelet, has_static_pods=bool(seen["other_pods"]))
+    return kubelet and carried.kubelet(
+        kubelet, has_static_pods=bool(seen["other_pods"]), has_own_dns=has_own_dns
+    )
 
 
 def version_of(live: Live, component: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from saltern import config
 from saltern.checks import inventory
-from saltern.common import versions
+from saltern.common import overlay, versions
 from saltern.common.commands import orchestrate, runner
 from saltern.common.errors import Refused
 from saltern.common.model import ADMIN, CONTROL_PLANE, ETCD, Cluster, Node, Settings
@@ -70,6 +70,7 @@ def require_adoptable(observed: ObservedState, live: Live) -> list[str]:
         *_roles(found, written),
         *_settings(found.settings, written.settings),
         *_names(found, written),
+        *_dns(found, written),
     ]
     if problems:
         raise Refused(
@@ -112,7 +113,7 @@ def _settings(found: Settings, written: Settings) -> Iterator[str]:
     fixed = [pair for pair in advice.FIXED if pair[0] != "flannel"]
     for section, name in (*fixed, ("etcd", "client_port")):
         if found[section][name] != written[section][name]:
-            yield f"{section}.{name}: must be {values.show(found[section][name])}."
+            yield f"{section}.{name}: must be {advice.written(found[section][name])}."
     for section in ("kubernetes", "etcd"):
         running, wanted = (each[section]["version"] for each in (found, written))
         if versions.minor(running) != versions.minor(wanted):
@@ -124,6 +125,18 @@ def _settings(found: Settings, written: Settings) -> Iterator[str]:
         yield f"{key}: must be {listed(accepted)}, as in every Pod's token."
     if config.has_own_encryption(found) and not config.has_own_encryption(written):
         yield "api.extra_args.encryption-provider-config: is needed to read what is stored."
+
+
+def _dns(found: Cluster, written: Cluster) -> Iterator[str]:
+    for name in sorted(name for name, node in found.nodes.items() if node.runs_kubelet):
+        had, has = (
+            overlay.section(each.settings, "kubelet", each.nodes[name].pool)["config"].get(
+                "clusterDNS"
+            )
+            for each in (found, written)
+        )
+        if had != has:
+            yield f"kubelet.config.clusterDNS: must be {had} on {name}."
 
 
 def _names(found: Cluster, written: Cluster) -> Iterator[str]:

@@ -21,8 +21,8 @@ from saltern.plan.rollout import Rollout, batches, converge
 from saltern.plan.steps import Converge, DownloadSnapshot, Step
 
 KEY = "adoption"
-# kubeadm's API server reaches etcd on loopback, where Saltern's members do not listen. And it has
-# every address, so a haproxy on its port can only follow it.
+# kubeadm's API server knows only its own host's etcd member, so it goes before that restarts. And
+# it has every address, so a haproxy on its port can only follow it.
 _API = ("etcd_proxy", "apiserver", "haproxy", KUBECTL, ROLE_BINDINGS.name)
 _ETCD = ("etcd",)
 _CONTROLLERS = ("controller_manager", "scheduler")
@@ -113,11 +113,14 @@ class Takeover:
         seen, proxy = self.live.described[node], self.live.cluster["kube_proxy"]
         if name in seen["pods"]:
             return render.shown_flags(seen["pods"][name]["flags"])
-        if name == "kubelet" and seen["kubelet"] and (section := kubelet_of(self.live, node)):
+        has_own_dns = not self.final.settings["coredns"]["managed"]
+        if name == "kubelet" and seen["kubelet"]:
+            section = kubelet_of(self.live, node, has_own_dns=has_own_dns) or {}
             flags = render.shown_flags(seen["kubelet"]["flags"])
             return flags | render.shown_config(section["config"])
         if name == "kube_proxy" and seen["kubelet"] and proxy:
-            return render.shown_flags(carried.proxy_flags(proxy))
+            local = {"cluster-cidr": proxy.get("clusterCIDR") or None}
+            return render.shown_flags({**carried.proxy_flags(proxy), **local})
         return None
 
 

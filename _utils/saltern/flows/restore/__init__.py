@@ -18,6 +18,7 @@ from saltern.flows.restore import adoption, data, going_back, losses, restore_re
 from saltern.flows.restore.data import STOPPED, UNSTAMPED
 from saltern.flows.restore.old_keys import OldKeys
 from saltern.flows.restore.search import Search
+from saltern.flows.restore.single_stack import SingleStack
 from saltern.flows.restore.source import Source
 from saltern.observe import newest
 from saltern.observe.state import ObservedState
@@ -61,6 +62,7 @@ def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -
         changes = [change for change in changes if adoption.is_due(observed, change)]
     rollout = Rollout(desired, changes)
     pod_hosts = [node for node in map(desired.node, scope) if node.runs_kubelet]
+    single_stack = SingleStack(desired, source, pod_hosts)
     is_saved = is_in_place or (_has_halted(observed) and not source.survivor)
     replacing = [
         *data.send(desired, source, members, halting),
@@ -79,9 +81,11 @@ def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -
         *access.authorize(desired, starting=scope),  # the snapshot has the rights of its own day
         *([kubernetes.publish_keys(observed, keys.needed)] if keys.were_published else []),
         *(kubernetes.delete_node(observed, node) for node in _departed(state, source)),
+        *single_stack.before_kubelets(),
         *rollout.pod_hosts(),
         *convergence.register(desired, scope),
         *rollout.addons(members[0], convergence.not_awaited(desired, down)),
+        *single_stack.after_addons(),
         # The snapshot may have been taken during a drain.
         *([kubernetes.uncordon(observed, pod_hosts, wait=False)] if pod_hosts else []),
     ]
@@ -97,7 +101,7 @@ def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -
             {"save": saving, "replace": [] if is_in_place else replacing, "start": starting}
         ),
         done=desired.state,
-        check=final_check.step(desired, members[0], faults, members),
+        check=final_check.step(desired, members[0], faults, members, changed=scope),
         summary=(
             f"Cluster {state.name} works again, from {progress['file']}, with "
             f"{counted(len(members), 'etcd voter')}. Their old data is in {paths.RESTORE}."
@@ -105,6 +109,7 @@ def plan(observed: ObservedState, arguments: Arguments, source: Source | None) -
         warnings=[
             *_warnings(desired, members, down),
             *keys.warnings(observed),
+            *single_stack.warnings(),
             *([] if progress["goes_back"] else going_back.warnings(observed, source)),
         ],
         notes=[

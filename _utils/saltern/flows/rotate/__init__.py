@@ -75,7 +75,7 @@ def plan(
         begin=state,
         steps=list(rotation.steps(first)),
         done=replace(state, distrusted=sorted(state.removed)) if keys.CAS in what else state,
-        check=final_check.step(desired, members[0], final_check.Faults(), members),
+        check=final_check.step(desired, members[0], final_check.Faults(), members, (), state.nodes),
         summary=f"Cluster {state.name} works, and has replaced {names}.",
         warnings=list(_warnings(observed, what, keyrings[-1], kubeconfigs)),
     )

@@ -30,7 +30,7 @@ def trusting(
         keyring = replace(keyring, authorities=new.authorities, other_authorities={})
     elif CAS in what:
         old = keyring.other_authorities
-        others = {name: (ca, *old.get(name, ())) for name, ca in new.authorities.items()}
+        others = {name: (new.authorities[name], *old.get(name, ())) for name in keyring.authorities}
         keyring = replace(keyring, other_authorities=others)
     if SERVICE_ACCOUNT_KEY in what:
         keys = (new.service_account_key, *keyring.other_service_account_keys)

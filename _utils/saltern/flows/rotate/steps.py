@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 
 from saltern import components
@@ -14,9 +13,8 @@ from saltern.flows.rotate import keys
 from saltern.observe.state import ObservedState
 from saltern.plan import actions, final_check, kubernetes
 from saltern.plan.desired import Change, DesiredState
-from saltern.plan.rollout import Rollout, batches
+from saltern.plan.rollout import Rollout, replace_pods
 from saltern.plan.steps import DownloadSnapshot, SaveKeyring, Step
-from saltern.record.state import State
 
 KEY = "rotation"
 _TITLES = {
@@ -140,32 +138,14 @@ class Rotation:
 
     def _replace_pods(self, keyring: Keyring) -> Iterator[Step]:
         """A program reads its CA once, and may read its token only once."""
-        observed, state = self._observed, self.desired.state
-        done = list(state.unfinished[KEY].progress["drained"])
-
-        def recorded(count: int) -> State:
-            flow = state.unfinished[KEY]
-            progress = {**flow.progress, "drained": done[:count]}
-            return state.with_unfinished(KEY, replace(flow, progress=progress))
-
         if self._affects_pods:
-            yield kubernetes.publish_keys(observed, keyring)
-        for batch in batches(self.desired, sorted(set(self._pod_hosts) - set(done))):
-            nodes = list(map(self.desired.node, batch))
-            done += batch
-            yield kubernetes.drain(observed, nodes, self.evict_bare_pods)
-            yield kubernetes.replace_pods(observed, nodes)
-            yield replace(
-                kubernetes.uncordon(observed, nodes), records=partial(recorded, len(done))
-            )
+            yield kubernetes.publish_keys(self._observed, keyring)
+        yield from replace_pods(self.desired, KEY, self._pod_hosts, self.evict_bare_pods)
 
     def _check_unused(self, keyring: Keyring) -> Iterator[Step]:
         observed, timeout = self._observed, self._observed.timeout("step")
         if keys.ENCRYPTION_KEY in self.what:
-            rewrite = actions.RewriteSecrets(keyring.encryption_key_name)
-            yield Step("rewrite every Secret", {observed.kubectl_node: [rewrite]}, timeout)
-            work = {observed.data_holders[0]: [actions.VerifySecrets(keyring.encryption_key_name)]}
-            yield Step("check that no Secret needs the old key", work, timeout)
+            yield from kubernetes.rewrite_secrets(observed, keyring, observed.data_holders[0])
         if self._pod_hosts:
             [ca] = pki.fingerprints(keyring.authorities["kubernetes"].certificate)
             verify = actions.VerifyVolumes(pki.token_key_id(keyring.service_account_key), ca)

@@ -13,12 +13,13 @@ from saltern.common import versions
 from saltern.common.commands import orchestrate, runner
 from saltern.common.errors import InvalidInput, Refused
 from saltern.common.model import BEFORE_UPGRADE, Node, dex_enabled
+from saltern.common.pki import CA, SIGNER
 from saltern.common.wording import counted, listed
 from saltern.config import hooks, values
 from saltern.config import nodes as node_config
 from saltern.engine.flow import Arguments, Flow, from_observation
 from saltern.flows import renew
-from saltern.flows.update import canary, cancellation, etcd_port, quota, restarts
+from saltern.flows.update import canary, cancellation, dual_stack, etcd_port, quota, restarts
 from saltern.flows.update.cancellation import KEY
 from saltern.flows.update.patching import Patching, require_no_minor, require_same_patching
 from saltern.observe.state import ObservedState
@@ -27,7 +28,7 @@ from saltern.plan.desired import Change, DesiredState
 from saltern.plan.membership import Membership
 from saltern.plan.plan import Plan
 from saltern.plan.rollout import Rollout
-from saltern.plan.steps import in_phases
+from saltern.plan.steps import SaveKeyring, in_phases
 from saltern.record.rendering import topology_of
 from saltern.record.state import Entry, State, Unfinished, settings_id
 
@@ -51,12 +52,17 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     inventory.require_in_service(observed.state, arguments.get("only", ()))
     scope = sorted(_selected(nodes, arguments.get("only")))
     is_whole = len(scope) == len(nodes)
-    _require_reachable_settings(observed, is_whole)
+    _require_reachable_settings(observed, is_whole, skipped)
     earlier = observed.state.unfinished.get(KEY)
     patching = Patching(observed, arguments, earlier)
     progress = {**patching.progress, **restarts.progress(observed, arguments, scope, earlier)}
     upgrades = _upgrades(observed, scope, earlier)
+    if earlier and "drained" in earlier.progress and dual_stack.is_asked(observed):
+        progress["drained"] = earlier.progress["drained"]
     flow = Unfinished(KEY, arguments, {**progress, "upgrades": upgrades})
+    new_signer = _new_signer(observed) if is_whole else []
+    for step in new_signer:
+        observed = replace(observed, record=replace(observed.record, keyring=step.keyring))
     desired = _desired(observed, [nodes[name] for name in scope], flow, is_whole)
 
     changes = [change for name in scope for change in desired.changes(name)]
@@ -77,7 +83,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
     label = BEFORE_UPGRADE if upgrades and changes and not unfinished.new_minors(observed) else ""
     steps = in_phases(
         {
-            "install": rollout.installs(),
+            "install": [*new_signer, *rollout.installs()],
             "etcd": [
                 *rollout.etcd_starts(),
                 *([membership.snapshot(members[0], label)] if risks_data or label else []),
@@ -92,13 +98,15 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
             ],
             "addons": [
                 *rollout.addons(members[0], convergence.not_awaited(desired, skipped)),
+                *dual_stack.replace_pods(desired, KEY, "evict_bare_pods" in arguments),
                 *convergence.remove_leftovers(desired, scope),
                 *etcd_port.close_old(desired, scope),
             ],
             "patch": [*patches, *binaries.prune(desired, scope, changes)],
         }
     )
-    check = final_check.step(desired, members[0], final_check.Faults(skipped), members)
+    changed = final_check.changed_by(desired, steps)
+    check = final_check.step(desired, members[0], final_check.Faults(skipped), members, (), changed)
 
     if is_whole:
         done = done.with_default_settings(observed.pillar.settings)
@@ -115,7 +123,7 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
         warnings=[
             *config.warnings(observed.pillar),
             *convergence.warnings(desired, skipped),
-            *convergence.mtu_warnings(changes),
+            *(list(dual_stack.warnings(observed)) or convergence.mtu_warnings(changes)),
             *_warnings(desired, changes, is_whole),
             *patching.warnings,
         ],
@@ -129,6 +137,16 @@ def plan(observed: ObservedState, arguments: Arguments) -> Plan:
         new_settings=desired.new_settings,
         held_back=desired.held_back,
     )
+
+
+def _new_signer(observed: ObservedState) -> list[SaveKeyring]:
+    keyring = observed.record.keyring
+    if SIGNER in keyring.authorities:
+        return []
+    days = observed.pillar.options["certificates"]["authority_days"]
+    signer = CA.create(f"{SIGNER} CA of {observed.state.name}", observed.now, days)
+    keyring = replace(keyring, authorities={**keyring.authorities, SIGNER: signer})
+    return [SaveKeyring("record a CA for signing requests", keyring=keyring)]
 
 
 def _upgrades(observed: ObservedState, scope: Collection[str], earlier: Unfinished | None) -> bool:
@@ -159,6 +177,8 @@ def _desired(
     if not (reaches_all or observed.state.settings["etcd"]["proxy"]):
         # It needs a new certificate on every member.
         settings = {**settings, "etcd": {**settings["etcd"], "proxy": False}}
+    written = observed.pillar.nodes
+    nodes = [replace(node, second_address=written[node.name].second_address) for node in nodes]
     host_checks.require_fit(observed, nodes, settings)
     entries = {node.name: _entry(observed, node) for node in nodes}
     state = replace(
@@ -195,12 +215,14 @@ def _selected(nodes: Mapping[str, Node], only: Collection[str] | None) -> set[st
     return selected
 
 
-def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None:
+def _require_reachable_settings(
+    observed: ObservedState, is_whole: bool, skipped: Collection[str]
+) -> None:
     old, new = observed.state.settings, observed.pillar.settings
     recorded = {name: observed.record.versions(name).values() for name in unfinished.ONE_WAY}
     problems = [
         *config.obstacles(observed.pillar),
-        *config.fixed_changes(old, new),
+        *dual_stack.fixed_changes(observed),
         *config.unsafe_changes(old, new, observed.record.keyring.encryption_key),
         *versions.upgrade_problems(
             "kubernetes", recorded["apiserver"], new["kubernetes"]["version"]
@@ -213,6 +235,9 @@ def _require_reachable_settings(observed: ObservedState, is_whole: bool) -> None
         problems.append(f"etcd.client_port changes, and all its clients must follow. {cure}")
     if (away or not is_whole) and any(old["api"][key] != new["api"][key] for key in _VIRTUAL_IP):
         problems.append(f"api.virtual_ip changes, and every node must follow. {cure}")
+    if (skipped or not is_whole) and dual_stack.is_asked(observed):
+        cure = cure if away or not is_whole else f"Bring {listed(skipped)} back, or remove it."
+        problems.append(f"the cluster turns to dual stack, and every node must follow. {cure}")
     if problems:
         raise Refused("\n".join(problems))
 

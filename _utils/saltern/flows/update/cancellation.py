@@ -7,6 +7,7 @@ from saltern.checks import pending, unfinished
 from saltern.common.commands import orchestrate
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
+from saltern.flows.update import dual_stack
 from saltern.observe.state import ObservedState
 from saltern.plan import convergence, final_check
 from saltern.plan.desired import Change, DesiredState
@@ -58,12 +59,18 @@ def marked(desired: DesiredState, steps: Sequence[Step]) -> list[Step]:
         if change.component in one_way and change.changes_minor
     }
     points = [*last.values()]
-    if desired.topology.old_etcd_ports:
-        points += (
-            number
-            for number, step in enumerate(steps)
-            if isinstance(step, Converge) and step.changes[0].component == "etcd"
-        )
+    # These cannot go back once the first instance has changed.
+    at_once = {
+        "etcd": bool(desired.topology.old_etcd_ports),
+        "apiserver": dual_stack.is_asked(desired.observed),
+    }
+    points += (
+        number
+        for number, step in enumerate(steps)
+        if isinstance(step, Converge) and at_once.get(step.changes[0].component)
+    )
+    if unfinished.begun_dual_stack(desired.observed):
+        points.append(0)
     point = min(points, default=len(steps))
     return [*steps[:point], *(step.past_return() for step in steps[point:])]
 

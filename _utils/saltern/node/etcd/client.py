@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from saltern.common import https
 from saltern.common.deadline import within
 from saltern.common.errors import InvalidInput, SalternError, TimedOut
 
@@ -118,9 +119,9 @@ class Connection:
         self, url: str, body: Mapping[str, object] | None, patience: float
     ) -> Iterator[requests.Response]:
         try:
-            with requests.Session() as session:
-                session.trust_env = False
-                with session.request(
+            with (
+                https.session() as session,
+                session.request(
                     "GET" if body is None else "POST",
                     url,
                     json=body,
@@ -129,10 +130,11 @@ class Connection:
                     timeout=patience,
                     allow_redirects=False,
                     stream=True,
-                ) as response:
-                    if response.status_code != 200:
-                        raise _http_failure(response)
-                    yield response
+                ) as response,
+            ):
+                if response.status_code != 200:
+                    raise _http_failure(response)
+                yield response
         except requests.RequestException as error:
             raise _network_failure(error, tls=url.startswith("https:")) from error
 

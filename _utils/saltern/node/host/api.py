@@ -4,9 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import requests
-
-from saltern.common import paths
+from saltern.common import https, paths
 from saltern.common.deadline import within
 from saltern.common.errors import NotYet, TimedOut
 from saltern.node.kube.kubectl import Object
@@ -29,8 +27,7 @@ def get(component: str, server: str, path: str) -> tuple[int, Object]:
 
 def request(method: str, url: str, timeout: float, **options: Any) -> tuple[int, Object]:
     def exchange() -> tuple[int, Object]:
-        with requests.Session() as session:
-            session.trust_env = False
+        with https.session() as session:
             response = session.request(method, url, timeout=timeout, **options)
             return response.status_code, response.json()
 

@@ -107,6 +107,14 @@ def keys() -> dict[str, Any]:
     }
 
 
+def ca_keys_left() -> list[Path]:
+    """The CAs' keys that are still on a host whose API server has been set aside."""
+    manifest = Path(paths.ASIDE + paths.STATIC_PODS, MANIFESTS["apiserver"])
+    api = _flags(_document(manifest)["spec"])[1] if manifest.exists() else {}
+    found = {_key_beside(api[flag][-1]) for flag in _CAS.values() if flag in api}
+    return sorted(filter(Path.exists, found))
+
+
 def parsed(words: Sequence[str]) -> Given:
     """From `--name=value`, `--name value` and `--name`."""
     found = defaultdict(list)
@@ -121,14 +129,7 @@ def parsed(words: Sequence[str]) -> Given:
 def _static_pod(path: Path) -> StaticPod:
     spec = _document(path)["spec"]
     container, *others = spec["containers"]
-    volumes = {each["name"]: each.get("hostPath", {}) for each in spec.get("volumes") or ()}
-    mounts = {
-        mount["mountPath"]: volumes[mount["name"]]["path"]
-        for mount in container.get("volumeMounts") or ()
-        if volumes[mount["name"]]
-    }
-    given = parsed([*container.get("command", ()), *container.get("args", ())])
-    flags = {name: [_on_host(value, mounts) for value in given[name]] for name in given}
+    given, flags, mounts = _flags(spec)
     sidecars = (*others, *(spec.get("initContainers") or ()))
     files = {name: _text(flags[name][-1]) for name in PUBLIC_FILES if any(flags.get(name, ()))}
     included = dict[str, str]()
@@ -153,6 +154,20 @@ def _static_pod(path: Path) -> StaticPod:
             *(field for field in ("hostAliases", "dnsConfig") if spec.get(field)),
         ],
     )
+
+
+def _flags(spec: Mapping[str, Any]) -> tuple[Given, Given, dict[str, str]]:
+    """As the container has them, and with the host's paths. Last, its mounts."""
+    container = spec["containers"][0]
+    volumes = {each["name"]: each.get("hostPath", {}) for each in spec.get("volumes") or ()}
+    mounts = {
+        mount["mountPath"]: volumes[mount["name"]]["path"]
+        for mount in container.get("volumeMounts") or ()
+        if volumes[mount["name"]]
+    }
+    given = parsed([*container.get("command", ()), *container.get("args", ())])
+    flags = {name: [_on_host(value, mounts) for value in given[name]] for name in given}
+    return given, flags, mounts
 
 
 def _is_copy(path: Path) -> bool:

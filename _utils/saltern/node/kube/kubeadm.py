@@ -31,6 +31,7 @@ class Cluster(TypedDict):
     registry: str
     dns_domain: str
     nodes: dict[str, nodes.KubeNode]
+    addresses: dict[str, list[str]]  # by Node, its internal ones
     labels: dict[str, dict[str, str]]  # by Node
     taints: dict[str, list[str]]  # by Node, their keys
     kube_proxy: dict[str, Any] | None  # its configuration, if its DaemonSet exists
@@ -67,6 +68,7 @@ def describe(deadline: Deadline) -> Cluster:
         registry=config["imageRepository"],
         dns_domain=config["networking"]["dnsDomain"],
         nodes={name: nodes.observation(node) for name, node in live.items()},
+        addresses={name: nodes.addresses_of(node) for name, node in live.items()},
         labels={name: dict(objects.labels(node)) for name, node in live.items()},
         taints={
             name: [taint["key"] for taint in node["spec"].get("taints", ())]

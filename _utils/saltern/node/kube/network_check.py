@@ -1,12 +1,12 @@
 """Proving the Pod network, Services, DNS and service accounts by using them as a workload does."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput, NotYet
-from saltern.common.model import host_port
 from saltern.node.kube import objects, probe
 from saltern.node.kube.kubectl import POLL, Kubectl, Object
 from saltern.node.kube.probe import NAMESPACE, PORT, NoRoom, Probe
@@ -16,7 +16,7 @@ PATIENCE = 10
 
 # The Pod network comes first, because Services depend on it, and the others on both.
 # A client that starts with the server has to ask the Service for the server's address first.
-NO_SERVER, POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK, MTU_LINK = range(10, 16)
+NO_SERVER, POD_LINK, SERVICE_LINK, DNS_LINK, API_LINK, MTU_LINK, ONE_FAMILY = range(10, 17)
 CLIENT = f"""set -f
 fetch() {{ seen=$(timeout "${{2:-2}}" wget -q -O - "$1" 2>&1) && [ "${{seen%% *}}" = "$TOKEN" ]; }}
 fetch_large() {{  # both the request and its answer fill several packets, even jumbo ones
@@ -26,27 +26,36 @@ fetch_large() {{  # both the request and its answer fill several packets, even j
 }}
 resolve() {{
   seen=$(timeout 3 nslookup "$1" 2>&1)
-  for word in $seen; do [ "$word" = "$SERVICE_IP" ] && return; done
+  for word in $seen; do [ "$word" = "$2" ] && return; done
   return 1
 }}
 reach_api() {{
   [ -s "$1" ] || {{ seen="no token is mounted at $1"; return 1; }}
   seen=$(timeout 2 nc "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" -e true 2>&1)
 }}
+fail() {{ echo "at ${{address:--}} $2"; exit "$1"; }}
 link() {{
   status=$1; shift
   end=$(( $(date +%s) + PATIENCE ))
   until "$@"; do
-    [ "$(date +%s)" -lt "$end" ] || {{ echo "${{seen:-no answer}}"; exit "$status"; }}
+    [ "$(date +%s)" -lt "$end" ] || fail "$status" "${{seen:-no answer}}"
     sleep 0.2
   done
 }}
-[ -n "$POD_URL" ] || {{ link {NO_SERVER} fetch "$SERVICE_URL" 1; POD_URL=${{seen#* }}; }}
-link {POD_LINK} fetch "$POD_URL"
-link {MTU_LINK} fetch_large "${{POD_URL}}large"
-link {SERVICE_LINK} fetch "$SERVICE_URL"
+url() {{ case $1 in *:*) echo "http://[$1]:$PORT/";; *) echo "http://$1:$PORT/";; esac; }}
+set -- $SERVICE_IPS
+families=$#
+[ -n "$POD_IPS" ] || {{ link {NO_SERVER} fetch "$(url "$1")" 1; POD_IPS=${{seen#* }}; }}
+set -- $POD_IPS
+[ $# -ge "$families" ] || fail {ONE_FAMILY} "only $*"
+[ "$families" -gt 1 ] || set -- "$1"
+for address; do
+  link {POD_LINK} fetch "$(url "$address")"
+  link {MTU_LINK} fetch_large "$(url "$address")large"
+done
+for address in $SERVICE_IPS; do link {SERVICE_LINK} fetch "$(url "$address")"; done
 [ -n "$SERVICE_NAME" ] || exit 0
-link {DNS_LINK} resolve "$SERVICE_NAME"
+for address in $SERVICE_IPS; do link {DNS_LINK} resolve "$SERVICE_NAME" "$address"; done
 link {API_LINK} reach_api "$TOKEN_FILE"
 """
 _TOKEN_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/token"
@@ -68,6 +77,7 @@ def check(
     also: Sequence[str],
     image: str,
     dns_domain: str | None,
+    dual_stack: bool = False,
 ) -> tuple[str, list[str]]:
     """Have Jobs reach a Deployment, or name the bad link. Return the `places` that were used.
 
@@ -77,20 +87,20 @@ def check(
     try:
         with probe.running(kubectl, deadline, image) as running:
             deployment = running.deployment(running.server(server))
-            service, _ = running.create(running.service(), deployment)
-            _Check(running, service["spec"]["clusterIP"], dns_domain).run(server, clients)
+            service, _ = running.create(running.service(dual_stack=dual_stack), deployment)
+            _Check(running, service["spec"]["clusterIPs"], dns_domain).run(server, clients)
     except NoRoom as full:
         nodes, also = ([name for name in names if name != full.node] for names in (nodes, also))
         if not nodes:
             raise
-        return check(kubectl, deadline, nodes, also, image, dns_domain)
+        return check(kubectl, deadline, nodes, also, image, dns_domain, dual_stack)
     return server, clients
 
 
 @dataclass(frozen=True)
 class _Check:
     probe: Probe
-    address: str  # of the Service
+    addresses: Sequence[str]  # of the Service
     dns_domain: str | None
 
     @property
@@ -129,9 +139,9 @@ class _Check:
     def _start_clients(self, server: Object | None, nodes: Sequence[str]) -> dict[str, str]:
         """Return the part of the probe that each node runs."""
         variables = {
-            "POD_URL": f"http://{host_port(server['status']['podIP'], PORT)}/" if server else "",
-            "SERVICE_URL": f"http://{host_port(self.address, PORT)}/",
-            "SERVICE_IP": self.address,
+            "POD_IPS": " ".join(it["ip"] for it in server["status"]["podIPs"]) if server else "",
+            "SERVICE_IPS": " ".join(self.addresses),
+            "PORT": str(PORT),
             "SERVICE_NAME": self.dns_name,
             "TOKEN_FILE": _TOKEN_FILE,
             # Short enough for a verdict to arrive before the deadline.
@@ -145,24 +155,27 @@ class _Check:
     def _verdict(self, client: Object, server: Object) -> str:
         ended = _ending(client)
         here, there = objects.node_of(client), objects.node_of(server)
+        # The shell may have spoken first, of a command that timed out.
+        said = re.search(r"(?ms)^at (\S+) (.*)", ended.get("message", ""))
+        address, seen = (said[1], " ".join(said[2].split())) if said else ("it", "nothing")
         links = {
-            NO_SERVER: f"A Pod on {here} cannot reach one on {there} through {self.address}.",
+            NO_SERVER: f"A Pod on {here} cannot reach one on {there} through {self.addresses[0]}.",
+            ONE_FAMILY: f"A Pod on {there} has no address in the second family. Check that the "
+            "network add-on is set up for dual stack.",
             POD_LINK: f"The Pod network between {here} and {there} is broken: a Pod on {here} "
-            f"cannot reach {server['status']['podIP']}. Check the network add-on and firewalls.",
-            MTU_LINK: f"Large packets are lost between {here} and {there}, and small ones pass. "
-            "Lower flannel.mtu, or your own network's, to what the path between them carries.",
+            f"cannot reach {address}. Check the network add-on and firewalls.",
+            MTU_LINK: f"Large packets are lost between {here} and {there}, and small ones reach "
+            f"{address}. Lower flannel.mtu, or your own network's, to what the path carries.",
             SERVICE_LINK: f"Services are broken on {here}: a Pod there reaches another directly, "
-            f"but not through {self.address}. Check kube-proxy.",
+            f"but not through {address}. Check kube-proxy.",
             DNS_LINK: f"DNS is broken on {here}: a Pod there cannot resolve {self.dns_name} "
-            "Check CoreDNS, and the Pod network to the nodes that run it.",
+            f"to {address}. Check CoreDNS, and the Pod network to the nodes that run it.",
             API_LINK: f"A Pod on {here} cannot use the API. Check the Service `kubernetes`, and "
             "the ServiceAccount admission plugin.",
         }
         if ended.get("exitCode") not in links:
             return _pending(client)
-        return (
-            f"{links[ended['exitCode']]} The Pod saw: {' '.join(ended.get('message', '').split())}"
-        )
+        return f"{links[ended['exitCode']]} The Pod saw: {seen}"
 
 
 def _ending(pod: Object) -> Object:

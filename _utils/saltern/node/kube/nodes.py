@@ -16,7 +16,7 @@ MANAGED = "saltern/managed"
 CORDONED = "saltern/cordoned"
 # What a drain took off the node, until that is back. See `evicted.py`.
 EVICTED = "saltern/evicted"
-_FIELD_MANAGER = "saltern"
+FIELD_MANAGER = "saltern"
 # Kubernetes ignores its value, which tells Saltern's taint from an operator's.
 _OUT_OF_SERVICE = {
     "key": "node.kubernetes.io/out-of-service",
@@ -53,8 +53,12 @@ def read(kubectl: Kubectl, deadline: Deadline) -> dict[str, Object]:
 
 def address_of(node: Object) -> str:
     """Empty until its kubelet has reported one."""
+    return next(iter(addresses_of(node)), "")
+
+
+def addresses_of(node: Object) -> list[str]:
     listed = node["status"].get("addresses", [])
-    return next((entry["address"] for entry in listed if entry["type"] == "InternalIP"), "")
+    return [entry["address"] for entry in listed if entry["type"] == "InternalIP"]
 
 
 def is_at(reported: str, address: str) -> bool:
@@ -133,7 +137,7 @@ def cordon(kubectl: Kubectl, deadline: Deadline, name: str) -> None:
 def has_our_cordon(node: Object) -> bool:
     """The mark alone does not tell: it outlives an operator's `kubectl uncordon` and `cordon`."""
     return CORDONED in annotations(node) and not any(
-        entry["manager"] != _FIELD_MANAGER
+        entry["manager"] != FIELD_MANAGER
         and "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
         for entry in node["metadata"].get("managedFields", [])
     )
@@ -210,7 +214,7 @@ def _edit(
             patch.setdefault("metadata", {})["resourceVersion"] = version
             options = (
                 "--type=merge",
-                f"--field-manager={_FIELD_MANAGER}",
+                f"--field-manager={FIELD_MANAGER}",
                 f"--patch={json.dumps(patch)}",
             )
             try:

@@ -25,9 +25,8 @@ NO_NODE = "saltern-no-node"  # for a dry run
 # Seconds, beyond the deadline, for deleting the objects.
 CLEANUP = 20
 
-_SERVER = f"""case $POD_IP in *:*) POD_IP="[$POD_IP]"; esac
-head -c 32768 /dev/zero > /tmp/large
-echo "$TOKEN http://$POD_IP:{PORT}/" > /tmp/index.html && exec httpd -f -p {PORT} -h /tmp"""
+_SERVER = f"""head -c 32768 /dev/zero > /tmp/large
+echo "$TOKEN $POD_IPS" | tr , ' ' > /tmp/index.html && exec httpd -f -p {PORT} -h /tmp"""
 # Owners first, or they would replace what is deleted.
 _KINDS = "deployments,replicasets,jobs,pods,services,serviceaccounts"
 
@@ -112,12 +111,12 @@ class Probe:
         return self.kubectl.watch(self.deadline, what, attempt, "pods", *own)
 
     def server(self, node: str, part: str = "server") -> Object:
-        """The template of a Pod that serves the probe's name and its own URL."""
+        """The template of a Pod that serves the probe's name and its own addresses."""
         template = self.template(part, node, _SERVER)
         port = {"tcpSocket": {"port": PORT}, "periodSeconds": 1, "timeoutSeconds": 3}
         [container] = template["spec"]["containers"]
-        address = {"fieldRef": {"fieldPath": "status.podIP"}}
-        container["env"].append({"name": "POD_IP", "valueFrom": address})
+        address = {"fieldRef": {"fieldPath": "status.podIPs"}}
+        container["env"].append({"name": "POD_IPS", "valueFrom": address})
         container |= {
             "readinessProbe": port,
             "livenessProbe": {**port, "periodSeconds": 30},
@@ -186,10 +185,11 @@ class Probe:
         metadata = self._metadata_for(template)
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
-    def service(self) -> Object:
+    def service(self, *, dual_stack: bool = False) -> Object:
         """It includes the server before the kubelet reports that ready, which saves a second."""
         selector, ports = {LABEL: self.name, PART: "server"}, [{"port": PORT}]
         spec = {"selector": selector, "ports": ports, "publishNotReadyAddresses": True}
+        spec["ipFamilyPolicy"] = "RequireDualStack" if dual_stack else "SingleStack"
         metadata = _metadata(self.name, self.name)
         return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 

@@ -22,8 +22,8 @@ _CURSOR: Object = {
 }
 
 
-def publish_cas(kubectl: Kubectl, deadline: Deadline, bundle: str) -> None:
-    """Wait until Pods and extension API servers are given exactly these CAs."""
+def publish_cas(kubectl: Kubectl, deadline: Deadline, bundle: str, signers: Sequence[str]) -> None:
+    """Wait until Pods and extension API servers are given these CAs, and at most the `signers`."""
     wanted = pki.fingerprints(bundle)
 
     def attempt() -> None:
@@ -32,7 +32,7 @@ def publish_cas(kubectl: Kubectl, deadline: Deadline, bundle: str) -> None:
             if not (found := _everywhere(kubectl, deadline, "configmaps", f"metadata.name={name}")):
                 behind.append(f"ConfigMap {name}")
             for item in found:
-                if (held := pki.fingerprints(item["data"][key])) != wanted:
+                if (held := pki.fingerprints(item["data"][key]) - {*signers}) != wanted:
                     behind.append(objects.title(item))
                 # API servers only ever add to this one. They make it anew when it is gone.
                 if name == _FOR_EXTENSIONS and held - wanted:

@@ -10,9 +10,9 @@ kind: ClusterConfiguration
 clusterName: lab
 kubernetesVersion: v$kubernetes
 controlPlaneEndpoint: $endpoint
-networking: {podSubnet: $pod_cidr, serviceSubnet: $service_cidr}
+networking: {podSubnet: '$pod_cidr', serviceSubnet: '$service_cidr'}
 apiServer:
-  certSANs: [$balancer]
+  certSANs: $names
   extraArgs: $api_flags
 etcd:
   local: {imageTag: $etcd-0}

@@ -20,6 +20,7 @@ class Request:
     path: str
     authorization: str = ""
     body: str = ""
+    query: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Response:
     status: int
     body: str
     content_type: str = "text/plain"
+    location: str = ""
 
 
 NOT_FOUND = Response(404, "404 page not found\n")
@@ -86,11 +88,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.path.partition("?")[0],
             self.headers.get("Authorization", ""),
             self.rfile.read(int(length)).decode(errors="replace"),
+            self.path.partition("?")[2],
         )
         response = self.server.answer(request)
         body = response.body.encode()
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
+        if response.location:
+            self.send_header("Location", response.location)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command != "HEAD":

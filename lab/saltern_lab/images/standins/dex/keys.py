@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from ..client import SERVICE_ACCOUNT, Client, Rejected, in_cluster
-from ..process import Fatal, patiently
+from ..process import Fatal, Unavailable, patiently
 
 GROUP = "dex.coreos.com"
 PLURAL = "signingkeies"  # Dex's own spelling.
@@ -55,6 +55,14 @@ class SigningKey:
         signature = self._key.sign(signed.encode(), padding.PKCS1v15(), hashes.SHA256())
         return f"{signed}.{base64url(signature)}"
 
+    def claims_of(self, token: str) -> Any:
+        """None unless this key has signed them."""
+        try:
+            claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        except (IndexError, ValueError):
+            return None
+        return claims if self.sign(claims) == token else None
+
 
 def base64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
@@ -79,6 +87,21 @@ def from_storage(storage: dict[str, Any]) -> SigningKey:
         raise Fatal("the stand-in has only memory storage, and kubernetes storage with inCluster")
     api, namespace = in_cluster(), (SERVICE_ACCOUNT / "namespace").read_text().strip()
     return SigningKey(patiently(lambda: _shared_jwk(api, namespace)))
+
+
+def takes_a_write(storage: dict[str, Any]) -> bool:
+    """Dex's health check: it stores an object, and deletes it."""
+    if storage["type"] == "memory":
+        return True
+    api, namespace = in_cluster(), (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    collection = f"/apis/{GROUP}/v1/namespaces/{namespace}/{PLURAL}"
+    probe = {"apiVersion": f"{GROUP}/v1", "kind": "SigningKey"}
+    try:
+        made = api.request("POST", collection, {**probe, "metadata": {"generateName": "health-"}})
+        api.request("DELETE", f"{collection}/{made['metadata']['name']}")
+    except Unavailable:
+        return False
+    return True
 
 
 def _shared_jwk(api: Client, namespace: str) -> Any:

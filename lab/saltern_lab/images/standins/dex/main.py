@@ -3,6 +3,7 @@
 import argparse
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from ..process import Fatal, log
 from ..server import NOT_FOUND, Request, Response, Server
 from . import keys, settings
 from .provider import Provider
+
+HEALTH_INTERVAL = 15
 
 
 def main(argv: list[str]) -> None:
@@ -24,7 +27,9 @@ def main(argv: list[str]) -> None:
     _listen(web.get("https"), provider.answer, tls)
     _listen(web.get("http"), provider.answer)
     _listen((config.get("telemetry") or {}).get("http"), _telemetry)
-    threading.Event().wait()
+    while True:
+        time.sleep(HEALTH_INTERVAL)
+        provider.is_healthy = keys.takes_a_write(config["storage"])
 
 
 def _tls(web: dict[str, Any]) -> ssl.SSLContext:

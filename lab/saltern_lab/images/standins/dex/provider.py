@@ -1,4 +1,7 @@
-"""Discovery, keys and the password grant."""
+"""Discovery, keys, and the login of a static user with an authorization code.
+
+In place of storage, the state and the code are signed, so that any replica takes them.
+"""
 
 import base64
 import ctypes
@@ -7,7 +10,7 @@ import threading
 import time
 from hmac import compare_digest
 from typing import Any
-from urllib.parse import parse_qsl, unquote_plus, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 from ..server import NOT_FOUND, Request, Response
 from .keys import SigningKey, base64url
@@ -25,11 +28,17 @@ class Provider:
         self._config = config
         self._key = key
         self._base = config["issuer"].rstrip("/")
+        self.is_healthy = True
 
     def answer(self, request: Request) -> Response:
         prefix = urlsplit(self._base).path
         if request.path == f"{prefix}/healthz":
-            return Response(200, "Health check passed")
+            passed = Response(200, "Health check passed")
+            return passed if self.is_healthy else Response(500, "Health check failed")
+        if request.path == f"{prefix}/auth":
+            return self._authorize(dict(parse_qsl(request.query)))
+        if request.path == f"{prefix}/auth/local/login":
+            return self._login(request)
         if request.path == f"{prefix}/.well-known/openid-configuration":
             return _json(200, self._discovery())
         if request.path == f"{prefix}/keys":
@@ -50,23 +59,55 @@ class Provider:
             "scopes_supported": SCOPES,
         }
 
+    def _authorize(self, asked: dict[str, str]) -> Response:
+        clients = {client["id"]: client for client in self._config.get("staticClients") or []}
+        client, back = clients.get(asked.get("client_id")), asked.get("redirect_uri", "")
+        if client is None:
+            return _error(404, "invalid_client", "Invalid client_id.")
+        is_local = client.get("public") and urlsplit(back).hostname in ("localhost", "127.0.0.1")
+        if not (back in client["redirectURIs"] if client.get("redirectURIs") else is_local):
+            return _error(400, "invalid_request", "Unregistered redirect_uri.")
+        scopes = set(asked.get("scope", "").split())
+        if "openid" not in scopes or not scopes.issubset(SCOPES):
+            return _error(400, "invalid_request", f"Scopes need openid, and come from {SCOPES}.")
+        if asked.get("response_type") != "code":
+            return _error(400, "unsupported_response_type", "Only code is supported.")
+        path = urlsplit(self._base).path
+        state = self._key.sign({"asked": asked})
+        return Response(302, "", location=f"{path}/auth/local/login?state={state}")
+
+    def _login(self, request: Request) -> Response:
+        state = self._key.claims_of(dict(parse_qsl(request.query)).get("state", "")) or {}
+        if "asked" not in state:
+            return _error(400, "invalid_request", "Requested resource does not exist.")
+        if request.method != "POST":
+            return Response(200, '<form method="post"></form>', "text/html")
+        form, asked = dict(parse_qsl(request.body)), state["asked"]
+        if not (user := self._user(form.get("login", ""), form.get("password", ""))):
+            return _error(401, "access_denied", "Invalid Email Address and password.")
+        code = self._key.sign({"granted": asked, "user": user["email"]})
+        query = urlencode({"code": code, "state": asked.get("state", "")})
+        return Response(303, "", location=f"{asked['redirect_uri']}?{query}")
+
     def _token(self, request: Request) -> Response:
         if request.method != "POST":
             return _error(400, "invalid_request", "Only POST is allowed.")
         form = dict(parse_qsl(request.body))
-        # Dex would also want oauth2.passwordConnector. Here the grant stands in for its login page.
-        if form.get("grant_type") != "password":
-            return _error(400, "unsupported_grant_type", "The stand-in grants only passwords.")
+        # Dex grants passwords only with oauth2.passwordConnector, which Saltern does not set.
+        if form.get("grant_type") != "authorization_code":
+            return _error(400, "unsupported_grant_type", "Only authorization codes are granted.")
         client = self._client(request.authorization, form)
         if client is None:
             return _error(401, "invalid_client", "Invalid client credentials.")
-        scopes = set(form.get("scope", "").split())
-        if "openid" not in scopes or not scopes.issubset(SCOPES):
-            return _error(400, "invalid_request", f"Scopes need openid, and come from {SCOPES}.")
-        user = self._user(form.get("username", ""), form.get("password", ""))
-        if user is None:
-            return _error(401, "access_denied", "Invalid username or password")
-        token = self._key.sign(self._claims(client, user, scopes))
+        code = self._key.claims_of(form.get("code", "")) or {}
+        asked = code.get("granted", {})
+        if (asked.get("client_id"), asked.get("redirect_uri")) != (
+            client["id"],
+            form.get("redirect_uri"),
+        ):
+            return _error(400, "invalid_grant", "Invalid or expired code parameter.")
+        [user] = (it for it in self._config["staticPasswords"] if it["email"] == code["user"])
+        token = self._key.sign(self._claims(client, user, set(asked["scope"].split())))
         grant = {"token_type": "bearer", "expires_in": TOKEN_SECONDS}
         return _json(200, {**grant, "access_token": token, "id_token": token})
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from ..process import Fatal
 
+# These ask their provider as they open.
+DISCOVERING = ("google", "oidc", "openshift")
 BCRYPT_HASH = re.compile(r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
 
 
@@ -25,6 +27,11 @@ def load(path: Path) -> dict[str, Any]:
                 client[field] = os.environ.get(variable, "")
     if found := problems(config):
         raise Fatal("invalid config: " + "; ".join(found))
+    closed = [it["id"] for it in config.get("connectors") or [] if it["type"] in DISCOVERING]
+    goes_on = os.environ.get("DEX_CONTINUE_ON_CONNECTOR_FAILURE") != "false"
+    has_other = config.get("enablePasswordDB") or len(closed) < len(config.get("connectors") or [])
+    if closed and not (goes_on and has_other):
+        raise Fatal(f"failed to open connector {closed[0]}: the stand-in reaches no provider")
     return config
 
 

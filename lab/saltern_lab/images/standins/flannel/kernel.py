@@ -5,6 +5,8 @@ import json
 import os
 import re
 import subprocess
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,32 +55,39 @@ def show(program: str, *argv: object) -> Any:
     return json.loads(call(program, "-json", *argv) or "[]")
 
 
-def find_interface(flags: argparse.Namespace, network: Network) -> Interface:
-    """The first match for the flags, or without them the interface of the default route."""
-    family = FAMILIES[network.version].flag
-    present = [
-        Interface(link["ifname"], address["local"], link["mtu"])
-        for link in show("ip", family, "address")
-        for address in link.get("addr_info", [])
-        if address["scope"] != "link"
-    ]
+def find_interfaces(flags: argparse.Namespace, versions: Collection[int]) -> dict[int, Interface]:
+    """The first match for the flags, or else the default route's, in each family."""
+    present = {
+        version: [
+            Interface(link["ifname"], address["local"], link["mtu"])
+            for link in show("ip", FAMILIES[version].flag, "address")
+            for address in link.get("addr_info", [])
+            if address["scope"] != "link"
+        ]
+        for version in versions
+    }
+    first, *others = sorted(versions)
     names = list(flags.iface)
     for pattern in flags.iface_regex:
-        names += [text for i in present for text in (i.address, i.name) if re.search(pattern, text)]
+        names += [t for i in present[first] for t in (i.address, i.name) if re.search(pattern, t)]
     for address in flags.iface_can_reach:
         names += [route["dev"] for route in show("ip", "route", "get", address)]
     if not (flags.iface or flags.iface_regex or flags.iface_can_reach):
-        names = [route["dev"] for route in show("ip", family, "route", "show", "default")]
-    for name in names:
-        for interface in present:
-            if name in (interface.name, interface.address):
-                return interface
-    raise Fatal(f"failed to find any valid interface to use among {names}")
+        names = [it["dev"] for it in show("ip", FAMILIES[first].flag, "route", "show", "default")]
+    matches = (it for name in names for it in present[first] if name in (it.name, it.address))
+    if not (main := next(matches, None)):
+        raise Fatal(f"failed to find any valid interface to use among {names}")
+    found = {first: main}
+    for version in others:
+        own = [it for it in present[version] if it.name == main.name]
+        if not (own := [it for it in own if flags.public_ipv6 in ("", it.address)]):
+            raise Fatal(f"failed to find IPv6 address for interface {main.name}")
+        found[version] = own[0]
+    return found
 
 
 class HostGateway:
-    def __init__(self, config: Config, interface: Interface) -> None:
-        self._network = config.network
+    def __init__(self, config: Config, version: int, interface: Interface) -> None:
         self._interface = interface
         self.mtu = interface.mtu
 
@@ -89,17 +98,17 @@ class HostGateway:
     def adopt(self, subnet: Network) -> None:
         """The CNI bridge holds the only local address that this backend needs."""
 
-    def connect(self, peers: Leases) -> None:
-        device = self._interface.name
-        routes = {str(subnet): f"via {host.address}" for subnet, host in peers.items()}
-        _batch("ip", _route_changes(self._network, device, routes))
+    def connect(self, peers: Leases, gone: Leases) -> None:
+        dev = f"dev {self._interface.name}"
+        _undo("ip", [f"route delete {subnet} {dev}" for subnet in gone])
+        _batch("ip", [f"route replace {it} {dev} via {host.address}" for it, host in peers.items()])
 
 
 class Vxlan:
-    def __init__(self, config: Config, interface: Interface) -> None:
+    def __init__(self, config: Config, version: int, interface: Interface) -> None:
         self._config = config
         self._interface = interface
-        self._family = FAMILIES[config.network.version]
+        self._family = FAMILIES[version]
         self._device = f"{self._family.vxlan_prefix}.{config.vni}"
         self.mtu = (config.mtu or interface.mtu) - VXLAN_OVERHEAD
 
@@ -135,39 +144,25 @@ class Vxlan:
         ]
         _batch("ip", changes)
 
-    def connect(self, peers: Leases) -> None:
-        dev, family = f"dev {self._device}", self._family.flag
-        macs = {subnet: host.data["VtepMAC"] for subnet, host in peers.items() if host.data}
-        tunnels = {mac: peers[subnet].address for subnet, mac in macs.items()}
-        neighbours = {str(subnet.network_address): mac for subnet, mac in macs.items()}
-        routes = {str(subnet): f"via {subnet.network_address} onlink" for subnet in macs}
-
-        changes = [f"fdb replace {mac} {dev} dst {to} permanent" for mac, to in tunnels.items()]
-        changes += [
-            f"fdb delete {entry['mac']} {dev}"
-            for entry in show("bridge", "fdb", "show", "dev", self._device)
-            if entry["mac"] not in tunnels
-        ]
-        _batch("bridge", changes)
-
-        changes = [f"neigh replace {ip} lladdr {mac} {dev}" for ip, mac in neighbours.items()]
-        changes += [
-            f"neigh delete {entry['dst']} {dev}"
-            for entry in show(
-                "ip", family, "neigh", "show", "dev", self._device, "nud", "permanent"
-            )
-            if entry["dst"] not in neighbours
-        ]
-        _batch("ip", changes + _route_changes(self._config.network, self._device, routes))
+    def connect(self, peers: Leases, gone: Leases) -> None:
+        """As flanneld does, leave whatever else the device has from before this start."""
+        dev = f"dev {self._device}"
+        for subnet, host in gone.items():
+            _undo("ip", [f"route delete {subnet} {dev}", f"neigh delete {subnet[0]} {dev}"])
+            _undo("bridge", [f"fdb delete {(host.data or {})['VtepMAC']} {dev}"])
+        tunnels, routes = [], []
+        for subnet, host in peers.items():
+            mac = (host.data or {})["VtepMAC"]
+            tunnels.append(f"fdb replace {mac} {dev} dst {host.address} permanent")
+            routes.append(f"neigh replace {subnet[0]} lladdr {mac} {dev}")
+            routes.append(f"route replace {subnet} {dev} via {subnet[0]} onlink")
+        _batch("bridge", tunnels)
+        _batch("ip", routes)
 
 
-def _route_changes(network: Network, device: str, routes: dict[str, str]) -> list[str]:
-    family = FAMILIES[network.version].flag
-    return [f"route replace {subnet} dev {device} {how}" for subnet, how in routes.items()] + [
-        f"route delete {route['dst']} dev {device}"
-        for route in show("ip", family, "route", "show", "root", network, "dev", device)
-        if "gateway" in route and route["dst"] not in routes
-    ]
+def _undo(program: str, commands: list[str]) -> None:
+    with suppress(Unavailable):  # it may be gone already
+        _batch(program, commands)
 
 
 def _batch(program: str, commands: list[str]) -> None:

@@ -27,6 +27,7 @@ DEFAULTS: dict[str, str | int | bool] = {
     "kube-subnet-mgr": False,
     "net-config-path": "/etc/kube-flannel/net-conf.json",
     "public-ip": "",
+    "public-ipv6": "",
     "set-node-network-unavailable": True,
     "subnet-file": "/run/flannel/subnet.env",
     "subnet-lease-renew-margin": 60,
@@ -62,7 +63,7 @@ def boolean(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Config:
-    network: Network
+    networks: Mapping[int, Network]  # by IP version
     subnet_length: int
     backend: str
     vni: int
@@ -73,13 +74,13 @@ class Config:
 def parse_config(text: str) -> Config:
     try:
         given = json.loads(text)
-        network = _network(given)
+        networks = _networks(given)
         backend = given.get("Backend", {"Type": "udp"})
         numbers = (backend.get("VNI", 1), backend.get("Port") or 8472, backend.get("MTU", 0))
-        length = given.get("SubnetLen") or max(24, network.prefixlen + 2)
+        length = given.get("SubnetLen") or max(24, networks[min(networks)].prefixlen + 2)
         if not all(type(number) is int for number in (length, *numbers)):
             raise ValueError("SubnetLen, VNI, Port and MTU must be numbers")
-        config = Config(network, length, backend["Type"], *numbers)
+        config = Config(networks, length, backend["Type"], *numbers)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise Fatal(f"error parsing the network config: {error!r}") from error
     if config.backend == "wireguard":
@@ -89,9 +90,10 @@ def parse_config(text: str) -> Config:
     return config
 
 
-def _network(given: Mapping[str, Any]) -> Network:
-    if not given.get("EnableIPv6"):
-        return IPv4Network(given["Network"], strict=False)
+def _networks(given: Mapping[str, Any]) -> dict[int, Network]:
+    found: dict[int, Network] = {}
     if given.get("EnableIPv4", True):
-        raise Fatal("the stand-in runs IPv4 or IPv6, not both")
-    return IPv6Network(given["IPv6Network"], strict=False)
+        found[4] = IPv4Network(given["Network"], strict=False)
+    if given.get("EnableIPv6"):
+        found[6] = IPv6Network(given["IPv6Network"], strict=False)
+    return found
