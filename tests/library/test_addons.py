@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from saltern.components import addon_values
+from saltern.components.flannel import network as flannel_network
 from saltern.node.kube import drain
 from tests.support.apiserver import render
 from tests.support.clusters import cluster, lab_pillar
@@ -41,7 +42,7 @@ def flannel_arguments(**flannel):
     ],
 )
 def test_flannel_network(flannel, backend):
-    network = addon_values.flannel_network(cluster(flannel=flannel), 1400)
+    network = flannel_network(cluster(flannel=flannel), 1400)
     assert network == {"Network": "10.244.0.0/16", "Backend": backend}
 
 
@@ -49,7 +50,7 @@ def test_ipv6_alone():
     nodes = {name: {"address": f"2001:db8::{i}"} for i, name in enumerate(lab_pillar()["nodes"], 1)}
     ranges = {"pod_cidr": "fd00:1::/56", "service_cidr": "fd00:2::/112", "node_prefix": 64}
     six = cluster(nodes=nodes, kubernetes=ranges, flannel={"backend": "wireguard"})
-    assert addon_values.flannel_network(six, 1500) == {
+    assert flannel_network(six, 1500) == {
         "EnableIPv4": False,
         "EnableIPv6": True,
         "IPv6Network": "fd00:1::/56",

@@ -122,7 +122,7 @@ def test_no_secret_is_printed_and_nothing_is_dropped_in_silence(world):
 
 def test_a_nodes_own_marks_a_corefiles_extras_and_host_aliases_are_listed(world):
     fleet = world.fleet
-    assert len(world.discover()[0]["left_out"]) == 4
+    assert len(world.discover()[0]["left_out"]) == 5
     fleet.marks = {"w1": {"gpu": "1", "kubernetes.io/os": "linux"}}
     text = COREFILE.replace("cluster.local", "cluster.local second.test")
     fleet.objects["coredns"]["corefile"] = text.replace("max_concurrent 1000", "force_tcp")
@@ -269,6 +269,20 @@ def test_the_api_and_etcd_keep_their_other_addresses_or_the_loss_is_named(world)
     m1 = world.fleet.hosts["m1"]
     assert "bind 198.51.100.1:6443 transparent" in m1.everything()
     assert "https://127.0.0.1:2379" in m1.etcd_urls
+    assert "localhost" in pki.host_names(m1.text("etcd", "/etc/saltern/etcd/server.crt"))
+
+
+def test_the_api_keeps_its_port_on_loopback_where_the_endpoint_has_another(world):
+    world.fleet.objects |= {"endpoint": "api.lab.test:8443", "endpoint_addresses": []}
+    world.described().run("adopt")
+    binds = re.findall(r"bind (127.0.0.1:\d+443)", world.fleet.hosts["m2"].everything())
+    assert binds == ["127.0.0.1:8443", "127.0.0.1:6443"]
+
+
+def test_no_flag_is_carried_that_names_a_key_which_is_deleted(world):
+    flag = "--cluster-signing-kubelet-serving-key-file=/etc/kubernetes/pki/ca.key"
+    world.fleet.add_flag("controller_manager", flag)
+    assert "controller_manager" not in world.discover()[0]["saltern"]
 
 
 def test_kubesprays_settings_of_kube_proxy_become_flags(world):

@@ -8,6 +8,7 @@ from saltern import config
 from saltern.common import pki
 from saltern.common.errors import InvalidInput, SalternError
 from saltern.components import addon_values
+from saltern.components.flannel import network as flannel_network
 from saltern.node.kube import pod_cidrs
 from saltern_lab import layout
 from saltern_lab.images.standins.flannel.settings import parse_config
@@ -89,7 +90,7 @@ def test_every_daemon_has_both_families_in_the_pillars_order(tmp_path, pillar):
 
 def test_wireguards_primary_family_keeps_its_port():
     pillar = cluster(**merged(IPV6_FIRST, {"flannel": {"backend": "wireguard"}}))
-    backend = addon_values.flannel_network(pillar, 1500)["Backend"]
+    backend = flannel_network(pillar, 1500)["Backend"]
     assert (backend["ListenPortV6"], backend["ListenPort"]) == (51820, 51821)
 
 

@@ -10,7 +10,7 @@ import yaml
 from saltern import components, config
 from saltern.common import paths, versions
 from saltern.common.pki import Keyring
-from saltern.components import addon_values, toml
+from saltern.components import flannel, toml
 from saltern.node.host import network, placed
 from tests.library.test_components import HOSTILE, IPV6
 from tests.support.clusters import cluster, lab_pillar, merged
@@ -325,7 +325,7 @@ def test_ipv6_keeps_an_advertised_route_and_fits_its_longer_header(tmp_path):
     advertised = network.ra_interfaces(tmp_path / "routes")
     sysctls = specs(tmp_path, "w1", {"ra_interfaces": advertised}, **IPV6)["host"].inputs["sysctls"]
     assert next(iter(sysctls.items())) == ("net.ipv6.conf.eth0/7.accept_ra", 2)
-    assert addon_values.flannel_network(cluster(**IPV6), 1500)["Backend"]["MTU"] - 50 == 1430
+    assert flannel.network(cluster(**IPV6), 1500)["Backend"]["MTU"] - 50 == 1430
 
 
 def test_a_reinstalled_host_is_not_given_its_old_interfaces_sysctl(tmp_path):

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from saltern.components import addon_values
+from saltern.components import addon_values, flannel
 from saltern.config import load
 from saltern_lab import layout
 from saltern_lab.images import oci
@@ -62,7 +62,7 @@ def test_flannel_reads_the_flags_and_config_that_saltern_writes():
 
 
 def test_flannel_reads_the_ipv6_config_that_saltern_writes():
-    network = addon_values.flannel_network(load(layout.cluster(layout.IPV6)), 1500)
+    network = flannel.network(load(layout.cluster(layout.IPV6)), 1500)
     assert list(map(str, parse_config(json.dumps(network)).networks.values())) == [
         "fd00:10:244::/56"
     ]
@@ -106,7 +106,7 @@ def test_subnets_skip_the_first_are_kept_and_run_out():
 
 
 def test_flannel_misses_a_family_that_a_peer_adds_until_it_restarts(monkeypatch, tmp_path):
-    network = addon_values.flannel_network(load(layout.cluster(layout.IPV4, layout.IPV6)), 1500)
+    network = flannel.network(load(layout.cluster(layout.IPV4, layout.IPV6)), 1500)
     (path := tmp_path / "net-conf.json").write_text(json.dumps(network))
     flags = parse_flags([f"--net-config-path={path}", "--kube-api-url=http://127.0.0.1:1"], {})
     monkeypatch.setenv("NODE_NAME", "own")

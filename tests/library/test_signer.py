@@ -1,5 +1,7 @@
 """The CA for CertificateSigningRequests: who has it, who trusts it, and how it is replaced."""
 
+import pytest
+
 from saltern.common import pki
 from tests.support.outcomes import holding
 from tests.support.released import format3
@@ -50,3 +52,12 @@ def test_an_earlier_releases_cluster_gets_one_from_an_update_that_was_reviewed(t
 
     assert holding(world, signer(world).key.splitlines()[2]) == ["m1", "m2", "m3"]
     assert world.flow("update").preview().steps == []
+
+
+@pytest.mark.parametrize(
+    "own", [{"cluster-signing-cert-file": None}, {"cluster-signing-kubelet-serving-key-file": "/k"}]
+)
+def test_a_sites_own_signing_flags_take_its_place(tmp_path, own):
+    world = bootstrapped(tmp_path, controller_manager={"extra_args": own})
+    assert "signer-ca" not in world.fleet.hosts["m1"].everything()
+    assert holding(world, signer(world).key.splitlines()[2]) == []

@@ -76,7 +76,7 @@ def _as_kubeadm(context: RenderContext) -> list[str]:
         return []
     named = {name for name in api["extra_sans"] if re.fullmatch(r"[0-9.]+|.*:.*", name)}
     named -= {"127.0.0.1", "::1", *(each for node in nodes for each in node.addresses)}
-    addresses = {*named, *context.addresses[1:]} - {api["virtual_ip"]}
+    addresses = {*named, context.loopback, *context.addresses[1:]} - {api["virtual_ip"]}
     return [host_port(address, api["backend_port"]) for address in sorted(addresses)]
 
 

@@ -11,6 +11,7 @@ from saltern.common.model import ADMIN, KUBELET_ROLES, Settings, flannel_uses_et
 from saltern.common.pki import Identity
 from saltern.components import addon_values, downloads, etcd, proxy, render, repointing
 from saltern.components.descriptor import Component, Gate, Stage
+from saltern.components.flannel import TUNNELS
 from saltern.components.spec import Download, File, RenderContext, Spec, secret_file
 
 _PREFIX = "addon_"
@@ -100,7 +101,7 @@ def _rewire_flannel(recorded: Spec, rendered: Spec) -> Spec:
 def pod_mtu(flannel: Spec) -> int | None:
     """What that manifest gives new Pods. None if they get the MTU of the host's interface."""
     text = flannel.files[paths.manifest(FLANNEL.name)].text
-    for backend, (overhead, _) in addon_values.TUNNELS.items():
+    for backend, (overhead, _) in TUNNELS.items():
         if f'\\"Type\\": \\"{backend}' in text and (found := re.search(_FLANNEL_MTU, text)):
             return int(found[0].split()[-1]) - overhead
     return None

@@ -1,6 +1,7 @@
 """The controller manager and the scheduler."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import partial
 
 from saltern.common import overlay, paths, ports
@@ -10,6 +11,8 @@ from saltern.common.pki import SIGNER, Identity
 from saltern.components import daemon, render
 from saltern.components.descriptor import Component, Gate, Stage
 from saltern.components.spec import File, RenderContext, Spec, secret_file
+
+SIGNING_FILES = "cluster-signing-*-file"
 
 
 def _controller_manager(context: RenderContext) -> Spec:
@@ -26,7 +29,9 @@ def _controller_manager(context: RenderContext) -> Spec:
         f"{directory}/root-ca.crt": context.ca_with_signers(),
         f"{directory}/service-account.key": daemon.service_account_keys(context),
     }
-    if signer := context.keyring.authorities.get(SIGNER):
+    section = context.section("controller_manager")
+    has_own_signer = any(fnmatchcase(flag, SIGNING_FILES) for flag in section["extra_args"])
+    if (signer := context.keyring.authorities.get(SIGNER)) and not has_own_signer:
         files[f"{directory}/signer-ca.crt"] = File(signer.certificate)
         files[f"{directory}/signer-ca.key"] = secret_file(signer.key)
         flags |= {
@@ -35,9 +40,7 @@ def _controller_manager(context: RenderContext) -> Spec:
             # With a role binding that kubeadm has left, a kubelet could renew itself for ever.
             "controllers": "*,-csrapproving",
         }
-    return _controller(
-        context, "controller_manager", context.section("controller_manager"), flags, files
-    )
+    return _controller(context, "controller_manager", section, flags, files)
 
 
 def _node_ranges(settings: Settings) -> dict[str, str]:

@@ -58,7 +58,9 @@ def _member(context: RenderContext) -> Spec:
     url, ca = client_url(node, context.settings), paths.certificate(NAME, "ca")
     client_ports = sorted({settings["client_port"], *context.topology.old_etcd_ports})
     listening = [https_url(node.address, port) for port in client_ports]
-    if context.keyring.is_adopted:  # where kubeadm's members listen, and backup jobs look
+    names = [node.address, context.loopback]
+    if context.keyring.is_adopted:  # as kubeadm's members are known to backup jobs
+        names += ["localhost", node.node_name]
         listening.append(https_url(context.loopback, settings["client_port"]))
     flags = {
         "name": node.name,
@@ -98,7 +100,7 @@ def _member(context: RenderContext) -> Spec:
         identities={
             # The JSON gateway dials its own server with this certificate, so it is a client too.
             # API servers know every member by the loopback address of their etcd proxy.
-            "server": Identity("etcd", "etcd-server", hosts=(node.address, context.loopback)),
+            "server": Identity("etcd", "etcd-server", hosts=tuple(names)),
             "peer": Identity("etcd", "etcd-peer", hosts=(node.address,)),
             "client": Identity("etcd", "etcd-operator"),
         },

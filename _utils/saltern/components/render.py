@@ -1,6 +1,7 @@
 """Turn data into the text of files, on the master, so that a plan knows every byte beforehand."""
 
 import functools
+import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -103,3 +104,8 @@ def api_client(context: RenderContext, component: str) -> dict[str, File]:
         ca: context.ca("kubernetes"),
         paths.kubeconfig(component): File(document(config), "0600"),
     }
+
+
+def digest(*texts: str) -> str:
+    """In a Pod's annotations, this makes a change of configuration roll the Pods."""
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]

@@ -14,7 +14,7 @@ from functools import partial
 from saltern import components
 from saltern.common.model import WORKER, flannel_uses_etcd
 from saltern.common.wording import listed
-from saltern.components import Stage, addon_values, etcd
+from saltern.components import Stage, etcd, flannel
 from saltern.plan import access, actions, final_check, kubernetes, rounds, teardown
 from saltern.plan.desired import Change, DesiredState
 from saltern.plan.gates import Gates
@@ -118,7 +118,7 @@ class Rollout:
         if any(change.component == "addon_flannel" for change in changes) and flannel_uses_etcd(
             context.settings
         ):
-            network = addon_values.flannel_network(context.cluster, context.topology.mtu)
+            network = flannel.network(context.cluster, context.topology.mtu)
             work = {etcd_node: [actions.WriteFlannelNetwork(network)]}
             planned.append(
                 Step("write flannel's network to etcd", work, self._observed.timeout("etcd"))

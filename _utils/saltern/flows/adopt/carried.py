@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from saltern.common import flags, overlay
+from saltern.components.control_plane import SIGNING_FILES
 from saltern.components.pod_host import EVICTION_HARD
 from saltern.node.host.kubeadm import Given, Kubelet
 
@@ -32,8 +34,8 @@ _WIRING = {
     ),
     "controller_manager": (
         *(*_KUBECONFIGS, "client-ca-file", "requestheader-client-ca-file", "root-ca-file"),
-        *("service-account-private-key-file", "cluster-signing-cert-file"),
-        *("cluster-signing-key-file", "cluster-name", "cluster-cidr", "service-cluster-ip-range"),
+        *("service-account-private-key-file", SIGNING_FILES),
+        *("cluster-name", "cluster-cidr", "service-cluster-ip-range"),
         *("node-cidr-mask-size", "node-cidr-mask-size-ipv4", "node-cidr-mask-size-ipv6"),
     ),
     "scheduler": _KUBECONFIGS,
@@ -108,7 +110,7 @@ def own_flags(component: str, given: Given) -> dict[str, str | list[str]]:
     return {
         name: values if values[1:] else values[0]
         for name, values in sorted(given.items())
-        if name not in _WIRING[component]
+        if not any(fnmatchcase(name, pattern) for pattern in _WIRING[component])
         and f"{name}={','.join(values)}" not in _DEFAULTS.get(component, ())
     }
 

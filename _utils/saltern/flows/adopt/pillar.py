@@ -50,6 +50,7 @@ class Described:
             "you approve are signed by a new CA, which the cluster trusts.",
             "Nothing renews the certificates in /etc/kubernetes, such as admin.conf and those that "
             "backups of etcd use. `saltern.kubeconfig` and `etcdctl` on each member replace them.",
+            "etcd's certificates name only each member's address, its Node and localhost.",
             "The control plane's Pods go, so whatever finds it by their labels, such as "
             "Prometheus, loses it. Set metrics.enabled, and scrape Saltern's Services.",
         ]
