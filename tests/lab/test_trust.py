@@ -127,16 +127,19 @@ def test_a_kubelets_certificate_means_nothing_to_etcd(cluster):
     assert "alert" in done.stderr or "reset" in done.stderr
 
 
-def test_no_node_holds_a_key_that_could_sign_a_request(cluster):
-    """So a signing request, whatever identity it asks for, has nobody to answer it."""
+def test_of_the_cas_keys_nodes_hold_only_the_signers_and_only_control_planes_do(cluster):
     record = json.loads(cluster.output(MASTER, "cat", "/var/lib/saltern/lab/keyring.json"))["data"]
-    lines = [it["key"].splitlines()[2] for it in record["authorities"].values()]
-    grep = ["grep", "-rlsF", *(f"--regexp={line}" for line in lines)]
+    lines = {name: it["key"].splitlines()[2] for name, it in record["authorities"].items()}
+    signer = ["grep", "-rlsF", f"--regexp={lines.pop(pki.SIGNER)}"]
+    others = ["grep", "-rlsF", *(f"--regexp={line}" for line in lines.values())]
     # A snapshot is meant to hold the record.
-    holders = cluster.output(MASTER, *grep, "--exclude-dir=snapshots", "/var/lib/saltern")
+    holders = cluster.output(MASTER, *others, "--exclude-dir=snapshots", "/var/lib/saltern")
     assert holders == "/var/lib/saltern/lab/keyring.json"
     for host in cluster.lab.hosts:
-        assert cluster.lab.run(host, [*grep, "/etc", "/var/cache/salt"]).stdout == ""
+        assert cluster.lab.run(host, [*others, "/etc", "/var/cache/salt"]).stdout == ""
+        found = cluster.lab.run(host, [*signer, "/etc", "/var/cache/salt"]).stdout.split()
+        is_due = host in cluster.holders("control-plane")
+        assert found == ["/etc/saltern/controller_manager/signer-ca.key"] * is_due
 
 
 def test_an_approved_signing_request_is_issued_and_opens_only_the_api(cluster):
@@ -147,9 +150,6 @@ def test_an_approved_signing_request_is_issued_and_opens_only_the_api(cluster):
     )
     assert "health" not in asked.stdout
     assert asked.returncode not in (0, 7)  # it has connected
-    for host in cluster.lab.hosts:
-        found = cluster.lab.run(host, ["find", "/etc/saltern", "-name", "signer-ca.key"]).stdout
-        assert bool(found) == (host in cluster.holders("control-plane"))
 
 
 def test_a_kubelets_own_request_is_not_approved_even_with_kubeadms_binding(cluster):
