@@ -193,6 +193,8 @@ def quorum_lost(trial):
 def _build(rig, api_flags=None, names=()):
     rig.spend()
     Kubeadm(rig.lab, api_flags, names).build()
+    # A Node is Ready once it has flannel's CNI config, which is before flanneld runs.
+    rig.operator.kubectl("rollout", "status", "ds/flannel", "-n", "kube-flannel", "--timeout=90s")
     rig.write(MASTER, OLD_ADMIN, rig.output("m1", "cat", ADMIN_CONF))
     disasters.write_secret(rig, "before")
 
