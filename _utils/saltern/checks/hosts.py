@@ -8,7 +8,7 @@ from saltern import components
 from saltern.checks import findings, kubelets
 from saltern.common import paths, versions
 from saltern.common.errors import Refused
-from saltern.common.model import ETCD, Node, Settings, is_dual_stack
+from saltern.common.model import ETCD, Node, Settings, addresses_in_use, is_dual_stack
 from saltern.common.wording import listed
 from saltern.components import keepalived
 from saltern.components.host import platforms
@@ -101,7 +101,7 @@ def _problems(
 
 
 def _network(host: Host, node: Node, settings: Settings) -> Iterator[str]:
-    addresses = node.addresses[: 1 + is_dual_stack(settings)]
+    addresses = addresses_in_use(node, settings)
     for address in (each for each in addresses if each not in host.addresses):
         yield f"does not have the address {address}. It has {listed(host.addresses)}."
     virtual_ip, found = settings["api"]["virtual_ip"], host.machine(node.address)

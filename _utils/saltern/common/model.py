@@ -123,6 +123,11 @@ def is_dual_stack(settings: Settings) -> bool:
     return len(ranges(settings, "service_cidr")) == 2
 
 
+def addresses_in_use(node: Node, settings: Settings) -> list[str]:
+    """The pillar may have a node's second address before the cluster has turned to dual stack."""
+    return node.addresses if is_dual_stack(settings) else [node.address]
+
+
 def family(address_or_range: str) -> int:
     return 6 if ":" in address_or_range else 4
 

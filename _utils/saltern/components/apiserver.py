@@ -8,10 +8,10 @@ from saltern.common.flags import Section, document, last
 from saltern.common.model import (
     CONTROL_PLANE,
     Settings,
+    addresses_in_use,
     dex_enabled,
     https_url,
     is_cis,
-    is_dual_stack,
     service_address,
     service_issuer,
 )
@@ -97,11 +97,11 @@ def _apiserver(context: RenderContext) -> Spec:
             "audit-log-maxsize": "100",
             "audit-log-maxbackup": "10",
         }
-    families = 1 + is_dual_stack(context.settings)
+    admins = context.topology.admins
     hosts = {
         *(*service_names(context.settings), "localhost", context.loopback, *context.addresses),
         *(context.cluster.external_name, *filter(None, [api["virtual_ip"]]), *api["extra_sans"]),
-        *(each for node in context.topology.admins for each in node.addresses[:families]),
+        *(each for node in admins for each in addresses_in_use(node, context.settings)),
     }
     identities = {
         "server": Identity("kubernetes", "kube-apiserver", None, tuple(sorted(hosts)), False),

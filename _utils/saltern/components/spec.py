@@ -7,7 +7,7 @@ from typing import Any
 
 from saltern.common import overlay, paths, versions
 from saltern.common.flags import Section
-from saltern.common.model import Cluster, Node, Settings, is_dual_stack
+from saltern.common.model import Cluster, Node, Settings, addresses_in_use
 from saltern.common.pki import Identity, Keyring
 
 
@@ -154,7 +154,7 @@ class RenderContext:
 
     @property
     def addresses(self) -> list[str]:
-        return self.node.addresses if is_dual_stack(self.settings) else [self.node.address]
+        return addresses_in_use(self.node, self.settings)
 
     @property
     def has_metrics(self) -> bool:
