@@ -374,14 +374,18 @@ def pod_cidrs_added(
 ) -> states.Result:
     """Make anew each of these Nodes that has one Pod subnet, with one in each of two ranges."""
     api, deadline = _connect(**connection)
+    copies = {node: copy for node, copy in pod_cidrs.copies(api, deadline).items() if node in nodes}
+    if not __opts__["test"]:
+        for copy in copies.values():
+            pod_cidrs.put_back(api, deadline, copy)
     due = pod_cidrs.missing(kube_nodes.read(api, deadline).values(), nodes, prefixes)
-    if not due:
+    if not (changes := dict.fromkeys(copies, "put back") | due):
         return states.succeeded(name, "No Node lacks a subnet.")
     if __opts__["test"]:
-        return states.pending(name, "Would be added.", due)
+        return states.pending(name, "Would be added.", changes)
     for node, subnet in due.items():
         pod_cidrs.add(api, deadline, node, subnet)
-    return states.succeeded(name, "Added.", due)
+    return states.succeeded(name, "Added.", changes)
 
 
 @states.explained

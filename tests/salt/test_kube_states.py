@@ -5,7 +5,7 @@ import yaml
 
 from saltern.common.deadline import Deadline
 from saltern.components import addon_values
-from saltern.node.kube import admission, drain, network_check, probe
+from saltern.node.kube import admission, drain, network_check, nodes, pod_cidrs, probe
 from tests.support import apiserver
 from tests.support.clusters import cluster
 
@@ -385,6 +385,45 @@ def test_a_node_made_anew_keeps_all_that_it_had_and_whose_cordon_it_has(api, run
     assert (w1["spec"].get("unschedulable"), w2["spec"]["unschedulable"]) == (None, True)
     assert w1["spec"]["podCIDRs"] == ["10.0.0.0/24", "fd00::/64"]
     assert (w1["metadata"]["labels"], w1["spec"]["taints"][0]) == ({"site": "own"}, taints[0])
+
+
+@pytest.mark.parametrize("cordon", ["ours", "theirs"])
+@pytest.mark.parametrize("meanwhile", ["never deleted", "gone", "registered again"])
+def test_a_run_that_dies_while_it_makes_a_node_anew_loses_nothing(
+    api, run, converge, monkeypatch, meanwhile, cordon
+):
+    taint = {"key": "gpu", "effect": "NoSchedule"}
+    api.add_node("w1", labels={"site": "own"}, podCIDRs=["10.0.0.0/24"], taints=[taint])
+    edit = {"metadata": {"annotations": {"site/note": "x" * 200_000}}}
+    edit |= {"spec": {"unschedulable": True}} if cordon == "theirs" else {}
+    api.request("PATCH", "/api/v1/nodes/w1", edit)
+    assert run("drained", nodes=["w1"]).result
+
+    def die(*_):
+        if meanwhile != "never deleted":
+            api.request("DELETE", "/api/v1/nodes/w1")
+        raise SystemExit
+
+    with monkeypatch.context() as patched:
+        patched.setattr(nodes, "delete", die)
+        with pytest.raises(SystemExit):
+            pod_cidrs.add(api.kubectl, Deadline(30), "w1", "fd00::/64")
+    if meanwhile == "registered again":
+        api.add_node("w1", labels={"new": "own"}, podCIDRs=["10.0.0.0/24", "fd00::/64"])
+
+    converge("pod_cidrs_added", nodes=["w1"], prefixes=[["10.0.0.0/16", 24], ["fd00::/56", 64]])
+
+    if meanwhile == "never deleted":  # only then does the flow see a cordon to lift
+        assert run("uncordoned", nodes=["w1"]).result
+    node = api.get("/api/v1/nodes/w1")
+    assert node["spec"]["podCIDRs"] == ["10.0.0.0/24", "fd00::/64"]
+    assert node["metadata"]["labels"]["site"] == "own"
+    assert ("new" in node["metadata"]["labels"]) == (meanwhile == "registered again")
+    assert node["metadata"]["annotations"]["site/note"] == "x" * 200_000
+    assert taint in node["spec"]["taints"]
+    assert node["spec"].get("unschedulable", False) == (cordon == "theirs")
+    assert not nodes.has_our_cordon(node)
+    assert not pod_cidrs.copies(api.kubectl, Deadline(30))
 
 
 def test_a_node_that_admission_would_not_take_back_is_not_deleted(api, run):

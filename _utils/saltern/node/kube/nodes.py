@@ -155,6 +155,29 @@ def uncordon(kubectl: Kubectl, deadline: Deadline, name: str) -> None:
     _edit(kubectl, deadline, name, patch)
 
 
+def without_cordon(node: Object) -> Object:
+    kept = {key: value for key, value in annotations(node).items() if key != CORDONED}
+    metadata = {**node["metadata"], "annotations": kept}
+    return {**node, "metadata": metadata, "spec": {**node["spec"], "unschedulable": False}}
+
+
+def fill_in(kubectl: Kubectl, deadline: Deadline, copy: Object, manager: str) -> None:
+    """Give a Node the labels, annotations, taints and cordon that only its earlier `copy` has."""
+
+    def patch(node: Object) -> Object:
+        taints = [*copy["spec"].get("taints", []), *node["spec"].get("taints", [])]
+        cordon = {"unschedulable": True} if copy["spec"].get("unschedulable") else {}
+        return {
+            "metadata": {
+                "labels": {**labels(copy), **labels(node)},
+                "annotations": {**annotations(copy), **annotations(node)},
+            },
+            "spec": {"taints": list({_taint_id(it): it for it in taints}.values()), **cordon},
+        }
+
+    _edit(kubectl, deadline, name_of(copy), patch, manager)
+
+
 def is_fenced(node: Object) -> bool:
     return _taint_text(_OUT_OF_SERVICE) in map(_taint_text, node["spec"].get("taints", []))
 
@@ -203,7 +226,11 @@ def delete(kubectl: Kubectl, deadline: Deadline, node: Object) -> None:
 
 
 def _edit(
-    kubectl: Kubectl, deadline: Deadline, name: str, patch_for: Callable[[Object], Object | None]
+    kubectl: Kubectl,
+    deadline: Deadline,
+    name: str,
+    patch_for: Callable[[Object], Object | None],
+    manager: str = FIELD_MANAGER,
 ) -> None:
     """Patch a Node only if it is still as it was read: controllers write its taints too."""
 
@@ -212,13 +239,11 @@ def _edit(
         if node and (patch := patch_for(node)):
             version = node["metadata"]["resourceVersion"]
             patch.setdefault("metadata", {})["resourceVersion"] = version
-            options = (
-                "--type=merge",
-                f"--field-manager={FIELD_MANAGER}",
-                f"--patch={json.dumps(patch)}",
-            )
+            options = ("--type=merge", f"--field-manager={manager}", "--patch-file=/dev/stdin")
             try:
-                kubectl.run(deadline, "patch", *options, "--", "node", name)
+                kubectl.run(
+                    deadline, "patch", *options, "--", "node", name, stdin=json.dumps(patch)
+                )
             except Conflict as conflict:
                 raise NotYet(str(conflict)) from conflict
 
