@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import saltern_library
@@ -71,20 +72,17 @@ def working(name: str, node_names: Sequence[str], timeout: float = 60) -> str:
 @states.explained
 def ca_keys_absent(name: str) -> states.Result:
     """Delete the keys of kubeadm's CAs, which are in the record."""
-    if not (left := ca_keys_left()):
-        return states.succeeded(name, "It has none.")
-    changes = {"deleted": list(map(str, left))}
-    if __opts__["test"]:
-        return states.pending(name, "Would be deleted.", changes)
-    for path in left:
-        path.resolve().unlink()
-    return states.succeeded(name, "Deleted.", changes)
+    return _deleted(name, [key.resolve() for key in ca_keys_left()], "It has none.")
 
 
 def credentials_absent(name: str) -> states.Result:
     """On a host that was adopted, delete kubeadm's keys, its kubeconfigs and what was set aside."""
-    if not (left := takeover.credentials_left()):
-        return states.succeeded(name, "It has none that Saltern has adopted.")
+    return _deleted(name, takeover.credentials_left(), "It has none that Saltern has adopted.")
+
+
+def _deleted(name: str, left: Sequence[Path], if_none: str) -> states.Result:
+    if not left:
+        return states.succeeded(name, if_none)
     changes = {"deleted": list(map(str, left))}
     if __opts__["test"]:
         return states.pending(name, "Would be deleted.", changes)

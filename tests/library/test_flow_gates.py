@@ -53,7 +53,7 @@ def test_a_gate_whose_minion_goes_silent_rolls_nothing_back(lab):
     lab.fleet.after["m1", "kubelet"] = lambda: setattr(admin, "minion_up", False)
     outcome = lab.edit(kubelet=VERBOSE).attempt("update")
     assert "Could not tell whether this gate passes: the kubelet" in outcome.text
-    assert "  kubelet: new but unproven on m1; old on" in outcome.text
+    assert "  kubelet: new but unchecked on m1; old on" in outcome.text
     assert "The gate failed" not in outcome.text
     assert holding(lab, "--v=7") == ["m1"]
     admin.minion_up = True

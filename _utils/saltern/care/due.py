@@ -2,9 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from cryptography import x509
-
 from saltern.backup import catalog
+from saltern.common import pki
 from saltern.flows import renew
 from saltern.record.contents import Record
 from saltern.record.store import Store
@@ -28,14 +27,9 @@ def renewal(store: Store, record: Record, margin: timedelta, now: datetime) -> b
             certificates.update(assignment.certificates.values())
     # A renewal that stopped may have recorded a certificate that its node never got.
     is_needed = renew.KEY in record.state.unfinished or not all(
-        _is_valid(certificate, now, now + margin) for certificate in certificates
+        pki.is_valid(certificate, now, margin) for certificate in certificates
     )
     return is_needed and not _has_just_run(store, now)
-
-
-def _is_valid(certificate: str, start: datetime, end: datetime) -> bool:
-    parsed = x509.load_pem_x509_certificate(certificate.encode())
-    return parsed.not_valid_before_utc <= start and end <= parsed.not_valid_after_utc
 
 
 def _has_just_run(store: Store, now: datetime) -> bool:

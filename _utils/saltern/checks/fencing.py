@@ -65,9 +65,8 @@ def powered_off(
 
     for name in named:
         if name not in observed.state.nodes:
-            close = values.nearest(name, observed.state.nodes)
             reason = f"powered_off names {values.show(name)}, which is no node."
-            raise Refused(reason, f"Did you mean {close}?" if close else "")
+            raise Refused(reason, values.did_you_mean(name, observed.state.nodes))
         if name in observed.hosts:
             reason = f"powered_off names {name}, but it answers."
             raise Refused(reason, "Leave it out:", without(name))

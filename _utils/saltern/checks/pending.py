@@ -47,6 +47,10 @@ def new_roles(observed: ObservedState) -> list[str]:
     return sorted(name for name, node in wanted.items() if node.roles - had.get(name, frozenset()))
 
 
+def role_keys(observed: ObservedState) -> list[str]:
+    return [f"nodes.{name}.roles" for name in new_roles(observed)]
+
+
 def _differing(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key in old.keys() | new.keys():
         before, after = old.get(key), new.get(key)

@@ -47,6 +47,10 @@ def runner(name: str, **arguments: str) -> str:
     return _salt_run([f"saltern.{name}"], {key: _word(word) for key, word in arguments.items()})
 
 
+def ca_rotation(cluster: str) -> str:
+    return orchestrate("rotate", what="cas", confirm=cluster)
+
+
 def revocation(cluster: str, uncleaned: Collection[str]) -> str:
     return (
         f"The credentials on {listed(uncleaned)} are still valid. Unless you know that nobody "

@@ -238,8 +238,10 @@ def valid_from(certificate: str) -> datetime:
     return x509.load_pem_x509_certificate(certificate.encode()).not_valid_before_utc
 
 
-def is_valid(certificate: str, now: datetime) -> bool:
-    return valid_from(certificate) <= now < expiry(certificate)
+def is_valid(certificate: str, now: datetime, margin: timedelta = timedelta()) -> bool:
+    """Whether it is valid now, and for longer than `margin`."""
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    return parsed.not_valid_before_utc <= now < parsed.not_valid_after_utc - margin
 
 
 def lifetime(certificate: str) -> timedelta:

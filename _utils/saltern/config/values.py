@@ -80,6 +80,12 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f"Did you mean '{close}'?" if close else f"Choose from: {', '.join(sorted(known))}."
 
 
+def did_you_mean(name: str, known: Collection[str]) -> str:
+    """For nodes, which are too many to list. Empty when none is near."""
+    close = nearest(name, known)
+    return f"Did you mean {close}?" if close else ""
+
+
 def unknown_keys(key: str, given: Iterable[str], known: Collection[str]) -> list[str]:
     return [
         f"{child(key, name)}: unknown key. {suggestion(name, known)}"

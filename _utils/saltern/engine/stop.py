@@ -15,7 +15,7 @@ from saltern.plan.plan import Plan
 from saltern.plan.steps import Converge, Step
 
 BEFORE_FIRST_STEP = f"Stopped before the first step. {UNCHANGED}"
-_NEW, _UNPROVEN, _OLD = "new", "new but unproven", "old"
+_NEW, _UNCHECKED, _OLD = "new", "new but unchecked", "old"
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,15 @@ def _what_runs(
         for change in part.changes if isinstance(part, Converge) else ():
             if change.component == components.HOST or (change.stamped and not change.alters_spec):
                 continue
-            state = _NEW if id(part) in passed else _OLD if change.stamped else _UNPROVEN
+            state = _NEW if id(part) in passed else _OLD if change.stamped else _UNCHECKED
             if part is failed:
-                state = _OLD if change.node in rolled_back else _UNPROVEN
+                state = _OLD if change.node in rolled_back else _UNCHECKED
             states[change.component][change.node] = state
     for name, known in states.items():
         roles, nodes = components.ALL[name].roles, defaultdict(list)
         for node, entry in plan.begin.nodes.items():
             if entry.node.roles.intersection(roles):
-                nodes[known.get(node, _NEW if node in plan.new_settings else "left out")].append(
-                    node
-                )
+                otherwise = _NEW if node in plan.new_settings else "left out"
+                nodes[known.get(node, otherwise)].append(node)
         said = (f"{state} on {listed(names, most=8)}" for state, names in sorted(nodes.items()))
         yield f"  {components.label(name)}: {'; '.join(said)}"

@@ -145,8 +145,7 @@ def _readmit(observed: ObservedState, state: State, target: str | None) -> State
         return state
     if target not in observed.pillar.nodes:
         reason = f"the target {values.show(target)} is not the minion ID of a node in the pillar."
-        close = values.nearest(target, observed.pillar.nodes)
-        raise Refused(reason, f"Did you mean {close}?" if close else "")
+        raise Refused(reason, values.did_you_mean(target, observed.pillar.nodes))
     if target in state.nodes:
         return state.with_entry(target, withdrawn=frozenset())
     return inventory.readmitted(observed, state, target)

@@ -7,7 +7,7 @@ from saltern.checks import etcd as etcd_checks
 from saltern.checks import record as record_checks
 from saltern.checks import unfinished
 from saltern.common import pki
-from saltern.common.commands import orchestrate
+from saltern.common.commands import ca_rotation
 from saltern.common.errors import Refused
 from saltern.common.wording import listed
 from saltern.engine.flow import Arguments, Flow, from_observation
@@ -98,7 +98,7 @@ def _left_due(observed: ObservedState) -> str:
     record, days = observed.record, observed.pillar.options["certificates"]["renew_days"]
     limit = observed.now + timedelta(days=days)
     cas = [ca.certificate for ca in record.keyring.authorities.values()]
-    command = orchestrate("rotate", what="cas", confirm=record.state.name)
+    command = ca_rotation(record.state.name)
     if min(map(pki.expiry, cas)) < limit:
         return f"the CAs end within {days} days, and no certificate outlasts them:\n  {command}"
     if (start := max(map(pki.valid_from, cas))) > observed.now:

@@ -113,10 +113,8 @@ class Observer:
         self._always = {"components": units, "adapters": list(tree.node_adapters())}
 
     def observe(self, nodes: Collection[str], question: Mapping[str, Any]) -> Observation:
-        call, replies = (
-            Call("saltern_host.observe", {**self._always, **question}),
-            dict[str, Reply](),
-        )
+        call = Call("saltern_host.observe", {**self._always, **question})
+        replies = dict[str, Reply]()
 
         def ask(minions: Collection[str]) -> None:
             replies.update(self._fleet.call(dict.fromkeys(minions, call), _ASKING))

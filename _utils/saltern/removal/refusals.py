@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 
+from saltern.common import quorum
 from saltern.common.commands import no_quorum, orchestrate
 from saltern.common.errors import Refused
 from saltern.common.model import CONTROL_PLANE, ETCD, Node
 from saltern.common.wording import counted, listed
-from saltern.config.values import nearest
+from saltern.config.values import did_you_mean
 from saltern.removal.situation import Request, Situation, not_answering
 
 PATTERN = re.compile(r"[*?\[\],@|\s]")  # globs, lists and compound matchers
@@ -73,15 +74,14 @@ def _suggestion(situation: Situation, name: str) -> str:
     for node in situation.nodes.values():
         if name in (node.node_name, node.address):
             return f"Did you mean {node.name}? Nodes are named by minion ID."
-    close = nearest(name, situation.nodes)
-    return f"Did you mean {close}?" if close else f"Its nodes are {listed(situation.nodes)}."
+    return did_you_mean(name, situation.nodes) or f"Its nodes are {listed(situation.nodes)}."
 
 
 def _check_quorum(situation: Situation) -> None:
     voters = [member for member in situation.members if not member.learner]
     down = [member for member in voters if not member.healthy]
     healthy = len(voters) - len(down)
-    if healthy > len(down):
+    if quorum.can_lose(len(voters), len(down)) >= 0:
         return
     cause = "no member answers"
     if voters:

@@ -57,9 +57,7 @@ class Situation:
     # For each spare that has the address or node_name of a node other than the target, that node.
     clashing: Mapping[str, str] = field(default_factory=dict)
     with_etcd_data: frozenset[str] = frozenset()
-    with_kubelet: frozenset[str] = (
-        frozenset()
-    )  # hosts that have a kubelet or a Node, whatever roles
+    with_kubelet: frozenset[str] = frozenset()  # they have a kubelet or a Node, whatever roles
     kubelet_stopped: frozenset[str] = frozenset()
     not_ready: frozenset[str] = frozenset()
     ready: frozenset[str] = frozenset()  # hosts whose Node is Ready, whatever their minions do
@@ -70,9 +68,8 @@ class Situation:
     has_metrics: bool = False  # their Services name every node
     in_maintenance: frozenset[str] = frozenset()
     etcd_on_workers: bool = False  # the planner may choose a worker for etcd
-    finished: bool = (
-        False  # an earlier run has removed the target or the roles, or replaced it in place
-    )
+    # An earlier run has removed the target or the roles, or replaced it in place.
+    finished: bool = False
 
     def is_up(self, node: str) -> bool:
         return node not in self.silent and node not in self.rebuilt

@@ -87,9 +87,8 @@ def write(
     if _MASTERS in asked["groups"]:
         lines.append(f"Warning: {_MASTERS} may do anything, and no role binding can change that.")
     about = {key: asked[key] for key in ("user", "groups")}
-    return {"path": str(path), **about, "expires": pki.expiry(certificate).isoformat()}, "\n".join(
-        lines
-    )
+    about["expires"] = pki.expiry(certificate).isoformat()
+    return {"path": str(path), **about}, "\n".join(lines)
 
 
 def _read(given: Mapping[str, object]) -> dict[str, Any]:

@@ -89,9 +89,8 @@ def _checked(observed: ObservedState, named: list[str]) -> list[str]:
     state = observed.state
     for name in named:
         if name not in {*state.nodes, *state.removed}:
-            close = values.nearest(name, state.nodes)
             reason = f"the target {name!r} is not a node of this cluster."
-            raise Refused(reason, f"Did you mean {close}?" if close else "")
+            raise Refused(reason, values.did_you_mean(name, state.nodes))
     targets = [name for name in named if name in state.nodes]
     if not targets:
         reason = f"the removal cannot be cancelled: {named[0]} has left the cluster."

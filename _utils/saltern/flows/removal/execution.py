@@ -39,12 +39,8 @@ class Execution:
         self._arguments = arguments
         self._before = observed
         observed = replace(observed, kubectl_on=decided.steps[-1].node)
-        self._observed, self._situation, self._decided, self._records = (
-            observed,
-            situation,
-            decided,
-            records,
-        )
+        self._observed, self._situation = observed, situation
+        self._decided, self._records = decided, records
         self._target = situation.nodes[decided.target]
         self._newcomers = (
             [decided.replacement] if decided.replacement and not decided.deferred else []
@@ -324,10 +320,8 @@ class Execution:
         )
         if not self._may_still_serve():
             return [check]
-        node, gone = (
-            self._observed.kubectl_node,
-            actions.VerifyGone(self._target.name, self._target.address),
-        )
+        node = self._observed.kubectl_node
+        gone = actions.VerifyGone(self._target.name, self._target.address)
         return [replace(check, work={**check.work, node: [*check.work[node], gone]})]
 
     def _may_still_serve(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from saltern.common.model import CONTROL_PLANE, Node, Settings, is_dual_stack
 from saltern.flows.restore.source import Source
@@ -16,7 +17,7 @@ class SingleStack:
     source: Source
     pod_hosts: Sequence[Node]  # those that answer
 
-    @property
+    @cached_property
     def _dual(self) -> Settings | None:
         """None unless every controller manager takes two subnets, and the snapshot has one."""
         servers = self.desired.state.holders(CONTROL_PLANE)

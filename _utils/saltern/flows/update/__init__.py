@@ -206,11 +206,10 @@ def _selected(nodes: Mapping[str, Node], only: Collection[str] | None) -> set[st
         try:
             role = node_config.role("only", word)
         except InvalidInput:
-            close = values.nearest(word, nodes)
             reason = (
                 f"`only` names {values.show(word)}, which is neither a role nor a node to update."
             )
-            raise Refused(reason, f"Did you mean {close}?" if close else "") from None
+            raise Refused(reason, values.did_you_mean(word, nodes)) from None
         selected.update(name for name, node in nodes.items() if role in node.roles)
     return selected
 

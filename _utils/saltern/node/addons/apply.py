@@ -14,7 +14,7 @@ from saltern.node.addons import helm, jobs, live, manifest
 from saltern.node.addons.helm import Chart
 from saltern.node.addons.inventory import Inventory
 from saltern.node.addons.live import Live
-from saltern.node.addons.release import Release, Revision
+from saltern.node.addons.release import RESOURCE_POLICY, Release, Revision
 from saltern.node.kube import rollout
 from saltern.node.kube.kubectl import Kubectl, KubectlFailed, Object
 from saltern.node.kube.manifests import substance
@@ -174,7 +174,7 @@ class Applier:
     def _may_delete(self, item: Object) -> bool:
         if uid(item) in self._in_use:
             return False
-        is_kept = item["metadata"].get("annotations", {}).get("helm.sh/resource-policy") == "keep"
+        is_kept = item["metadata"].get("annotations", {}).get(RESOURCE_POLICY) == "keep"
         if is_kept or item["kind"] in manifest.NEVER_DELETED:
             self.warnings.append(f"{title(item)} is in no add-on now. It may hold data, and stays.")
             return False

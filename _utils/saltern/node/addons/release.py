@@ -13,7 +13,7 @@ from saltern.node.kube.objects import annotations, labels
 # DIGEST-NUMBER, on each revision that Saltern has seen ready. The number is there because helm
 # copies labels to the next revision, which may be somebody else's.
 _READY = "saltern/ready"
-_KEEP = "helm.sh/resource-policy"
+RESOURCE_POLICY = "helm.sh/resource-policy"
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Release:
         due = [
             manifest.reference(item)
             for item in self.live(revision)
-            if item["kind"] in manifest.NEVER_DELETED and _KEEP not in annotations(item)
+            if item["kind"] in manifest.NEVER_DELETED and RESOURCE_POLICY not in annotations(item)
         ]
         if due:
-            options = ("--filename=-", f"{_KEEP}=keep")
+            options = ("--filename=-", f"{RESOURCE_POLICY}=keep")
             self.kubectl.run(self.deadline, "annotate", *options, stdin=live.stubs(due))
 
     def keep_only(self, revision: Revision, items: list[Object]) -> None:

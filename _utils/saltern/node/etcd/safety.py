@@ -13,6 +13,7 @@ from typing import Literal
 
 from saltern.common import quorum
 from saltern.common.errors import NotYet, Refused
+from saltern.common.wording import counted
 from saltern.node.etcd.survey import Member, Survey
 
 LEARNERS_SINCE = (3, 4)
@@ -130,7 +131,7 @@ def plan_absent(seen: Survey, reference: str, only_if_dead: bool = False) -> lis
         raise _unsafe_beside(
             seen,
             down,
-            f"removing {target.label} would leave {left} healthy voter{'s' * (left != 1)} "
+            f"removing {target.label} would leave {counted(left, 'healthy voter')} "
             f"of {len(others)}, because {_troubles(down)}.",
         )
     if target != leader:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from saltern.common.errors import InvalidInput
+from saltern.common.model import host_port
 from saltern.node.waits.arguments import text, whole_number
 
 _HOST = r"(\[[^\]]+\]|[\w.-]*)"
@@ -23,7 +24,7 @@ class Address:
         return cls(parse_host(found[1]), parse_port(found[2]))
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return host_port(self.host, self.port)
 
 
 @dataclass(frozen=True)

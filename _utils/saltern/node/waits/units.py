@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from saltern.common.deadline import Deadline
 from saltern.common.errors import InvalidInput, NotYet, SalternError, TimedOut
+from saltern.common.wording import counted
 from saltern.node.host import programs
 from saltern.node.waits.arguments import text
 from saltern.node.waits.attempts import Silence
@@ -52,7 +53,7 @@ class UnitState:
         parts = [f"{get('ActiveState')} ({get('SubState')})"]
         if get("Result", "success") != "success":
             parts.append(f"result {get('Result')}, status {get('ExecMainStatus', 'unknown')}")
-        parts.append("1 restart" if self.restarts == 1 else f"{self.restarts} restarts")
+        parts.append(counted(self.restarts, "restart"))
         return ", ".join(parts)
 
 

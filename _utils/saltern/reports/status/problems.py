@@ -8,7 +8,7 @@ from saltern import components
 from saltern.checks import clocks, inventory, pending, unfinished
 from saltern.checks import record as record_checks
 from saltern.common import pki, versions
-from saltern.common.commands import orchestrate, runner
+from saltern.common.commands import ca_rotation, orchestrate, runner
 from saltern.common.wording import duration, listed
 from saltern.observe.master import Master
 from saltern.observe.state import ObservedState
@@ -85,7 +85,7 @@ def _not_yet_valid(observed: ObservedState) -> Iterator[Problem]:
     elif first.renewable:
         yield Problem(ERROR, what, orchestrate("renew"))
     else:
-        yield Problem(ERROR, what, orchestrate("rotate", what="cas", confirm=observed.state.name))
+        yield Problem(ERROR, what, ca_rotation(observed.state.name))
 
 
 def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
@@ -100,7 +100,7 @@ def _certificates(observed: ObservedState, expiry: Expiry) -> Iterator[Problem]:
     if expiry.renewable:
         yield Problem(ERROR, what, orchestrate("update"))
     else:
-        yield Problem(ERROR, what, orchestrate("rotate", what="cas", confirm=observed.state.name))
+        yield Problem(ERROR, what, ca_rotation(observed.state.name))
 
 
 def _cas(observed: ObservedState) -> Iterator[Problem]:
@@ -110,9 +110,7 @@ def _cas(observed: ObservedState) -> Iterator[Problem]:
     left = pki.expiry(first) - observed.now
     if left < min(_CA_NOTICE, pki.lifetime(first) / 2):
         yield Problem(
-            WARNING,
-            f"The CAs expire in {duration(left)}.",
-            orchestrate("rotate", what="cas", confirm=observed.state.name),
+            WARNING, f"The CAs expire in {duration(left)}.", ca_rotation(observed.state.name)
         )
 
 
@@ -145,7 +143,7 @@ def _pending(observed: ObservedState, templates: Sequence[str]) -> Iterator[Prob
     for refusal in inventory.contradictions(observed, observed.state):
         what = f"No flow can apply the pillar: {refusal.reason} {refusal.advice}"
         yield Problem(WARNING, what, refusal.command or orchestrate("update"))
-    roles = [f"nodes.{name}.roles" for name in pending.new_roles(observed)]
+    roles = pending.role_keys(observed)
     for flow, keys in (("update", pending.settings(observed)), ("bootstrap", roles)):
         if keys:
             what = f"Pending in the pillar: {listed(keys, most=6)}."

@@ -54,10 +54,7 @@ def describe(master: Master, observed: ObservedState) -> dict[str, Any]:
         "nodes": {name: _node(observed, name) for name in sorted(state.nodes)},
         "etcd": _etcd(observed),
         "certificate": {"holder": expiry.holder, "expires": expiry.time.isoformat()},
-        "pending": [
-            *pending.settings(observed),
-            *(f"nodes.{name}.roles" for name in pending.new_roles(observed)),
-        ],
+        "pending": [*pending.settings(observed), *pending.role_keys(observed)],
         "pending_templates": templates,
         "running": running,
         "unfinished": [flow.command for flow in state.unfinished.values()],
@@ -109,7 +106,7 @@ def _etcd(observed: ObservedState) -> dict[str, Any] | None:
         return None
     nodes = {member.id: name for name, member in observed.members.items()}
     newest = max(member.raft_index for member in seen.members)
-    spare = sum(member.healthy for member in seen.voters) - quorum.majority(len(seen.voters))
+    spare = quorum.can_lose(len(seen.voters), sum(not member.healthy for member in seen.voters))
     members = {
         nodes.get(member.id, member.id): {
             "id": member.id,

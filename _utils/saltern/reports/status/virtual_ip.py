@@ -16,10 +16,8 @@ def holders(observed: ObservedState) -> list[str]:
 
 
 def problems(observed: ObservedState) -> Iterator[Problem]:
-    address, servers = (
-        observed.state.settings["api"]["virtual_ip"],
-        observed.state.holders(CONTROL_PLANE),
-    )
+    address = observed.state.settings["api"]["virtual_ip"]
+    servers = observed.state.holders(CONTROL_PLANE)
     found = holders(observed)
     if len(found) > 1:
         what = f"{listed(found)} each hold {address}: VRRP does not pass between them."
