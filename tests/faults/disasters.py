@@ -203,12 +203,15 @@ def _fill_the_disk(rig):
         expect(done.returncode == 1 and "No space left" in done.stdout, done.stdout + done.stderr)
         left = rig.output(MASTER, "find", SHELF, "-type", "f")
         expect(left == earlier, f"The folder holds {left}.")
+        # A restore first saves the data that it replaces.
+        rig.refusal("restore", {**LATEST, "confirm": "lab"}, "a snapshot needs")
+        rig.output(MASTER, "mount", "-o", f"remount,size={room * 4}", SHELF)
         preview = rig.attempt("restore", {**LATEST, "confirm": "lab"}, test=True)
         expect(not preview.returncode, f"The earlier one is no good: {preview.output}")
     finally:
         rig.configure(snapshots={"keep": 5})
         rig.output(MASTER, "umount", SHELF)
-    return "exit 1, `No space left on device`; the earlier snapshot verifies"
+    return "exit 1, `No space left on device`; once there is room, the earlier snapshot verifies"
 
 
 @contextmanager
