@@ -17,6 +17,7 @@ from saltern.node.kube.nodes import KubeNode
 from saltern.observe import sync
 from saltern.observe.fleet import Call, Fleet, Reply
 from saltern.record.copies import Label
+from saltern.record.pool import Pool
 
 _ASKING = 120.0
 _USUAL_NR_OPEN = 2**20
@@ -41,7 +42,7 @@ class Api:
     admission: str | None = ""  # why the API would not admit the final check's Pods
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Host:
     os: str
     cpu: str
@@ -122,12 +123,13 @@ class Observer:
         ask(nodes)
         stale = [node for node, reply in replies.items() if self._is_stale(reply)]
         sync.sync_and_resend(self._fleet, stale, ask)
-        hosts, silent = {}, {}
-        for node, reply in replies.items():
+        hosts, silent, pool = {}, {}, Pool()
+        for node in list(replies):
+            reply = replies.pop(node)  # which frees it for the next host
             if problem := self._problem(reply):
                 silent[node] = problem
             else:
-                hosts[node] = _host(reply)
+                hosts[node] = _host(reply, pool)
         return Observation(hosts, silent)
 
     def wait_for_jobs(self, jobs: Mapping[str, Sequence[str]], timeout: float) -> None:
@@ -168,12 +170,12 @@ def combined(surveys: Collection[Survey]) -> Survey | None:
     return replace(best, members=tuple(members))
 
 
-def _host(reply: Reply) -> Host:
+def _host(reply: Reply, pool: Pool) -> Host:
     facts = {key: value for key, value in reply.value.items() if key != "code"}
     clock, etcd, api = facts.pop("time"), facts.pop("etcd"), facts.pop("api")
     label = Label.reported(facts.pop("record"))
     return Host(
-        **facts,
+        **pool.shared("facts", facts),
         record=label,
         clock_skew=max(reply.sent - clock, clock - reply.received, 0.0),
         etcd=Survey.from_dict(etcd) if etcd else None,

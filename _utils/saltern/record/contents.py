@@ -1,6 +1,7 @@
 """A whole record in memory: the state, the keyring and what each node was assigned."""
 
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -32,7 +33,7 @@ class Assignments:
 
     def sharing(self, pool: Pool) -> "Assignments":
         current, previous = (
-            {name: replace(held, spec=pool.shared(name, held.spec)) for name, held in part.items()}
+            {sys.intern(name): pool.shared(name, held) for name, held in part.items()}
             for part in (self.current, self.previous)
         )
         return Assignments(current, previous)
