@@ -42,7 +42,7 @@ class Api:
     admission: str | None = ""  # why the API would not admit the final check's Pods
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)  # a dict of so many fields costs over 1 kB a host
 class Host:
     os: str
     cpu: str
